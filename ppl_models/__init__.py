@@ -1,0 +1,59 @@
+"""Bayesian neural networks in NumPyro, with an audit of each approximation against exact inference.
+
+    import ppl_models as ppl
+
+    run = ppl.fit(frame, target="y", inference="svi")
+    run.predict(new_rows)
+    ppl.audit(frame, target="y", out="audit")
+
+Importing the package loads neither JAX nor NumPyro, and no part of it changes a global JAX setting.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ppl_models.errors import ConvergenceWarning, DataWarning, FitError, InputError
+
+if TYPE_CHECKING:
+    from ppl_models.data.synthetic import example
+    from ppl_models.runs.auditing import audit
+    from ppl_models.runs.comparison import Comparison, compare
+    from ppl_models.runs.config import catalogue
+    from ppl_models.runs.fitting import fit
+    from ppl_models.runs.run import Run, load
+
+__all__ = [
+    "Comparison",
+    "ConvergenceWarning",
+    "DataWarning",
+    "FitError",
+    "InputError",
+    "Run",
+    "audit",
+    "catalogue",
+    "compare",
+    "example",
+    "fit",
+    "load",
+]
+
+_HOMES = {
+    "Comparison": "runs.comparison",
+    "Run": "runs.run",
+    "audit": "runs.auditing",
+    "catalogue": "runs.config",
+    "compare": "runs.comparison",
+    "example": "data.synthetic",
+    "fit": "runs.fitting",
+    "load": "runs.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

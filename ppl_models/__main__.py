@@ -1,0 +1,3 @@
+from ppl_models.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `ppl` command: it parses, calls the Python interface and prints."""

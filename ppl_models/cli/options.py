@@ -1,0 +1,22 @@
+"""The arguments and flags that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RunFile = Annotated[Path, Argument(metavar="RUN", help="A run file.", show_default=False)]
+Rows = Annotated[Path, Argument(metavar="DATA", help="A CSV file.", show_default=False)]
+Target = Annotated[str, Option(metavar="COL", help="The column to predict.", show_default=False)]
+Inputs = Annotated[
+    str | None, Option(metavar="A,B", help="The columns to predict from; by default, all others.")
+]
+Model = Annotated[str | None, Option(metavar="NAME", help="The model; by default, bnn.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings; --set and flags beat them.")]
+Test = Annotated[Path | None, Option(metavar="DATA", help="Held-out rows to score on.")]
+Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same numbers; by default, 0.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting; repeat it for more. See `ppl list`."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -1,0 +1,114 @@
+"""Results for the terminal."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from ppl_models.runs.check import Check
+    from ppl_models.runs.comparison import Comparison
+    from ppl_models.runs.scoring import Score
+
+Lines = Iterator[RenderableType]
+
+
+def show(result: Any, layout: Callable[[Any], Lines], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result if isinstance(result, dict) else result.to_dict(), indent=2, allow_nan=False))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in layout(result):
+        console.print(part, soft_wrap=isinstance(part, str))
+
+
+def check(result: "Check") -> Lines:
+    yield "Converged." if result.converged else "Not converged."
+    if result.regions:
+        yield _table(
+            ["", f"R-hat (limit {result.r_hat_limit:.3f})", "bulk ESS", "tail ESS"],
+            [
+                [name, f"{region['r_hat']:.3f}", f"{region['ess_bulk']:.0f}", f"{region['ess_tail']:.0f}"]
+                for name, region in result.regions.items()
+            ],
+        )
+        yield f"Divergences: {result.divergences}. Frozen chains: {len(result.frozen_chains)}."
+    facts = {key: value for key, value in result.facts.items() if isinstance(value, str | float)}
+    yield ", ".join(
+        f"{key}: {value:.5g}" if isinstance(value, float) else f"{key}: {value}"
+        for key, value in facts.items()
+    )
+    yield from filter(None, (*result.problems, result.advice, *result.notes))
+
+
+def score(result: "Score") -> Lines:
+    likelihood = f"{result.log_likelihood:.3f}" + (
+        f" ± {result.log_likelihood_se:.3f}" if result.rows > 1 else ""
+    )
+    yield _table(
+        ["rows", "log-likelihood a row", "RMSE", "in 90% interval"],
+        [[str(result.rows), likelihood, f"{result.rmse:.4g}", f"{result.coverage:.1%}"]],
+    )
+
+
+def comparison(result: "Comparison") -> Lines:
+    from ppl_models.diagnostics.probes import REGIONS
+    from ppl_models.report import wording
+
+    rows = [
+        [
+            name,
+            run.verdict,
+            *(wording.distance(run, "overconfidence", region) for region in REGIONS),
+            wording.figure(max(filter(None, run.mean_error.values()), default=None)),
+            f"{run.seconds:.0f} s",
+        ]
+        for name, run in zip(result.names, result.runs, strict=True)
+    ]
+    floor = [
+        *result.noise_floor["overconfidence"].values(),
+        max(filter(None, result.noise_floor["mean_error"].values()), default=None),
+    ]
+    rows.append(["noise floor", "", *map(wording.figure, floor), ""])
+    yield wording.headline(result)
+    yield _table(
+        ["", "verdict", "too sure:\nat data", "between", "outside", "mean off,\nin sds", "fit"],
+        rows,
+        text_columns=2,
+    )
+    yield wording.about_reference(result)
+    yield from (*result.reference.notes, *result.notes)
+    for name, run in zip(result.names, result.runs, strict=True):
+        yield from (f"{name}: {problem}" for problem in run.source.check().problems)
+    yield from (f"{name} was skipped. {reason}" for name, reason in result.skipped.items())
+
+
+def catalogue(result: dict[str, Any]) -> Lines:
+    yield _table(
+        ["model", "what it is", "backends"],
+        [[name, model["summary"], ", ".join(model["backends"])] for name, model in result["models"].items()],
+        text_columns=3,
+    )
+    yield _table(
+        ["backend", "what it is", "infers scales", "needs"],
+        [
+            [name, backend["summary"], "yes" if backend["infers_scales"] else "no", backend["needs"]]
+            for name, backend in result["backends"].items()
+        ],
+        text_columns=4,
+    )
+    for key, setting in result["settings"].items():
+        default = "" if setting["default"] is None else f" = {json.dumps(setting['default'])}"
+        yield f"{key}{default}\n    {setting['meaning']}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(title, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table

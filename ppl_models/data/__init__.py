@@ -1,0 +1,1 @@
+"""Tables: reading, checking, encoding and scaling; generated data sets."""

@@ -1,0 +1,71 @@
+"""What one column holds, numbers or categories, and refusing it when that is in doubt."""
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.errors import InputError
+
+MISSING_MARKS = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+MISSING_CATEGORY = "(missing)"
+
+# Digits with separators, a currency sign or a spaced unit: "1,5", "$3", "12%", "4 kg", a date or a time.
+_NUMBER_LIKE = r"[-+−(<>~']?\s*[$€£¥]?\s*[-−]?\d[\d\s.,'’/:T]*(?:-\d+-\d[\d\s.:TZ+]*)?(?:[$€£¥%)]|\s\w{1,3})?"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Stripped text, with every spelling of a missing value made NA."""
+    text = column.astype("string").str.strip()
+    return text.mask(text.isin(MISSING_MARKS))
+
+
+def holds_numbers(column: pd.Series, decimal: str) -> bool:
+    """Whether a column is meant to be numeric, even if some or all of its cells do not parse."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
+        return False
+    if pd.api.types.is_numeric_dtype(column):
+        return True
+    text = as_text(column).dropna()
+    numeric = _parse(text, decimal).notna() | text.str.fullmatch(_NUMBER_LIKE)
+    mostly_distinct_numbers = text[numeric].nunique() > max(10, text[~numeric].nunique())
+    return text.empty or bool(numeric.mean() >= 0.5) or mostly_distinct_numbers
+
+
+def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
+    """Floats, NaN where missing. Text and infinities are refused."""
+    if pd.api.types.is_numeric_dtype(column):
+        numbers = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        text = as_text(column)
+        numbers = _parse(text, decimal).to_numpy(dtype=float, na_value=np.nan)
+        if (stray := np.isnan(numbers) & text.notna().to_numpy()).any():
+            raise InputError(
+                f"Column {column.name!r} should hold numbers, but {_first(column, stray)}. "
+                "Write plain numbers, without units or thousands marks, and leave missing ones empty. "
+                "For decimal commas set data.decimal; for labels, list the column in data.categorical."
+            )
+    if (infinite := np.abs(numbers) > 1e150).any():
+        raise InputError(
+            f"Column {column.name!r} has an infinite or overflowing value: {_first(column, infinite)}. "
+            "Replace it with a finite number, or leave it empty."
+        )
+    return numbers
+
+
+def as_labels(column: pd.Series) -> pd.Series:
+    """Category labels, spelled alike whether they came from a file or from a typed DataFrame."""
+    text = as_text(column).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return text.mask(text.str.lower().isin(["true", "false"]), text.str.lower()).fillna(MISSING_CATEGORY)
+
+
+def _parse(text: pd.Series, decimal: str) -> pd.Series:
+    if decimal == ",":  # Swapping makes a point, which may mark thousands here, unreadable.
+        text = text.str.translate(str.maketrans(",.", ".,"))
+    return pd.to_numeric(text.str.replace("−", "-"), errors="coerce")
+
+
+def _first(column: pd.Series, faulty: np.ndarray) -> str:
+    position = int(faulty.argmax())
+    label = column.index[position]
+    row = label + 1 if isinstance(label, int | np.integer) else position + 1
+    others = f" ({faulty.sum()} such cells in all)" if faulty.sum() > 1 else ""
+    return f"data row {row} has {str(column.iloc[position])!r}{others}"

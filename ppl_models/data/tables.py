@@ -1,0 +1,132 @@
+"""Turning whatever the user has into one DataFrame, and writing one back as CSV."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field
+
+from ppl_models.errors import InputError, listing, nearest
+from ppl_models.files import PathLike
+from ppl_models.settings import Integer, Settings
+
+Table = pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
+
+UNNAMED = "Unnamed: "
+FILE_SETTINGS = ("separator", "decimal", "encoding", "skip_rows")
+
+
+class DataSettings(Settings):
+    standardize: bool = Field(True, description="centre and scale numbers by the training rows' mean and sd")
+    categorical: tuple[str, ...] = Field((), description="columns to treat as categories, whatever they hold")
+    separator: str = Field(",", min_length=1, max_length=1, description="what divides a CSV file's columns")
+    decimal: Literal[".", ","] = Field(".", description="a CSV file's decimal mark")
+    encoding: str = Field("utf-8-sig", description="a CSV file's text encoding")
+    skip_rows: Integer = Field(0, ge=0, description="lines to skip above a CSV file's header")
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def as_frame(source: Table, settings: DataSettings) -> pd.DataFrame:
+    """A table with text column names. The columns of an array are called `x0`, `x1` and so on."""
+    if isinstance(source, str | os.PathLike):
+        frame = _read_csv(source, settings)
+    elif isinstance(source, list | tuple) and source and all(map(is_path, source)):
+        frame = _read_several(source, settings)
+    elif isinstance(source, xr.DataArray) and source.name is not None:
+        return as_frame(source.to_dataset(), settings)
+    elif isinstance(source, xr.Dataset):
+        frame = source.to_dataframe().reset_index().drop(columns=list(set(source.dims) - set(source.coords)))
+    elif isinstance(source, pd.DataFrame | Mapping) or (isinstance(source, pd.Series) and source.name):
+        frame = pd.DataFrame(source)
+    elif np.ndim(source) in (1, 2):
+        frame = pd.DataFrame(np.asarray(source)).add_prefix("x")
+    else:
+        raise InputError(
+            "The data should be a DataFrame, an xarray Dataset, a rows × columns array or a path."
+        )
+    frame = frame.rename(columns=lambda name: str(name).strip())
+    if frame.columns.has_duplicates:
+        repeated = listing(frame.columns[frame.columns.duplicated()].unique())
+        raise InputError(f"More than one column is called {repeated}. Give each column its own name.")
+    return frame
+
+
+def require_columns(frame: pd.DataFrame, names: list[str], role: str) -> None:
+    """Refuse a table that lacks one of `names`, guessing at why."""
+    for name in names:
+        if name in frame.columns:
+            continue
+        if any(name in column and mark in column for column in frame.columns for mark in ";\t|"):
+            remedy = "If commas do not divide the columns, say what does, as in --set 'data.separator=\";\"'."
+        elif pd.to_numeric(frame.columns, errors="coerce").notna().all():
+            remedy = "Add a header row that names the columns."
+        else:
+            remedy = f"Did you mean {nearest(name, frame.columns)!r}?"
+        raise InputError(f"The {role} column {name!r} is not among {listing(frame.columns)}. {remedy}")
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+
+    def inert(cells: pd.Series) -> pd.Series:
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells
+        text = cells.astype("string")
+        formula = text.str.match(r"\s*[=+\-@]") & ~text.str.fullmatch(r"\s*[+-]?[\d.,]*([eE][+-]?\d+)?\s*")
+        return text.mask(formula.fillna(False), "'" + text)
+
+    header = inert(frame.columns.to_series()).tolist()
+    columns = {name: inert(frame[name]) for name in frame.columns}
+    return pd.DataFrame(columns).to_csv(index=False, header=header, lineterminator="\n")
+
+
+def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
+    """Every cell as the text that was typed; `columns.py` decides what it means."""
+    try:
+        cells = pd.read_csv(
+            os.path.abspath(os.path.expanduser(path)),
+            sep=settings.separator,
+            encoding=settings.encoding,
+            skiprows=settings.skip_rows,
+            header=None,
+            dtype=str,
+            na_filter=False,
+        )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+    except (UnicodeError, LookupError):
+        raise InputError(
+            f"{path} is not text in the encoding {settings.encoding}. Save it as CSV in UTF-8, "
+            "or name its encoding, as in --set data.encoding=cp1252."
+        ) from None
+    except pd.errors.EmptyDataError:
+        raise InputError(f"{path} is empty. Give a CSV file with a header row and data below it.") from None
+    except pd.errors.ParserError as error:
+        raise InputError(
+            f"{path} is not a regular table ({str(error).split('error: ')[-1].strip()}). Mend that line, or set "
+            "data.skip_rows for a title above the header, data.separator for semicolons or tabs, "
+            "and data.decimal for decimal commas."
+        ) from None
+    filled = cells.fillna("").apply(lambda column: column.str.strip() != "")
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    if len(cells) < 2:
+        raise InputError(f"{path} has no rows below its header. Give a file with data in it.")
+    names = [name.strip() or f"{UNNAMED}{position}" for position, name in cells.iloc[0].items()]
+    return cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True)
+
+
+def _read_several(paths: list[Any], settings: DataSettings) -> pd.DataFrame:
+    frames = [as_frame(path, settings) for path in paths]
+    for path, frame in zip(paths, frames, strict=True):
+        if different := set(frame.columns) ^ set(frames[0].columns):
+            raise InputError(
+                f"{paths[0]} and {path} do not share the columns {listing(sorted(different))}. "
+                "Give files with the same columns."
+            )
+    return pd.concat(frames, ignore_index=True)

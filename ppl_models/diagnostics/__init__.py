@@ -1,0 +1,1 @@
+"""Convergence, probes, distances and scores, as functions of arrays."""

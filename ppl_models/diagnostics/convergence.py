@@ -1,0 +1,89 @@
+"""Whether chains agree about the function. Weights are never judged: hidden units permute."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.stats import chi2
+
+R_HAT_AIM = 1.01
+ESS_AIM = 400
+
+
+def r_hat_limit(probes: int, chains: int) -> float:
+    """The limit that the worst of `probes` R-hats passes as often as a single one passes 1.01.
+
+    For mixed chains, R-hat − 1 is about proportional to a χ² variable with one degree of freedom fewer
+    than there are half-chains. The limit moves from its 95% point to the Bonferroni point: about 1.02.
+    """
+    freedom = 2 * max(chains, 2) - 1
+    return float(1 + (R_HAT_AIM - 1) * chi2.isf(0.05 / max(probes, 1), freedom) / chi2.isf(0.05, freedom))
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The worst rank-normalised R-hat and the smallest effective sample sizes over some probes."""
+
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+    r_hat_limit: float
+
+    @classmethod
+    def worst(cls, parts: list[Self]) -> Self:
+        return cls(
+            max(part.r_hat for part in parts),
+            min(part.ess_bulk for part in parts),
+            min(part.ess_tail for part in parts),
+            parts[0].r_hat_limit,
+        )
+
+    @property
+    def converged(self) -> bool:
+        return self.r_hat <= self.r_hat_limit and min(self.ess_bulk, self.ess_tail) >= ESS_AIM
+
+    @property
+    def shortfall(self) -> float:
+        """About how many times longer the chains must be, if they go on mixing as they have."""
+        by_ess = ESS_AIM / max(min(self.ess_bulk, self.ess_tail), 1.0)
+        return max(by_ess, (min(self.r_hat, 5.0) ** 2 - 1) / (self.r_hat_limit**2 - 1))
+
+
+def probe_r_hat(f: np.ndarray) -> np.ndarray:
+    """R-hat for each probe of chains × draws × probes. Where it is undefined it is infinite."""
+    with np.errstate(all="ignore"):
+        r_hat = array_stats.rhat(f, chain_axis=0, draw_axis=1, method="rank")
+    return np.where(np.isfinite(r_hat), r_hat, np.inf)
+
+
+def mixing_by_region(f: np.ndarray, region: np.ndarray) -> dict[str, Mixing]:
+    """Judge chains × draws × probes, in each region that has probes."""
+    r_hat, limit = probe_r_hat(f), r_hat_limit(f.shape[2], f.shape[0])
+    with np.errstate(all="ignore"):
+        bulk = np.nan_to_num(array_stats.ess(f, chain_axis=0, draw_axis=1, method="bulk"))
+        tail = np.nan_to_num(array_stats.ess(f, chain_axis=0, draw_axis=1, method="tail", prob=(0.05, 0.95)))
+    members = {str(name): region == name for name in np.unique(region)}
+    return {
+        name: Mixing(float(r_hat[here].max()), float(bulk[here].min()), float(tail[here].min()), limit)
+        for name, here in members.items()
+    }
+
+
+def frozen_chains(moving: np.ndarray) -> list[int]:
+    """The chains whose state, given as chains × draws × values, changed in under 5% of their draws."""
+    changed = (np.diff(moving, axis=1) != 0).any(axis=2) & np.isfinite(moving[:, 1:]).all(axis=2)
+    return np.flatnonzero(changed.mean(axis=1) < 0.05).tolist()
+
+
+def levelled_off(log_density: np.ndarray) -> bool:
+    """Whether no chain's log density, given as chains × draws, is still climbing.
+
+    A chain that is still falling into the posterior sweeps through functions that the posterior does not
+    hold, so its spread proves nothing. The test: the last third's mean may exceed the first third's by at
+    most two of the last third's sds.
+    """
+    if log_density.shape[1] < 12 or not np.isfinite(log_density).all():
+        return False
+    first, _, last = np.array_split(log_density, 3, axis=1)
+    return bool((last.mean(axis=1) - first.mean(axis=1) <= 2 * last.std(axis=1)).all())

@@ -1,0 +1,98 @@
+"""How far one posterior is from another at some probes, and the verdict that follows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+_CHARGES = {"overconfident": "overconfidence", "biased": "mean_error", "underconfident": "underconfidence"}
+
+VERDICTS = (*_CHARGES, "unknown", "faithful")
+"""From worst to best: a run gets the first of these that any of its regions has."""
+
+
+class Moments(NamedTuple):
+    """The mean and sd of the noise-free function at each probe."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+
+    @classmethod
+    def pooled(cls, f: np.ndarray) -> Self:
+        return cls(f.mean(axis=(0, 1)), f.std(axis=(0, 1)))
+
+    @classmethod
+    def within_chains(cls, f: np.ndarray) -> Self:
+        """With the typical chain's sd, which understates the posterior's when chains have not mixed."""
+        return cls(f.mean(axis=(0, 1)), np.median(f.std(axis=1), axis=0))
+
+    def at(self, probes: np.ndarray) -> "Moments":
+        return Moments(self.mean[probes], self.sd[probes])
+
+
+class Distances(NamedTuple):
+    """Each is the 95th percentile over probes, and may be infinite."""
+
+    overconfidence: float
+    underconfidence: float
+    mean_error: float
+
+
+LIMITS = Distances(overconfidence=1.25, underconfidence=1.25, mean_error=0.5)
+IDENTICAL = Distances(overconfidence=1.0, underconfidence=1.0, mean_error=0.0)
+
+
+def distances(reference: Moments, run: Moments) -> Distances:
+    with np.errstate(all="ignore"):
+        ratios = (
+            reference.sd / run.sd,
+            run.sd / reference.sd,
+            np.abs(run.mean - reference.mean) / reference.sd,
+        )
+        percentiles = [np.percentile(ratio, 95) for ratio in ratios]
+    return Distances(*(float(value) if np.isfinite(value) else np.inf for value in percentiles))
+
+
+def noise_floor(f: np.ndarray, *, mixed: bool) -> Distances:
+    """One half of the draws against the other: the distance that Monte Carlo error alone produces.
+
+    `f` is chains × draws × probes, and is halved by chains where there are several. Each half is noisier
+    than the whole, so the floor errs on the high side.
+    """
+    moments = Moments.pooled if mixed else Moments.within_chains
+    first, second = map(moments, np.array_split(f, 2, axis=0 if len(f) > 1 else 1))
+    return Distances(*map(max, distances(first, second), distances(second, first)))
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """What a reference can say in one region.
+
+    An unconverged reference can convict but not acquit: if its chains have `levelled` off, `moments` holds
+    their within-chain sd, against which a run can still be overconfident.
+    """
+
+    moments: Moments
+    floor: Distances
+    converged: bool
+    levelled: bool
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return self.levelled and not self.converged
+
+    def exceeded(self, measure: str, value: float | None) -> bool:
+        """Whether a distance, None if infinite, is past both its limit and the noise floor, and counts."""
+        counts = self.converged or (self.levelled and measure == "overconfidence")
+        limit = max(getattr(LIMITS, measure), getattr(self.floor, measure))
+        return counts and (np.inf if value is None else value) > limit
+
+    def verdict(self, measured: Distances, *, run_is_sound: bool) -> str:
+        for verdict, measure in _CHARGES.items():
+            if self.exceeded(measure, getattr(measured, measure)):
+                return verdict
+        return "faithful" if self.converged and run_is_sound else "unknown"
+
+
+def worst_verdict(verdicts: list[str]) -> str:
+    return min(verdicts, key=VERDICTS.index, default="unknown")

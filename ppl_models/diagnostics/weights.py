@@ -1,0 +1,30 @@
+"""Pareto-smoothed importance weights."""
+
+import warnings
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.special import logsumexp
+
+PARETO_K_LIMIT = 0.7
+
+
+def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
+    """Normalised log weights and Pareto k. Where no tail can be fitted: the raw weights, and infinity."""
+    raw = log_ratios - logsumexp(log_ratios)
+    if np.ptp(raw) < 1e-3:
+        return raw, 0.0
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            # ArviZ expects log-likelihoods here, and negates them.
+            smoothed, pareto_k = array_stats.psislw(-log_ratios)
+    except ValueError:
+        return raw, np.inf
+    if not np.isfinite(pareto_k) or np.isnan(smoothed).any():
+        return raw, np.inf
+    return smoothed - logsumexp(smoothed), float(pareto_k)
+
+
+def effective_draws(log_weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(np.exp(2 * logsumexp(log_weights) - logsumexp(2 * log_weights)))

@@ -1,0 +1,32 @@
+"""What this package raises and warns with."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The data, a setting or a path cannot be used. The message names the cause and the remedy."""
+
+
+class FitError(RuntimeError):
+    """A fit broke down numerically and left no posterior worth keeping."""
+
+
+class DataWarning(UserWarning):
+    """The data were usable, but not wholly as given."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A run has not converged, so its uncertainty may be wrong."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice that `word` is most likely a slip for."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    return by_lower[get_close_matches(word.lower(), by_lower, n=1, cutoff=0)[0]]
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names quoted for a message, cut short if there are many."""
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

@@ -1,0 +1,42 @@
+"""Writing files so that a failure leaves what was there before."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ppl_models.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, *, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, a file that could not be written or that is one of the inputs."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"The output {path} is a folder. Give a file name.")
+    for source in inputs:
+        if isinstance(source, str | os.PathLike) and path.resolve() == Path(source).resolve():
+            raise InputError(f"The output {path} is also an input. Choose another output path.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir():
+        raise InputError(
+            f"Cannot write {path}: {folder} is a file, not a folder. Choose another output path."
+        )
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is read-only. Choose another output path.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
+    check_output(path)
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The backends, one a file, and their registry."""

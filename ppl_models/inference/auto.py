@@ -1,0 +1,136 @@
+"""The tuned exact sampler: collapsed MCMC that runs until the function values have converged."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from pydantic import Field
+
+from ppl_models.inference.backend import Backend, Data
+from ppl_models.inference.chains import chain_pool, thread_count
+from ppl_models.inference.collapsed.ensemble import STRETCH, Ensemble
+from ppl_models.inference.collapsed.kernels import Hamiltonian
+from ppl_models.inference.collapsed.sampling import Sampling
+from ppl_models.inference.collapsed.target import Target
+from ppl_models.inference.weight_draws import WeightDraws
+from ppl_models.models.bnn import BNN
+from ppl_models.progress import progress_bar
+from ppl_models.settings import Count, Integer, Settings
+
+_PILOT_SHARE = 0.2
+_TRIAL_SHARE = 0.35
+_NOISE_RAISE = 1.3  # Barriers between modes fall with the noise variance; predictions barely change.
+_WARMUP_SHARE = 0.15
+_MOST_FEATURES = 4096
+_MOST_CELLS = 5e7
+
+
+class AutoSettings(Settings):
+    chains: Integer = Field(4, ge=2, description="chains, each started from a draw of the prior")
+    draws: Integer = Field(
+        500,
+        ge=STRETCH,
+        description="draws in each chain before it may stop; thinning keeps at most twice that",
+    )
+    max_evaluations: Count | None = Field(
+        None,
+        description="the cap on each chain's likelihood and gradient evaluations. Unset, it follows from the "
+        "size of the problem, and comes to about three minutes on two cores",
+    )
+    fix_scales: bool = Field(
+        False,
+        description="if a pilot run does not converge, fix the scales and noise at its medians and go on, "
+        "with 30% more noise if need be. True by default for an audit's reference",
+    )
+
+
+def default_cap(model: BNN, rows: int) -> int:
+    """A fixed amount of arithmetic, counted in evaluations so that a seed always gives the same draws."""
+    sizes = [fan_in + 1 for _, fan_in in model.layer_shapes]
+    products = sum(a * b for a, b in pairwise(sizes)) + sizes[-1] ** 2
+    work = 3e5 + rows * (products + 60 * sum(sizes)) + 3 * sizes[-1] ** 3 + 100 * model.weight_count
+    return int(float(f"{max(1.7e12 / work, 3000):.2g}"))
+
+
+def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
+    cap = settings.max_evaluations or default_cap(model, len(data.y))
+    rng, target = np.random.default_rng(np.asarray(jax.random.key_data(key))), Target.of(model, data)
+    with (
+        chain_pool(settings.chains) as each_chain,
+        progress_bar("Exact sampler (share of cap)", cap) as update,
+    ):
+        chains = Ensemble(
+            target, [target.start(rng) for _ in range(settings.chains)], rng, each_chain, update
+        )
+
+        def begin(model: BNN) -> Sampling:
+            chains.aim_at(Target.of(model, data))
+            return Sampling(chains, data.probes.region, settings.draws, int(_WARMUP_SHARE * cap))
+
+        if settings.fix_scales and model.inferred:
+            model, sampling, notes = _with_pilot(model, begin, cap)
+        else:
+            sampling, notes = begin(model), []
+            sampling.run(cap)
+
+    kernel, draws = chains.kernel, sampling.draws
+    facts = {
+        "sampler": "collapsed HMC" if isinstance(kernel, Hamiltonian) else "collapsed pCN",
+        "threads": thread_count(settings.chains),
+        "step_size": float(chains.steps[0]),
+        "leapfrogs": int(kernel.leapfrogs) if isinstance(kernel, Hamiltonian) else None,
+        "budget": {
+            "setting": "max_evaluations",
+            "used": chains.evaluations,
+            "warmup": sampling.start,
+            "cap": cap,
+        },
+    }
+    return WeightDraws(model=model, sites=draws.sites, stats=draws.stats, facts=facts, notes=tuple(notes))
+
+
+def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple[BNN, Sampling, list[str]]:
+    """Sample the model as it is; failing that, with its scales fixed; failing that, with more noise too."""
+    pilot = begin(model)
+    if pilot.run(_PILOT_SHARE * cap, give_up_beyond=cap):
+        return model, pilot, []
+
+    sites = pilot.draws.sites
+    medians = {name: np.median(sites[name], axis=(0, 1)) for name in model.inferred}
+    notes = [
+        f"A pilot run that inferred {', '.join(model.inferred)} did not converge (R-hat {pilot.mixing.r_hat:.2f}), "
+        "so they are fixed at its medians. The intervals leave out the uncertainty in those values."
+    ]
+    fixed = model.fixed_at(medians)
+    sampling = begin(fixed)
+    if not sampling.run(_TRIAL_SHARE * cap):
+        chains = sampling.chains
+        room_to_restart = (
+            chains.cost(sampling.thinning) * sampling.fewest / STRETCH < cap - chains.evaluations
+        )
+        if "noise" in medians and sampling.projected > 1.5 * cap and room_to_restart:
+            notes.append(
+                f"That would not have converged within the cap either (R-hat {sampling.mixing.r_hat:.2f}), so the "
+                f"noise is fixed at {_NOISE_RAISE} times the pilot's median, which widens the intervals a little. "
+                "Set model.noise to keep a value of your own."
+            )
+            fixed = model.fixed_at(medians | {"noise": _NOISE_RAISE * medians["noise"]})
+            sampling = begin(fixed)
+        sampling.run(cap)
+    return fixed, sampling, notes
+
+
+BACKEND = Backend(
+    "auto",
+    "exact MCMC with the last layer integrated out, run until it converges",
+    AutoSettings,
+    fit,
+    exact=True,
+    needs=f"a last hidden layer of at most {_MOST_FEATURES:,} units, and rows × units below {_MOST_CELLS:.0e}",
+    accepts=lambda model, rows: (
+        (units := model.layer_shapes[-1][1]) <= _MOST_FEATURES and rows * units < _MOST_CELLS
+    ),
+    as_reference={"fix_scales": True},
+)

@@ -1,0 +1,50 @@
+"""Running Markov chains side by side, one thread to a core."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded for its threads to be limited.
+from threadpoolctl import threadpool_limits
+
+EachChain = Callable[[Any, Sequence[tuple[Any, ...]]], list[Any]]
+
+
+def thread_count(chains: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(chains, cores or 1)
+
+
+@contextmanager
+def chain_pool(chains: int) -> Iterator[EachChain]:
+    """Scope float64, and yield `each_chain(jitted, arguments)`, which makes one call for each chain.
+
+    Threads need no virtual devices, so they work however JAX was started. The function is compiled in the
+    calling thread, because NumPyro's handlers cannot be traced from two.
+    """
+
+    def each_chain(jitted: Any, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        compiled = jitted.lower(*arguments[0]).compile()
+
+        def call(chain_arguments: tuple[Any, ...]) -> Any:
+            with jax.enable_x64(True):
+                return jax.block_until_ready(compiled(*chain_arguments))
+
+        return list(pool.map(call, arguments))
+
+    with jax.enable_x64(True), threadpool_limits(1), ThreadPoolExecutor(thread_count(chains)) as pool:
+        yield each_chain
+
+
+def stack_chains(trees: Sequence[Any]) -> Any:
+    """One tree of NumPy arrays with a leading chain axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def join_draws(trees: Sequence[Any]) -> Any:
+    """Join stretches of chains × draws arrays end to end."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *trees)

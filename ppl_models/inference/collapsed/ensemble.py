@@ -1,0 +1,130 @@
+"""Several chains on one collapsed posterior, advanced together a short stretch at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ppl_models.inference.chains import EachChain, stack_chains
+from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, State
+from ppl_models.inference.collapsed.target import Position, Target
+
+STRETCH = 25
+
+Kernel = CrankNicolson | Hamiltonian
+
+
+class Draws(NamedTuple):
+    """Every array is chains × draws × its own shape."""
+
+    sites: dict[str, np.ndarray]
+    f: np.ndarray
+    stats: dict[str, np.ndarray]
+
+
+@dataclass
+class Ensemble:
+    """The chains' positions and step sizes, and a count of the evaluations that each has made."""
+
+    target: Target
+    positions: list[Position]
+    rng: np.random.Generator
+    each_chain: EachChain
+    on_progress: Callable[[int, str], None]
+    kernel: Kernel = field(default_factory=CrankNicolson)
+    steps: np.ndarray = field(default_factory=lambda: np.ones(1))
+    evaluations: int = 0
+    note: str = ""
+
+    def aim_at(self, target: Target) -> None:
+        """Carry on from the same weights with a target that fixes more of the scales."""
+        self.target, self.note = target, "warm-up"
+        self.positions = [
+            position._replace(scales={name: position.scales[name] for name in target.inferred})
+            for position in self.positions
+        ]
+
+    def cost(self, thinning: int) -> int:
+        """Evaluations of the likelihood or its gradient in one stretch of one chain."""
+        each = int(self.kernel.leapfrogs) + 1 if isinstance(self.kernel, Hamiltonian) else 1
+        return STRETCH * (thinning * each + 1)
+
+    def advance(self, thinning: int, gain: float = 0.0, aim: float = 0.0) -> tuple[Draws, Any]:
+        """Take a stretch of draws, `thinning` transitions apart; also return a force for each draw.
+
+        With a `gain`, each chain's step size drifts towards the acceptance rate `aim`.
+        """
+        steps = np.broadcast_to(self.steps, len(self.positions))
+        seeds = self.rng.integers(2**62, size=len(self.positions))
+        arguments = [
+            (
+                self.target,
+                self.kernel,
+                position,
+                step,
+                seed,
+                np.int64(thinning),
+                np.float64(gain),
+                np.float64(aim),
+            )
+            for position, step, seed in zip(self.positions, steps, seeds, strict=True)
+        ]
+        positions, next_steps, records = zip(*self.each_chain(_stretch, arguments), strict=True)
+        self.positions, self.steps = list(positions), np.array(next_steps)
+        self.evaluations += self.cost(thinning)
+        self.on_progress(self.evaluations, self.note)
+        return stack_chains(records)
+
+
+@jax.jit
+def _stretch(
+    target: Target,
+    kernel: Kernel,
+    position: Position,
+    step: Array,
+    seed: Array,
+    thinning: Array,
+    gain: Array,
+    aim: Array,
+) -> Any:
+    def draw(carry: tuple[Position, Array], keys: PRNGKeyArray) -> Any:
+        position, step = carry
+        regression = target.regress(position)
+        sites = target.complete(
+            position, regression, jax.random.normal(keys[0], regression.whitened_mean.shape)
+        )
+
+        def transition(index: Array, carry: Any) -> Any:
+            state, step, acceptance, divergences, _ = carry
+            state, outcome = kernel(target, state, step, jax.random.fold_in(keys[1], index))
+            step = jnp.minimum(step * jnp.exp(gain * (outcome.acceptance - aim)), 1.2)
+            return (
+                state,
+                step,
+                acceptance + outcome.acceptance,
+                divergences + outcome.diverging,
+                outcome.force,
+            )
+
+        no_force = position if isinstance(kernel, Hamiltonian) else None
+        state, step, acceptance, divergences, force = jax.lax.fori_loop(
+            0, thinning, transition, (State(position, regression.log_likelihood), step, 0.0, 0.0, no_force)
+        )
+        stats = {
+            "lp": regression.log_likelihood + target.log_prior(position),
+            "acceptance_rate": acceptance / thinning,
+            "divergence_rate": divergences / thinning,
+            "diverging": divergences > 0,
+            "step_size": step,
+        }
+        kept = {name: value.astype(jnp.float32) for name, value in sites.items() if name not in target.fixed}
+        f = target.architecture.network(sites)(target.probes)
+        return (state.position, step), (Draws(kept, f, stats), force)  # type: ignore[arg-type]
+
+    keys = jax.random.split(jax.random.key(seed), (STRETCH, 2))
+    (position, step), records = jax.lax.scan(draw, (position, step), keys)
+    return position, step, records

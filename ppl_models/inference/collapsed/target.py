@@ -1,0 +1,157 @@
+"""The posterior of a network's hidden layers and scales, with the output layer integrated out.
+
+Given the hidden layers, the output is Bayesian linear regression on their activations. So its marginal
+likelihood is known, and after the rest has been sampled the output layer can be drawn exactly.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+from numpyro.distributions.transforms import biject_to
+
+from ppl_models.inference.backend import Data
+from ppl_models.models.bnn import BNN
+
+# With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
+_SINGLE_PRECISION_NOISE = 2e-3
+
+
+class Position(NamedTuple):
+    """Each hidden layer's standard normals, with the bias as the last column, and the unconstrained scales."""
+
+    layers: tuple[Array, ...]
+    scales: dict[str, Array]
+
+
+class Regression(NamedTuple):
+    """The posterior of the output layer, whose weights have been multiplied by their prior sds.
+
+    Its precision is `cholesky @ cholesky.T`, and `whitened_mean` is `cholesky.T` times its mean.
+    """
+
+    cholesky: Float[Array, "features features"]
+    whitened_mean: Float[Array, " features"]
+    log_likelihood: Float[Array, ""]
+
+
+class Target(eqx.Module):
+    """A model and its data. Fixed scales are arrays here, so that other values need no new compilation."""
+
+    architecture: BNN = eqx.field(static=True)
+    inferred: tuple[str, ...] = eqx.field(static=True)
+    force_dtype: str = eqx.field(static=True)
+    fixed: dict[str, Any]
+    x: Any
+    y: Any
+    probes: Any
+
+    @classmethod
+    def of(cls, model: BNN, data: Data) -> Self:
+        least_noise = model.noise_floor if model.noise is None else model.noise
+        fixed = {name: np.asarray(value) for name, value in model.scales(model.typical_scales()).items()}
+        return cls(
+            architecture=replace(model, weight_scale=None, bias_scale=None, noise=None),
+            inferred=model.inferred,
+            force_dtype="float32" if least_noise >= _SINGLE_PRECISION_NOISE * model.target_sd else "float64",
+            fixed={name: value for name, value in fixed.items() if name not in model.inferred},
+            x=data.x,
+            y=data.y,
+            probes=data.probes.x,
+        )
+
+    def start(self, rng: np.random.Generator) -> Position:
+        """Weights from the prior, and scales scattered about typical values."""
+        model = self.architecture
+        layers = tuple(rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in model.layer_shapes[:-1])
+        typical = model.typical_scales()
+        scales = {
+            name: np.log(typical[name]) + rng.normal(0, 0.5, typical[name].shape) for name in self.inferred
+        }
+        return jax.device_put(Position(layers, scales))
+
+    def scales(self, position: Position) -> dict[str, Array]:
+        priors = self.architecture.scale_priors()
+        return self.fixed | {name: biject_to(priors[name].support)(u) for name, u in position.scales.items()}
+
+    def log_prior(self, position: Position) -> Array:
+        """Up to a constant, and with the Jacobians of the scales' transforms."""
+        total = -0.5 * sum((jnp.sum(layer**2) for layer in position.layers), jnp.zeros(()))
+        for name, unconstrained in position.scales.items():
+            prior = self.architecture.scale_priors()[name]
+            transform = biject_to(prior.support)
+            value = transform(unconstrained)
+            total += prior.log_prob(value) + transform.log_abs_det_jacobian(unconstrained, value)
+        return total
+
+    def regress(self, position: Position) -> Regression:
+        return _regress(*self._design(position, self.x), self.y)
+
+    def force(self, position: Position) -> Position:
+        """The gradient of the log density, in mixed precision.
+
+        Only the Gram matrix and its factor need float64. Rounding in the rest costs no exactness: leapfrog
+        is reversible and keeps volume under any force, and the Metropolis test is all in float64.
+        """
+        x = self.x.astype(self.force_dtype)
+        design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
+        (likelihood,) = pull_back(_design_gradient(*design, self.y))
+        return jax.tree.map(jnp.add, likelihood, jax.grad(self.log_prior)(position))
+
+    def complete(self, position: Position, regression: Regression, normals: Array) -> dict[str, Array]:
+        """All of the model's sites, with the output layer drawn exactly from standard `normals`."""
+        scales = self.scales(position)
+        whitened = regression.whitened_mean + normals
+        output = solve_triangular(regression.cholesky, whitened, lower=True, trans=1) / self._output_sd(
+            scales
+        )
+        return scales | self._weight_sites((*position.layers, output[None]))
+
+    def _weight_sites(self, layers: tuple[Array, ...]) -> dict[str, Array]:
+        return self.architecture.weight_sites([(layer[:, :-1], layer[:, -1]) for layer in layers])
+
+    def _output_sd(self, scales: dict[str, Array]) -> Array:
+        return jnp.append(*self.architecture.prior_sds(scales)[-1])
+
+    def _design(self, position: Position, x: Array) -> tuple[Array, Array, Array]:
+        """The features with a row of ones, their weights' prior precision, and the noise variance."""
+        scales = self.scales(position)
+        unused_output = jnp.zeros((1, self.architecture.layer_shapes[-1][1] + 1))
+        network = self.architecture.network(scales | self._weight_sites((*position.layers, unused_output)))
+        features = jax.tree.map(lambda leaf: leaf.astype(x.dtype), network).features(x)
+        with_ones = jnp.concatenate([features, jnp.ones((1, len(x)), x.dtype)])
+        return with_ones, self._output_sd(scales) ** -2, scales["noise"] ** 2
+
+
+def _regress(features: Array, precision: Array, variance: Array, y: Array) -> Regression:
+    """One product and one factorisation: with `y` as a last feature, the last pivot is the misfit."""
+    joined = jnp.concatenate([features.astype(y.dtype), y[None]])
+    # The 1 keeps the last pivot away from zero, and comes off again below.
+    gram = joined @ joined.T / variance + jnp.diag(jnp.append(precision, 1.0))
+    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    pivots = jnp.diag(factor) ** 2
+    volume = len(y) * jnp.log(2 * jnp.pi * variance) + jnp.sum(jnp.log(pivots[:-1] / precision))
+    return Regression(factor[:-1, :-1], factor[-1, :-1], -0.5 * (pivots[-1] - 1 + volume))
+
+
+def _design_gradient(features: Array, precision: Array, variance: Array, y: Array) -> tuple[Array, ...]:
+    """The gradient of `_regress(...).log_likelihood`, in closed form."""
+    cholesky, whitened_mean, _ = _regress(features, precision, variance, y)
+    root = solve_triangular(cholesky, jnp.eye(len(precision)), lower=True)
+    covariance, mean = root.T @ root, whitened_mean @ root
+    residual = y - mean.astype(features.dtype) @ features
+    determined = 1 - precision * jnp.diag(covariance)
+
+    def rounded(value: Array) -> Array:
+        return value.astype(features.dtype)
+
+    return (
+        rounded(mean / variance)[:, None] * rounded(residual) - rounded(covariance / variance) @ features,
+        0.5 * (determined / precision - mean**2),
+        0.5 * (residual @ residual / variance - len(y) + determined.sum()) / variance,
+    )

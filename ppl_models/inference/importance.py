@@ -1,0 +1,77 @@
+"""Importance sampling from a fitted guide, which also estimates the evidence."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpyro import handlers
+from numpyro.infer.util import log_density
+from pydantic import Field
+from scipy.special import logsumexp
+
+from ppl_models.diagnostics.convergence import ESS_AIM
+from ppl_models.diagnostics.weights import PARETO_K_LIMIT, effective_draws, smooth
+from ppl_models.errors import FitError
+from ppl_models.inference.backend import Backend, Data
+from ppl_models.inference.svi import SVISettings, fit_guide
+from ppl_models.inference.weight_draws import WeightDraws
+from ppl_models.models.bnn import BNN
+from ppl_models.settings import Count
+
+# A mean-field guide is too narrow along every correlation, which gives the weights an infinite variance.
+# A full-rank one costs little for this few weights, and with many more no Gaussian would do.
+_MOST_FULL_RANK = 64
+
+
+class ImportanceSettings(SVISettings):
+    draws: Count = Field(4000, ge=100, description="draws from the guide, all kept with their weights")
+
+
+def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: ImportanceSettings) -> WeightDraws:
+    fit_key, draw_key = jax.random.split(key)
+    full_rank = model.weight_count <= _MOST_FULL_RANK
+    guide, parameters, descent = fit_guide(model, data, fit_key, settings, full_rank=full_rank)
+    names = [*model.inferred, *model.weight_shapes()]
+
+    def weigh(key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
+        log_proposal, trace = log_density(handlers.seed(guide, key), (data.x, data.y), {}, parameters)
+        sites = {name: trace[name]["value"] for name in names}
+        return sites, log_density(model, (data.x, data.y), {}, sites)[0] - log_proposal
+
+    keys = jax.random.split(draw_key, settings.draws)
+    sites, log_ratios = jax.device_get(jax.jit(lambda keys: jax.lax.map(weigh, keys))(keys))
+    log_ratios = log_ratios.astype(float)
+    if not np.isfinite(log_ratios.max()):
+        raise FitError("The importance weights are not finite. Keep data.standardize on, or use auto.")
+
+    log_weight, pareto_k = smooth(log_ratios)
+    effective = effective_draws(log_ratios)
+    degenerate = pareto_k > PARETO_K_LIMIT or effective < min(ESS_AIM, settings.draws / 10)
+    facts: dict[str, Any] = {
+        "guide": "full-rank" if full_rank else "mean-field",
+        "elbo": descent.elbo[-1],
+        "log_evidence": float(logsumexp(log_ratios) - np.log(settings.draws)),
+        "log_evidence_se": float(np.sqrt(max(1 / effective - 1 / settings.draws, 0))),
+        "pareto_k": pareto_k,
+        "effective_draws": effective,
+        "degenerate": degenerate,
+    }
+    problem = (
+        f"The importance weights are degenerate: {settings.draws:,} draws count as {effective:.1f}, and Pareto k "
+        f"is {pareto_k:.2g} (at most {PARETO_K_LIMIT} is usable). Do not use its intervals; its evidence is "
+        "probably too low, by more than its standard error. More draws rarely help; use auto."
+    )
+    return WeightDraws(
+        model=model,
+        sites={name: value[None] for name, value in sites.items()},
+        stats={"log_weight": log_weight[None]},
+        facts=facts,
+        problems=(problem,) if degenerate else (),
+        elbo=descent.elbo,
+    )
+
+
+BACKEND = Backend(
+    "importance", "draws from a fitted guide, reweighted; gives the evidence", ImportanceSettings, fit
+)

@@ -1,0 +1,1 @@
+"""NumPyro generative models."""

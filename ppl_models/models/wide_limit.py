@@ -1,0 +1,117 @@
+"""The covariance of a network's prior as its width goes to infinity (Neal 1995; Lee et al. 2018).
+
+Each layer needs E[φ(u)φ(v)] for Gaussian u and v. That has a closed form for rectifiers, erf and GELU. The
+logistic distribution is a scale mixture of Gaussians, so tanh is a mixture of erfs and SiLU one of GELUs;
+for those two, Gauss quadrature runs over the mixing scale. Unlike quadrature over u and v, its error does
+not grow with their variance, and the result is always a valid covariance.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.stats import kstwobign
+
+from ppl_models.models.bnn import BNN, Sites
+from ppl_models.nn.activations import LEAK
+
+NODES = 8
+
+Moment = Callable[[Array, Array, Array], Array]
+"""E[φ(u)φ(v)] from the variance of u, the variance of v and their covariance."""
+
+
+def covariance(
+    model: BNN, scales: Sites, a: Float[Array, "m inputs"], b: Float[Array, "n inputs"], nodes: int = NODES
+) -> Float[Array, "m n"]:
+    weight_sd, bias_sd = model.prior_sds(scales)[0]
+    value = (a * weight_sd**2) @ b.T + bias_sd**2
+    left, right = _variances(model, scales, a, nodes), _variances(model, scales, b, nodes)
+    for layer in range(model.depth):
+        value = _next_layer(model, scales, layer, nodes)(left[layer][:, None], right[layer], value)
+    return value
+
+
+def variance(model: BNN, scales: Sites, x: Float[Array, "rows inputs"]) -> Float[Array, " rows"]:
+    return _variances(model, scales, x, NODES)[-1]
+
+
+def _variances(model: BNN, scales: Sites, x: Array, nodes: int) -> list[Array]:
+    weight_sd, bias_sd = model.prior_sds(scales)[0]
+    values = [x**2 @ weight_sd**2 + bias_sd**2]
+    for layer in range(model.depth):
+        values.append(_next_layer(model, scales, layer, nodes)(values[-1], values[-1], values[-1]))
+    return values
+
+
+def _next_layer(model: BNN, scales: Sites, layer: int, nodes: int) -> Moment:
+    weight_sd, bias_sd = model.prior_sds(scales)[layer + 1]
+    moment = _moment(model.activation, nodes)
+    return lambda p, q, c: jnp.sum(weight_sd**2) * moment(p, q, c) + bias_sd**2
+
+
+def _moment(activation: str, nodes: int) -> Moment:
+    scales, weights = _logistic_mixture(nodes)
+    moments: dict[str, Moment] = {
+        "relu": _relu,
+        "leaky_relu": lambda p, q, c: LEAK * c + (1 - LEAK) ** 2 * _relu(p, q, c),
+        "erf": _erf,
+        "gelu": _gelu,
+        "tanh": _mixture(_erf, np.sqrt(2) / scales, weights),
+        "silu": _mixture(_gelu, 1 / scales, weights * scales),
+    }
+    return moments[activation]
+
+
+def _relu(p: Array, q: Array, c: Array) -> Array:
+    size = jnp.sqrt(p * q)
+    # The result is stationary in the angle, whose own derivative is infinite where u = v.
+    angle = jnp.arccos(jax.lax.stop_gradient(jnp.clip(c / size, -1, 1)))
+    return (size * jnp.sin(angle) + (jnp.pi - angle) * c) / (2 * jnp.pi)
+
+
+def _erf(p: Array, q: Array, c: Array) -> Array:
+    return 2 / jnp.pi * jnp.arcsin(2 * c / jnp.sqrt((1 + 2 * p) * (1 + 2 * q)))
+
+
+def _gelu(p: Array, q: Array, c: Array) -> Array:
+    spread = (1 + p) * (1 + q)
+    root = jnp.sqrt(spread - c**2)
+    return c / 4 + ((c**2 + p * q * root**2) / (spread * root) + c * jnp.arctan(c / root)) / (2 * jnp.pi)
+
+
+def _mixture(moment: Moment, slopes: np.ndarray, weights: np.ndarray) -> Moment:
+    """The moment of Σ weight·φ(slope·u), from that of φ."""
+    terms = np.array(
+        [
+            (a, b, v * w)
+            for a, v in zip(slopes, weights, strict=True)
+            for b, w in zip(slopes, weights, strict=True)
+        ]
+    )
+
+    def mixed(p: Array, q: Array, c: Array) -> Array:
+        def add(total: Array, term: Array) -> tuple[Array, None]:
+            a, b, weight = term
+            return total + weight * moment(a**2 * p, b**2 * q, a * b * c), None
+
+        return jax.lax.scan(jax.checkpoint(add), jnp.zeros_like(c), jnp.asarray(terms))[0]
+
+    return mixed
+
+
+@cache
+def _logistic_mixture(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Scales s and weights w with sigmoid(u) ≈ Σ w·Φ(u/s).
+
+    The scale is twice a Kolmogorov variable (Andrews and Mallows 1974). These are the Gauss nodes of its
+    logarithm: the eigenvalues of multiplication in a basis of orthonormal polynomials.
+    """
+    grid = np.linspace(-2.0, 2.0, 2001)
+    mass = kstwobign.pdf(np.exp(grid)) * np.exp(grid)
+    basis, _ = np.linalg.qr(np.vander(grid, nodes, increasing=True) * np.sqrt(mass)[:, None])
+    points, vectors = np.linalg.eigh(basis.T @ (grid[:, None] * basis))
+    return 2 * np.exp(points), vectors[0] ** 2

@@ -1,0 +1,1 @@
+"""Equinox modules. Nothing here knows about priors or NumPyro."""

@@ -1,0 +1,22 @@
+"""The activations on offer, by name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+ActivationName = Literal["relu", "leaky_relu", "silu", "gelu", "tanh", "erf"]
+
+LEAK = 0.1
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=LEAK),
+    "silu": jax.nn.silu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "tanh": jnp.tanh,
+    "erf": jax.lax.erf,
+}

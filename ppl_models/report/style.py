@@ -1,0 +1,24 @@
+"""The look that every figure shares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib as mpl
+import seaborn as sns
+
+REFERENCE_COLOUR = "#333333"
+
+Colour = tuple[float, float, float]
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Seaborn's style, with mathtext off so that a `$` in a column's name stays a dollar sign."""
+    spines = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    with sns.axes_style("ticks"), sns.plotting_context("notebook", 0.85):
+        with mpl.rc_context({"text.parse_math": False, **spines}):  # type: ignore[arg-type]
+            yield
+
+
+def colours(names: list[str]) -> dict[str, Colour]:
+    return dict(zip(names, sns.color_palette("colorblind", len(names)), strict=True))

@@ -1,0 +1,93 @@
+"""The verdicts in plain words, for the page and the terminal alike."""
+
+from ppl_models.diagnostics.probes import PLACES, REGIONS
+from ppl_models.runs.comparison import Comparison
+from ppl_models.runs.standing import Standing
+
+
+def join(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.2f}" if value < 10 else f"{value:,.0f}" if value < 1e4 else ">10,000"
+
+
+def distance(run: Standing, measure: str, region: str) -> str:
+    """One cell of the table of distances."""
+    value = getattr(run, measure)[region]
+    if value is None:
+        return "–" if run.verdicts[region] is None else "∞"
+    return ("≥ " if measure == "overconfidence" and run.at_least[region] and value < 1e4 else "") + figure(
+        value
+    )
+
+
+def headline(comparison: Comparison) -> str:
+    by_name = dict(zip(comparison.names, comparison.runs, strict=True))
+    faithful = [name for name, run in by_name.items() if run.verdict == "faithful"]
+    wrong = [name for name, run in by_name.items() if run.verdict not in ("faithful", "unknown")]
+    unknown = [name for name, run in by_name.items() if run.verdict == "unknown"]
+    sentences = [
+        f"You can trust {join(faithful)} here." if faithful else "",
+        f"Do not rely on the uncertainty from {join(wrong)}." if wrong else "",
+        f"This comparison cannot vouch for {join(unknown)}." if unknown else "",
+        "Use the reference itself." if comparison.reference.converged and not faithful else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def about_reference(comparison: Comparison) -> str:
+    check = comparison.reference
+    if check.converged:
+        sizes = (
+            ""
+            if check.r_hat is None
+            else f" (R-hat ≤ {check.r_hat:.3f}, at least {check.ess_bulk:,.0f} effective draws)"
+        )
+        return f"The reference converged{sizes}."
+    failing = [PLACES[name] for name, region in (check.regions or {}).items() if not region["converged"]]
+    if any(yardstick.is_lower_bound for yardstick in comparison.judge.yardsticks.values()):
+        power = "There it can show that a method is overconfident, but cannot clear one."
+    else:
+        power = "It cannot judge any method there."
+    sentences = [
+        f"The reference has not converged {join(failing) or 'anywhere'}.",
+        power,
+        *check.problems,
+        check.advice,
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def finding(run: Standing) -> str:
+    """What is wrong with a run and where, with the regions that share a verdict taken together."""
+    if run.source.posterior.facts.get("degenerate"):
+        return " ".join(run.source.check().problems)
+    sentences = []
+    for verdict in dict.fromkeys(filter(None, run.verdicts.values())):
+        regions = [name for name in REGIONS if run.verdicts[name] == verdict]
+        places = join([PLACES[name] for name in regions])
+        if verdict == "overconfident":
+            sentences.append(
+                f"Its error bars are too narrow: {_amounts(run, 'overconfidence', regions, '×')}."
+            )
+        elif verdict == "underconfident":
+            sentences.append(
+                f"Its error bars are too wide: {_amounts(run, 'underconfidence', regions, '×')}."
+            )
+        elif verdict == "biased":
+            sentences.append(f"Its mean is off: {_amounts(run, 'mean_error', regions, ' sd')}.")
+        else:
+            sentences.append(
+                f"It matches the reference {places}." if verdict == "faithful" else f"No verdict {places}."
+            )
+    return " ".join([*sentences, *run.source.check().problems])
+
+
+def _amounts(run: Standing, measure: str, regions: list[str], unit: str) -> str:
+    return join(
+        [f"{distance(run, measure, name).replace('≥', 'at least')}{unit} {PLACES[name]}" for name in regions]
+    )

@@ -1,0 +1,1 @@
+"""Fitting, the run and its file, comparisons and audits."""

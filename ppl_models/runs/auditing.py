@@ -1,0 +1,111 @@
+"""The audit: one exact reference, several approximations of the same model, and the report."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ppl_models.data.encoding import labelled_rows
+from ppl_models.data.splits import hold_out
+from ppl_models.data.tables import Table, as_frame
+from ppl_models.errors import FitError, InputError
+from ppl_models.files import PathLike, check_output, replacing
+from ppl_models.inference.registry import AUDITED_BY_DEFAULT, misfit
+from ppl_models.runs.comparison import Comparison, measure
+from ppl_models.runs.config import REFERENCE, Config, ModelChoice, resolve
+from ppl_models.runs.fitting import Problem, Target, training_table
+from ppl_models.runs.run import Run
+
+REPORT = "report.html"
+
+logger = logging.getLogger(__name__)
+
+
+def audit(
+    data: Table,
+    target: Target,
+    *,
+    inputs: Sequence[str] | None = None,
+    model: ModelChoice = None,
+    inference: str | Sequence[str] | None = None,
+    test: Table | None = None,
+    holdout: float | None = None,
+    out: PathLike | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+) -> Comparison:
+    """Fit an exact reference and several approximations, and measure how far each is from it.
+
+    Args:
+        inference: The methods to audit. By default `svi`, `dropout`, `importance` and `nngp`.
+        test: Rows to score on.
+        holdout: Or the fraction of `data` to keep back for that. With neither, every row is fitted.
+        out: A folder for `reference.nc`, `<label>.nc` and `report.html`, written when all are ready.
+
+    The other arguments are those of `fit`. The reference's settings are `inference.reference.*`.
+    """
+    resolved = resolve(config, settings, model=model, inference=inference, seed=seed)
+    labels = _labels(resolved)
+    if test is not None and holdout is not None:
+        raise InputError("Test rows and a holdout fraction were both given. Choose one.")
+    paths = {} if out is None else {label: Path(out) / f"{label}.nc" for label in (REFERENCE, *labels)}
+    for path in () if out is None else (*paths.values(), Path(out) / REPORT):
+        check_output(path, inputs=[*(data if isinstance(data, list) else [data]), test, config])
+
+    frame, name = training_table(data, target, resolved)
+    test_rows = None if test is None else labelled_rows(as_frame(test, resolved.data), name)
+    if holdout is not None:
+        frame, test_rows = hold_out(frame, holdout, resolved.seed)
+    problem = Problem.of(frame, name, inputs, resolved)
+    if test_rows is not None:
+        problem.encoding.encode_rows(test_rows)  # Bad test rows are refused now, not after the fits.
+    reasons = {label: misfit(resolved.method(label).backend, problem.model, len(frame)) for label in labels}
+    skipped = {label: reason for label, reason in reasons.items() if reason}
+    if len(skipped) == len(labels):
+        raise InputError(" ".join(skipped.values()))
+
+    reference = problem.solve(resolved.method(REFERENCE))
+    reference.warn_if_unconverged()
+    runs = []
+    for label in [label for label in labels if label not in skipped]:
+        try:
+            runs.append(_approximate(problem, reference, label))
+        except FitError as error:
+            skipped[label] = f"The fit failed. {error}"
+    if out is not None:
+        reference, *runs = (replace(run, path=str(paths[run.label])) for run in (reference, *runs))
+
+    comparison = replace(measure(reference, runs, reference.probes, test_rows), skipped=skipped)
+    if out is not None:
+        logger.info("Writing the runs and the report to %s.", out)
+        with ExitStack() as together:
+            for run in (reference, *runs):
+                run.save(together.enter_context(replacing(paths[run.label])))
+            comparison.save_report(together.enter_context(replacing(Path(out) / REPORT)))
+    return comparison
+
+
+def _labels(config: Config) -> tuple[str, ...]:
+    labels = config.labels or AUDITED_BY_DEFAULT
+    if REFERENCE in labels:
+        raise InputError(
+            "The reference is always run, so leave it out of the list. For a second exact run, add auto."
+        )
+    if (backend := config.method(REFERENCE).backend.name) in config.methods and backend not in labels:
+        warnings.warn(
+            f"inference.{backend}.* does not apply to the reference, whose settings are inference.{REFERENCE}.*.",
+            stacklevel=3,
+        )
+    return labels
+
+
+def _approximate(problem: Problem, reference: Run, label: str) -> Run:
+    """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
+    method, posterior = problem.config.method(label), reference.posterior
+    if method.backend.infers_scales:
+        return problem.solve(method, posterior.model)
+    return problem.solve(method, posterior.model.fixed_at(posterior.median_scales()))

@@ -1,0 +1,172 @@
+"""Comparing runs on the same data with a reference."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ppl_models.data.tables import Table
+from ppl_models.diagnostics.probes import REGIONS, Geometry, Probes
+from ppl_models.errors import InputError
+from ppl_models.files import PathLike, replacing
+from ppl_models.inference.registry import BACKENDS
+from ppl_models.models.bnn import SCALES
+from ppl_models.runs.check import Check
+from ppl_models.runs.results import Result, plain
+from ppl_models.runs.run import Run, load
+from ppl_models.runs.scoring import Score, score_rows, score_without_test_rows
+from ppl_models.runs.standing import ByRegion, Judge, Standing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """What `compare` and `audit` return.
+
+    Attributes:
+        reference: The reference's diagnostics; `reference_score` holds its scores.
+        runs: Each run's distances and verdicts.
+        noise_floor: The same distances, for one half of the reference against the other.
+        skipped: The methods that an audit could not run, each with the reason.
+        notes: Where the runs are not quite of one model.
+    """
+
+    reference: Check
+    reference_score: Score | None
+    runs: tuple[Standing, ...]
+    noise_floor: dict[str, ByRegion]
+    notes: tuple[str, ...]
+    judge: Judge = field(repr=False)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def reference_run(self) -> Run:
+        return self.judge.reference
+
+    @property
+    def names(self) -> list[str]:
+        """A different short name for each run: its label, or where labels repeat, its file or number."""
+        for names in ([run.inference for run in self.runs], [run.run for run in self.runs]):
+            if len(set(names)) == len(names):
+                return names
+        return [f"{run.inference} ({index + 1})" for index, run in enumerate(self.runs)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"scales": plain(self.scales())}
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each run and region."""
+        measures = ("overconfidence", "underconfidence", "mean_error", "at_least")
+        return pd.DataFrame(
+            {"run": name, "region": region, "verdict": run.verdicts[region]}
+            | {measure: getattr(run, measure)[region] for measure in measures}
+            for name, run in zip(self.names, self.runs, strict=True)
+            for region in REGIONS
+        )
+
+    def scales(self) -> dict[str, Any]:
+        """The reference's scales and noise, as `model.*` settings; posterior medians if it inferred them."""
+        posterior = self.reference_run.posterior
+        model = posterior.model.fixed_at(posterior.median_scales())
+        values = {name: getattr(model, name) for name in SCALES}
+        return values | {"noise": values["noise"] * self.reference_run.encoding.target.scale}
+
+    def plot(self) -> "Figure":
+        """Each run's bands on a slice through the data's widest gap, and the sd ratio along it."""
+        from ppl_models.report.slices import plot_slice
+
+        return plot_slice(self)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the report, as one self-contained HTML page."""
+        from ppl_models.report.page import render
+
+        with replacing(path) as temporary:
+            temporary.write_text(render(self), encoding="utf-8")
+
+
+def compare(
+    reference: Run | PathLike, *runs: Run | PathLike, at: Table | None = None, test: Table | None = None
+) -> Comparison:
+    """Measure how far each run is from a reference that was fitted to the same rows.
+
+    Args:
+        reference: An exact run, or its file.
+        runs: The runs to judge, or their files.
+        at: Points to compare at, in place of the reference's probes. Each is sorted into a region.
+        test: Held-out rows to score every run on. Without them, scores are leave-one-out where that is valid.
+    """
+    first, *others = (load(run) if isinstance(run, str | os.PathLike) else run for run in (reference, *runs))
+    if not others:
+        raise InputError("There is nothing to compare with the reference. Give at least one more run.")
+    for run in others:
+        if run.record.fingerprint != first.record.fingerprint:
+            raise InputError(
+                f"{run.path or run.label} was fitted to other rows or columns than the reference, so their "
+                "posteriors are not comparable. Fit both to the same data."
+            )
+    probes = first.probes if at is None else _located(first, at)
+    rows = None if test is None else first.read(test)
+    first.warn_if_unconverged()
+    return measure(first, others, probes, rows)
+
+
+def measure(reference: Run, runs: Sequence[Run], probes: Probes, test: pd.DataFrame | None) -> Comparison:
+    def score(run: Run) -> Score | None:
+        return (
+            score_without_test_rows(run) if test is None else score_rows(run, *run.encoding.encode_rows(test))
+        )
+
+    judge = Judge(reference, probes)
+    return Comparison(
+        reference=reference.check(),
+        reference_score=score(reference),
+        runs=tuple(judge.standing(run, score(run)) for run in runs),
+        noise_floor=judge.noise_floor(),
+        notes=_model_notes(reference, runs),
+        judge=judge,
+    )
+
+
+def _located(reference: Run, at: Table) -> Probes:
+    if reference.training is None:
+        raise InputError(
+            "The reference was saved without its training rows, so points cannot be sorted into regions. "
+            "Compare at its own probes, or save it with the rows."
+        )
+    x, rows = reference.encoding.encode_inputs(reference.read(at)), reference.training[0]
+    if not 0 < len(x) <= _MOST_POINTS:
+        raise InputError(f"Cannot compare at {len(x):,} points. Give between 1 and {_MOST_POINTS:,}.")
+    return Geometry(rows, reference.encoding.continuous(rows)).locate(x)
+
+
+def _model_notes(reference: Run, runs: Sequence[Run]) -> tuple[str, ...]:
+    posterior, notes = reference.posterior, []
+    at_medians = posterior.model.fixed_at(posterior.median_scales())
+    if (backend := BACKENDS.get(reference.record.backend)) and not backend.exact:
+        notes.append(
+            f"The reference is a run of {backend.name}, which is not an exact sampler of this network. "
+            "The verdicts give distances from it, not from the exact posterior."
+        )
+    differing = [run for run in runs if run.posterior.model != posterior.model]
+    if lent := [run.label for run in differing if run.posterior.model == at_medians]:
+        notes.append(
+            f"{' and '.join(lent)} cannot infer scales or noise, and took the reference's posterior medians."
+        )
+    for run in differing:
+        if run.posterior.model != at_medians:
+            same_network = replace(
+                run.posterior.model, **{name: getattr(at_medians, name) for name in SCALES}
+            )
+            what = "other scales or noise" if same_network == at_medians else "another network or scaling"
+            notes.append(
+                f"{run.path or run.label} has {what} than the reference, so its distance is not due to the "
+                "inference alone."
+            )
+    return tuple(notes)

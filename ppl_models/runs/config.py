@@ -1,0 +1,161 @@
+"""Gathering settings from a file, from overrides and from arguments, and checking all of them at once."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl_models.data.tables import DataSettings
+from ppl_models.errors import InputError
+from ppl_models.files import PathLike
+from ppl_models.inference.backend import Backend
+from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, find_backend
+from ppl_models.models.bnn import BNNSettings
+from ppl_models.settings import Settings, flatten, read_settings, section, unknown_setting
+
+REFERENCE = "reference"
+
+ModelChoice = str | Mapping[str, Any] | BNNSettings | None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A backend with its settings, under the label that the user knows it by."""
+
+    label: str
+    backend: Backend
+    settings: Settings
+
+    def seed(self, run_seed: int) -> int:
+        """Different for each label, so that two exact runs in one audit are independent."""
+        return int(
+            np.random.SeedSequence([run_seed, zlib.crc32(self.label.encode())]).generate_state(1)[0] // 2
+        )
+
+
+@dataclass(frozen=True)
+class Config:
+    """`labels` is what `inference.name` asked for, if anything; `methods` is every label with settings."""
+
+    data: DataSettings
+    model: BNNSettings
+    labels: tuple[str, ...]
+    methods: dict[str, Method]
+    seed: int
+
+    def method(self, label: str) -> Method:
+        return self.methods[label] if label in self.methods else _method(label, {})
+
+    def resolved(self, method: Method) -> dict[str, Any]:
+        """Every setting of one fit, in a form that `resolve` takes back."""
+        own = {"backend": method.backend.name, **method.settings.model_dump(mode="json")}
+        return {
+            "seed": self.seed,
+            "data": self.data.model_dump(mode="json"),
+            "model": self.model.model_dump(mode="json"),
+            "inference": {"name": method.label, method.label: own},
+        }
+
+
+def resolve(
+    config: PathLike | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    model: ModelChoice = None,
+    inference: object = None,
+    seed: int | None = None,
+) -> Config:
+    """Arguments beat `settings`, which beat `config`."""
+    flat = flatten(config) if isinstance(config, Mapping) else {} if config is None else read_settings(config)
+    flat |= flatten(settings or {}) | _model_settings(model)
+    flat |= {
+        key: value for key, value in {"inference.name": inference, "seed": seed}.items() if value is not None
+    }
+
+    labels = dict.fromkeys(
+        key.split(".")[1] for key in flat if key.startswith("inference.") and key.count(".") > 1
+    )
+    variants = [label for label in labels if f"inference.{label}.backend" in flat]
+    roots = ("data.", "model.", *(f"inference.{label}." for label in (*BACKENDS, REFERENCE, *variants)))
+    for key in flat:
+        if key not in ("seed", "inference.name") and not key.startswith(roots):
+            raise unknown_setting(key, all_settings())
+
+    names = flat.get("inference.name", [])
+    names = names if isinstance(names, list | tuple) else str(names).split(",")
+    resolved = Config(
+        data=DataSettings.parse(section(flat, "data"), "data"),
+        model=BNNSettings.parse(section(flat, "model"), "model"),
+        labels=tuple(dict.fromkeys(str(name).strip() for name in names)),
+        methods={label: _method(label, section(flat, f"inference.{label}")) for label in labels},
+        seed=_checked_seed(flat.get("seed", 0)),
+    )
+    for label in resolved.labels:
+        resolved.method(label)
+    return resolved
+
+
+def catalogue() -> dict[str, Any]:
+    """What `ppl list` shows: the models, the backends with what each needs, and every setting."""
+    return {
+        "models": {"bnn": {"summary": BNNSettings.__doc__, "backends": list(BACKENDS)}},
+        "backends": {
+            name: {key: getattr(backend, key) for key in ("summary", "exact", "infers_scales", "needs")}
+            for name, backend in BACKENDS.items()
+        },
+        "settings": {
+            key: {"default": default, "meaning": meaning}
+            for key, (default, meaning) in all_settings().items()
+        },
+    }
+
+
+def all_settings() -> dict[str, tuple[Any, str]]:
+    """Every setting's default and meaning."""
+    groups: dict[str, type[Settings]] = {"data": DataSettings, "model": BNNSettings}
+    groups |= {f"inference.{name}": backend.settings for name, backend in BACKENDS.items()}
+    entries: dict[str, tuple[Any, str]] = {
+        "seed": (0, "the same seed gives the same numbers"),
+        "inference.name": (DEFAULT_BACKEND, "the backend or label to fit with; for an audit, a list of them"),
+        f"inference.{REFERENCE}.backend": (
+            DEFAULT_BACKEND,
+            "an audit's reference; give it that backend's settings. Any other label is defined the same way",
+        ),
+    }
+    for prefix, group in groups.items():
+        entries |= {
+            f"{prefix}.{key}": (field.default, field.description or "")
+            for key, field in group.model_fields.items()
+        }
+    return entries
+
+
+def _method(label: str, values: dict[str, Any]) -> Method:
+    backend = find_backend(values.pop("backend", DEFAULT_BACKEND if label == REFERENCE else label))
+    if not re.fullmatch(r"\w[\w-]{0,63}", label) or label == "name":
+        raise InputError(f"The label {label!r} has to serve as a file name. Use letters, digits, - and _.")
+    defaults = backend.as_reference if label == REFERENCE else {}
+    return Method(label, backend, backend.settings.parse({**defaults, **values}, f"inference.{label}"))
+
+
+def _model_settings(model: ModelChoice) -> dict[str, Any]:
+    if model is None:
+        return {}
+    if isinstance(model, str):
+        return {"model.name": model}
+    if isinstance(model, BNNSettings):
+        return flatten(model.model_dump(exclude_unset=True), "model.")
+    if isinstance(model, Mapping):
+        return flatten(model, "model.")
+    raise InputError(
+        f"A model is given by its name or its settings, such as {{'depth': 2}}, not as {model!r}."
+    )
+
+
+def _checked_seed(seed: object) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"The seed cannot be {seed!r}. Give a whole number from 0 up.")
+    return int(seed)

@@ -1,0 +1,73 @@
+"""A run's predictive scores, on given rows or by leaving each training row out."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl_models.diagnostics.scores import RowScores, coverage
+from ppl_models.inference.posterior import row_blocks
+from ppl_models.runs.results import Result
+
+if TYPE_CHECKING:
+    from ppl_models.runs.run import Run
+
+TEST, LEAVE_ONE_OUT, TRAINING = "test", "leave-one-out", "training"
+
+_MOST_UNRELIABLE = 0.05
+
+
+@dataclass(frozen=True)
+class Score(Result):
+    """Scores in the user's units.
+
+    Attributes:
+        log_likelihood: The mean over rows of the log predictive density; `log_likelihood_se` is its standard error.
+        coverage: The share of rows inside their central 90% interval.
+        basis: `test`, `leave-one-out`, or `training`, which flatters the run.
+        unreliable_rows: For leave-one-out, the rows whose Pareto k is above 0.7.
+    """
+
+    rows: int
+    log_likelihood: float
+    log_likelihood_se: float
+    rmse: float
+    coverage: float
+    basis: str
+    unreliable_rows: int
+    pit: np.ndarray = field(repr=False, compare=False)
+
+
+def score_rows(run: "Run", x: np.ndarray, y: np.ndarray, basis: str = TEST) -> Score:
+    blocks = ((run.posterior.marginals(x[rows]), y[rows]) for rows in row_blocks(len(y)))
+    return _summarise(run, RowScores.of(blocks), basis)
+
+
+def score_without_test_rows(run: "Run") -> Score | None:
+    """Leave-one-out where that is valid, or else the fit to the training rows."""
+    if run.training is None:
+        return None
+    x, y = run.training
+    parts, unreliable = [], 0
+    for rows in row_blocks(len(y)):
+        left_out = run.posterior.leave_one_out(x[rows], y[rows]) if run.check().converged else None
+        if left_out is None or (
+            unreliable := unreliable + int(np.sum(~left_out[1]))
+        ) > _MOST_UNRELIABLE * len(y):
+            return score_rows(run, x, y, TRAINING)
+        parts.append(RowScores.of([(left_out[0], y[rows])]))
+    return _summarise(run, RowScores(*np.hstack(parts)), LEAVE_ONE_OUT, unreliable)
+
+
+def _summarise(run: "Run", scores: RowScores, basis: str, unreliable: int = 0) -> Score:
+    unit, rows = run.encoding.target.scale, len(scores.pit)
+    return Score(
+        rows=rows,
+        log_likelihood=float(scores.log_density.mean() - np.log(unit)),
+        log_likelihood_se=float(scores.log_density.std() / np.sqrt(rows - 1)) if rows > 1 else np.nan,
+        rmse=float(np.sqrt(np.mean(scores.error**2)) * unit),
+        coverage=coverage(scores.pit, 0.9),
+        basis=basis,
+        unreliable_rows=unreliable,
+        pit=scores.pit,
+    )

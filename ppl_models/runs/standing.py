@@ -1,0 +1,144 @@
+"""Measuring runs against one reference at one set of probes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl_models.diagnostics.convergence import levelled_off, mixing_by_region
+from ppl_models.diagnostics.distances import (
+    IDENTICAL,
+    Distances,
+    Moments,
+    Yardstick,
+    distances,
+    noise_floor,
+    worst_verdict,
+)
+from ppl_models.diagnostics.probes import PLACES, REGIONS, Probes
+from ppl_models.inference.posterior import row_blocks
+from ppl_models.runs.check import faults
+from ppl_models.runs.results import Result
+from ppl_models.runs.run import Run
+from ppl_models.runs.scoring import Score
+
+ByRegion = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Standing(Result):
+    """How far one run is from the reference. Each mapping is by region.
+
+    Attributes:
+        run: The run's file, or its label if it has none.
+        verdict: The worst of `verdicts`.
+        overconfidence: Reference sd ÷ the run's sd, as the 95th percentile over probes.
+        underconfidence: The inverse ratio, likewise.
+        mean_error: The difference of means in reference sds, likewise.
+        at_least: Where `overconfidence` is a lower bound, because the reference has not converged.
+        reasons: Why a region's figure is None, or its verdict `unknown`.
+    """
+
+    run: str
+    inference: str
+    backend: str
+    verdict: str
+    verdicts: dict[str, str | None]
+    overconfidence: ByRegion
+    underconfidence: ByRegion
+    mean_error: ByRegion
+    at_least: dict[str, bool]
+    reasons: dict[str, str]
+    converged: bool
+    seconds: float
+    score: Score | None
+    source: Run = field(repr=False)
+
+
+class Judge:
+    """What a reference can say at some probes, which are in its own encoding."""
+
+    def __init__(self, reference: Run, probes: Probes) -> None:
+        self.reference, self.probes = reference, probes
+        posterior, self.moments = reference.posterior, self.moments_of(reference, probes.x)
+        self.members = {name: probes.region == name for name in REGIONS if name in probes.region}
+        if (
+            len(posterior.marginals(probes.x[:1]).location) == 1
+        ):  # in closed form, so without Monte Carlo error
+            sound = reference.check().converged
+            self.yardsticks = {
+                name: Yardstick(self.moments.at(here), IDENTICAL, sound, False)
+                for name, here in self.members.items()
+            }
+            return
+
+        f = reference.encoding.target.to_user(posterior.draws(probes.x))
+        sound = not (posterior.problems or faults(reference, f))
+        mixing = mixing_by_region(f, probes.region) if posterior.is_markov else {}
+        levelled = posterior.is_markov and levelled_off(posterior.stats["lp"])
+        self.yardsticks = {}
+        for name, here in self.members.items():
+            converged = sound and (not posterior.is_markov or mixing[name].converged)
+            moments = self.moments.at(here) if converged else Moments.within_chains(f[..., here])
+            floor = noise_floor(f[..., here], mixed=converged)
+            self.yardsticks[name] = Yardstick(moments, floor, converged, levelled)
+
+    def moments_of(self, run: Run, x: np.ndarray) -> Moments:
+        """A run's mean and sd of the function, in the user's units."""
+        x, target = self.translate(run, x), run.encoding.target
+        mixtures = (run.posterior.marginals(x[rows]) for rows in row_blocks(len(x)))
+        mean, sd = np.hstack([(mixture.mean, mixture.sd_function) for mixture in mixtures])
+        return Moments(target.to_user(mean), sd * target.scale)
+
+    def translate(self, run: Run, x: np.ndarray) -> np.ndarray:
+        """Points in the reference's encoding, in that of another run."""
+        own = self.reference.encoding
+        return x if run.encoding == own else run.encoding.encode_inputs(own.decode_inputs(x))
+
+    def noise_floor(self) -> dict[str, ByRegion]:
+        return _by_measure({name: yardstick.floor for name, yardstick in self.yardsticks.items()})
+
+    def standing(self, run: Run, score: Score | None) -> Standing:
+        moments, sound = self.moments_of(run, self.probes.x), run.check().converged
+        measured, verdicts = {}, {}
+        reasons = {name: f"No probe lies {PLACES[name]}." for name in REGIONS if name not in self.members}
+        for name, yardstick in self.yardsticks.items():
+            own = moments.at(self.members[name])
+            measured[name] = distances(self.moments.at(self.members[name]), own)._replace(
+                overconfidence=distances(yardstick.moments, own).overconfidence
+            )
+            verdicts[name] = yardstick.verdict(measured[name], run_is_sound=sound)
+            if not np.isfinite(measured[name]).all():
+                reasons[name] = "An sd is zero or not finite here, so a ratio is infinite."
+            elif verdicts[name] == "unknown":
+                culprit = (
+                    "run is unconverged or degenerate"
+                    if yardstick.converged
+                    else "reference has not converged here"
+                )
+                reasons[name] = f"The {culprit}."
+        return Standing(
+            run=run.path or run.label,
+            inference=run.label,
+            backend=run.record.backend,
+            verdict=worst_verdict(list(verdicts.values())),
+            verdicts={name: verdicts.get(name) for name in REGIONS},
+            at_least={name: name in measured and self.yardsticks[name].is_lower_bound for name in REGIONS},
+            reasons=reasons,
+            converged=sound,
+            seconds=run.record.seconds,
+            score=score,
+            source=run,
+            **_by_measure(measured),
+        )
+
+
+def _by_measure(measured: dict[str, Distances]) -> dict[str, ByRegion]:
+    return {
+        measure: {
+            name: float(measured[name][index])
+            if name in measured and np.isfinite(measured[name][index])
+            else None
+            for name in REGIONS
+        }
+        for index, measure in enumerate(Distances._fields)
+    }
