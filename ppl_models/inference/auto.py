@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
-from ppl_models.inference.backend import Backend, Data
+from ppl_models.diagnostics.convergence import ESS_AIM
+from ppl_models.inference.backend import Backend, Data, numpy_generator
 from ppl_models.inference.chains import chain_pool, thread_count
 from ppl_models.inference.collapsed.ensemble import STRETCH, Ensemble
 from ppl_models.inference.collapsed.kernels import Hamiltonian
@@ -22,7 +22,6 @@ from ppl_models.settings import Count, Integer, Settings
 _PILOT_SHARE = 0.2
 _TRIAL_SHARE = 0.35
 _NOISE_RAISE = 1.3  # Barriers between modes fall with the noise variance; predictions barely change.
-_WARMUP_SHARE = 0.15
 _MOST_FEATURES = 4096
 _MOST_CELLS = 5e7
 
@@ -30,9 +29,7 @@ _MOST_CELLS = 5e7
 class AutoSettings(Settings):
     chains: Integer = Field(4, ge=2, description="chains, each started from a draw of the prior")
     draws: Integer = Field(
-        500,
-        ge=STRETCH,
-        description="draws in each chain before it may stop; thinning keeps at most twice that",
+        1000, ge=2 * STRETCH, description="draws kept from each chain; longer ones are thinned"
     )
     max_evaluations: Count | None = Field(
         None,
@@ -56,7 +53,7 @@ def default_cap(model: BNN, rows: int) -> int:
 
 def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     cap = settings.max_evaluations or default_cap(model, len(data.y))
-    rng, target = np.random.default_rng(np.asarray(jax.random.key_data(key))), Target.of(model, data)
+    rng, target = numpy_generator(key), Target.of(model, data)
     with (
         chain_pool(settings.chains) as each_chain,
         progress_bar("Exact sampler (share of cap)", cap) as update,
@@ -67,7 +64,7 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> We
 
         def begin(model: BNN) -> Sampling:
             chains.aim_at(Target.of(model, data))
-            return Sampling(chains, data.probes.region, settings.draws, int(_WARMUP_SHARE * cap))
+            return Sampling(chains, data.probes.region, settings.draws, cap)
 
         if settings.fix_scales and model.inferred:
             model, sampling, notes = _with_pilot(model, begin, cap)
@@ -107,9 +104,7 @@ def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple
     sampling = begin(fixed)
     if not sampling.run(_TRIAL_SHARE * cap):
         chains = sampling.chains
-        room_to_restart = (
-            chains.cost(sampling.thinning) * sampling.fewest / STRETCH < cap - chains.evaluations
-        )
+        room_to_restart = chains.cost(sampling.thinning) * ESS_AIM / STRETCH < cap - chains.evaluations
         if "noise" in medians and sampling.projected > 1.5 * cap and room_to_restart:
             notes.append(
                 f"That would not have converged within the cap either (R-hat {sampling.mixing.r_hat:.2f}), so the "

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -47,3 +48,8 @@ class Backend:
     needs: str = ""
     accepts: Callable[[BNN, int], bool] = lambda model, rows: True
     as_reference: Mapping[str, Any] = field(default_factory=dict)
+
+
+def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """For one-off draws, where compiling a JAX function would cost more than it saves."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

@@ -11,6 +11,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded for its threads to be limited.
 from threadpoolctl import threadpool_limits
 
+from ppl_models.inference.compiling import jit
+
 EachChain = Callable[[Any, Sequence[tuple[Any, ...]]], list[Any]]
 
 
@@ -21,14 +23,14 @@ def thread_count(chains: int) -> int:
 
 @contextmanager
 def chain_pool(chains: int) -> Iterator[EachChain]:
-    """Scope float64, and yield `each_chain(jitted, arguments)`, which makes one call for each chain.
+    """Scope float64, and yield `each_chain(function, arguments)`, which makes one call for each chain.
 
     Threads need no virtual devices, so they work however JAX was started. The function is compiled in the
     calling thread, because NumPyro's handlers cannot be traced from two.
     """
 
-    def each_chain(jitted: Any, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        compiled = jitted.lower(*arguments[0]).compile()
+    def each_chain(function: Any, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        compiled = jit(function).lower(*arguments[0]).compile()
 
         def call(chain_arguments: tuple[Any, ...]) -> Any:
             with jax.enable_x64(True):

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from pydantic import Field
 
 from ppl_models.errors import FitError
+from ppl_models.inference.compiling import jit
 from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Positive, Settings
 
@@ -61,7 +62,7 @@ def descend(
     """Repeat `state, loss = step(state)`, where `state` holds the state of `adam` and the loss is −ELBO."""
     window = min(WINDOW, settings.max_steps)
 
-    @jax.jit
+    @jit
     def run_window(state: Any) -> Any:
         def body(carry: Any, _: None) -> Any:
             state, loss = step(carry[0])

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from ppl_models.inference.backend import Backend, Data
+from ppl_models.inference.backend import Backend, Data, numpy_generator
 from ppl_models.inference.descent import DescentSettings, adam, descend
 from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models.bnn import BNN
@@ -50,7 +50,7 @@ def objective(network: MLP, model: BNN, x: Array, y: Array, rate: float, key: PR
 
 
 def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: DropoutSettings) -> WeightDraws:
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = numpy_generator(key)
 
     def uniform(shape: tuple[int, ...], fan_in: int) -> Array:
         return jnp.asarray(rng.uniform(-1, 1, shape) / np.sqrt(fan_in))

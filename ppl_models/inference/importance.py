@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from numpyro import handlers
 from numpyro.infer.util import log_density
 from pydantic import Field
 from scipy.special import logsumexp
@@ -14,7 +12,7 @@ from ppl_models.diagnostics.convergence import ESS_AIM
 from ppl_models.diagnostics.weights import PARETO_K_LIMIT, effective_draws, smooth
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.svi import SVISettings, fit_guide
+from ppl_models.inference.svi import SVISettings, draw_many, fit_guide
 from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models.bnn import BNN
 from ppl_models.settings import Count
@@ -29,19 +27,15 @@ class ImportanceSettings(SVISettings):
 
 
 def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: ImportanceSettings) -> WeightDraws:
-    fit_key, draw_key = jax.random.split(key)
     full_rank = model.weight_count <= _MOST_FULL_RANK
-    guide, parameters, descent = fit_guide(model, data, fit_key, settings, full_rank=full_rank)
-    names = [*model.inferred, *model.weight_shapes()]
+    sample, descent = fit_guide(model, data, key, settings, full_rank=full_rank)
 
     def weigh(key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
-        log_proposal, trace = log_density(handlers.seed(guide, key), (data.x, data.y), {}, parameters)
-        sites = {name: trace[name]["value"] for name in names}
-        return sites, log_density(model, (data.x, data.y), {}, sites)[0] - log_proposal
+        sites, log_guide = sample(key)
+        return sites, log_density(model, (data.x, data.y), {}, sites)[0] - log_guide
 
-    keys = jax.random.split(draw_key, settings.draws)
-    sites, log_ratios = jax.device_get(jax.jit(lambda keys: jax.lax.map(weigh, keys))(keys))
-    log_ratios = log_ratios.astype(float)
+    sites, weighed = draw_many(weigh, key, settings.draws)
+    log_ratios = weighed[0].astype(float)
     if not np.isfinite(log_ratios.max()):
         raise FitError("The importance weights are not finite. Keep data.standardize on, or use auto.")
 
@@ -64,7 +58,7 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: ImportanceSettings)
     )
     return WeightDraws(
         model=model,
-        sites={name: value[None] for name, value in sites.items()},
+        sites=sites,
         stats={"log_weight": log_weight[None]},
         facts=facts,
         problems=(problem,) if degenerate else (),

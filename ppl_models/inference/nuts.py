@@ -39,11 +39,9 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> We
         init_strategy=init_to_sample,
     )
 
-    @jax.jit
     def start(key: PRNGKeyArray, x: Array, y: Array) -> Any:
         return kernel.init(key, settings.warmup, model_args=(x, y), model_kwargs={})
 
-    @jax.jit
     def advance(state: Any, x: Array, y: Array) -> Any:
         def step(state: Any, _: None) -> Any:
             state = kernel.sample(state, (x, y), {})

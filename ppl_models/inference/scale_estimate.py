@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
+from ppl_models.inference.compiling import jit
 from ppl_models.models import wide_limit
 from ppl_models.models.bnn import BNN
 
@@ -28,7 +29,7 @@ def estimate_scales(model: BNN, data: Data) -> BNN:
         def constrained(point: Array) -> dict[str, Array]:
             return {name: biject_to(priors[name].support)(value) for name, value in unravel(point).items()}
 
-        @jax.jit
+        @jit
         @jax.value_and_grad
         def cost(point: Array, x: Array, y: Array) -> Array:
             scales = constrained(point)

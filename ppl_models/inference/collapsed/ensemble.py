@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.inference.chains import EachChain, stack_chains
-from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, State
+from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, State, normal_like
 from ppl_models.inference.collapsed.target import Position, Target
 
 STRETCH = 25
@@ -80,7 +80,6 @@ class Ensemble:
         return stack_chains(records)
 
 
-@jax.jit
 def _stretch(
     target: Target,
     kernel: Kernel,
@@ -94,9 +93,7 @@ def _stretch(
     def draw(carry: tuple[Position, Array], keys: PRNGKeyArray) -> Any:
         position, step = carry
         regression = target.regress(position)
-        sites = target.complete(
-            position, regression, jax.random.normal(keys[0], regression.whitened_mean.shape)
-        )
+        sites = target.complete(position, regression, normal_like(keys[0], regression.whitened_mean))
 
         def transition(index: Array, carry: Any) -> Any:
             state, step, acceptance, divergences, _ = carry

@@ -36,7 +36,7 @@ class CrankNicolson(eqx.Module):
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
         direction_key, accept_key = jax.random.split(key)
         turn = jnp.minimum(step, 1.0)
-        fresh = _normal_like(direction_key, state.position)
+        fresh = normal_like(direction_key, state.position)
         position = jax.tree.map(
             lambda old, new: jnp.sqrt(1 - turn**2) * old + turn * new, state.position, fresh
         )
@@ -61,7 +61,7 @@ class Hamiltonian(eqx.Module):
         jitter, threshold = jax.random.uniform(uniform_key, (2,))
         # Mostly 0.6 to 1.3 times the tuned step, with a tail of short ones that free a chain from a stiff spot.
         step = step * jnp.exp(jnp.interp(jitter, jnp.array([0, 0.1, 1]), jnp.array([-2.0, -0.5, 0.25])))
-        momentum = _normal_like(momentum_key, state.position)
+        momentum = normal_like(momentum_key, state.position)
 
         def drift(position: Position, momentum: Position) -> Position:
             return jax.tree.map(
@@ -111,7 +111,7 @@ def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
         return {"weight_scale": weights, "bias_scale": jnp.stack([column[-1] for column in squares])}
 
     normal_key, *keys = jax.random.split(key, 3)
-    current, fresh = group_sums(position.layers), group_sums(_normal_like(normal_key, position.layers))
+    current, fresh = group_sums(position.layers), group_sums(normal_like(normal_key, position.layers))
     factors, scales = jax.tree.map(jnp.ones_like, current), dict(position.scales)
     for name, accept_key in zip(names, keys, strict=False):
         prior = target.architecture.scale_priors()[name].base_dist
@@ -131,9 +131,10 @@ def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
     return Position(layers, scales)
 
 
-def _normal_like(key: PRNGKeyArray, tree: Any) -> Any:
+def normal_like(key: PRNGKeyArray, tree: Any) -> Any:
+    """Standard normals, drawn in single precision: in double they would cost more than the likelihood."""
     flat, unravel = ravel_pytree(tree)
-    return unravel(jax.random.normal(key, flat.shape).astype(flat.dtype))
+    return unravel(jax.random.normal(key, flat.shape, jnp.float32).astype(flat.dtype))
 
 
 def _acceptance(log_ratio: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions.transforms import biject_to
 
 from ppl_models.inference.backend import Data
-from ppl_models.models.bnn import BNN
+from ppl_models.models.bnn import BNN, SCALES
 
 # With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
 _SINGLE_PRECISION_NOISE = 2e-3
@@ -54,12 +54,11 @@ class Target(eqx.Module):
     @classmethod
     def of(cls, model: BNN, data: Data) -> Self:
         least_noise = model.noise_floor if model.noise is None else model.noise
-        fixed = {name: np.asarray(value) for name, value in model.scales(model.typical_scales()).items()}
         return cls(
             architecture=replace(model, weight_scale=None, bias_scale=None, noise=None),
             inferred=model.inferred,
             force_dtype="float32" if least_noise >= _SINGLE_PRECISION_NOISE * model.target_sd else "float64",
-            fixed={name: value for name, value in fixed.items() if name not in model.inferred},
+            fixed={name: np.asarray(getattr(model, name)) for name in SCALES if name not in model.inferred},
             x=data.x,
             y=data.y,
             probes=data.probes.x,

@@ -12,6 +12,7 @@ _LEAST_TURN = 0.08  # Below this, a gradient is worth its cost.
 _TURN_ACCEPTANCE = 0.25
 _ACCEPTANCE = 0.75
 _MOST_LEAPFROGS = 80
+_SCALE_BOOST = 2.0  # The step is set by the stiffest few weights, so a scale can afford to move further.
 
 
 def warm_up(chains: Ensemble, allowance: int) -> int:
@@ -40,7 +41,11 @@ def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
 def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
     """Short trajectories first, while the chains fall into the posterior; then on until they stop climbing."""
     if isinstance(chains.kernel, Hamiltonian):
-        mobility, schedule = chains.kernel.mobility._replace(scales={}), [20]
+        known = chains.kernel.mobility
+        mobility, schedule = (
+            known._replace(scales={name: known.scales[name] for name in chains.target.inferred}),
+            [20],
+        )
     else:
         mobility, schedule = _first_mobility(chains.positions[0]), [5, 10, 20, 30, 30]
         chains.steps = np.full(1, 0.01)
@@ -54,7 +59,7 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
         mobility, stiffening = _estimate_mobility(mobility, forces)
         chains.steps = np.exp(np.log(draws.stats["step_size"][:, -10:]).mean(axis=1)) / stiffening
         log_density.append(draws.stats["lp"])
-        if chains.evaluations >= limit or (not schedule and levelled_off(np.hstack(log_density[-3:]))):
+        if chains.evaluations >= limit or (not schedule and _settled(np.hstack(log_density[-3:]))):
             break
 
     chains.steps = np.full(1, _pooled(chains.steps))
@@ -76,33 +81,44 @@ def _estimate_mobility(old: Position, forces: Position) -> tuple[Position, float
     """Whiten the forces, whose covariance is the posterior's mean curvature.
 
     Hidden units are exchangeable, so all of them in all chains are pooled. Also returns how much stiffer
-    the new mobility makes the problem, by which the step size must shrink.
+    the new mobility makes the weights, by which the step size must shrink.
     """
-    leaves, structure = jax.tree.flatten(forces)
-    accepted = leaves[0][:, 5:].reshape(*leaves[0][:, 5:].shape[:2], -1).any(axis=2)
-    if accepted.sum() < 5:
+    forces = jax.tree.map(lambda leaf: leaf[:, 5:], forces)
+    first = jax.tree.leaves(forces)[0]
+    accepted = first.reshape(*first.shape[:2], -1).any(axis=2)
+    if accepted.sum(axis=1).max() < 5:
         return old, 1.0
-    mobilities, before, after = [], 0.0, 0.0
-    for index, (leaf, previous) in enumerate(zip(leaves, jax.tree.leaves(old), strict=True)):
-        force = leaf[:, 5:][accepted]
+
+    layers, before, after = [], 1e-12, 1e-12
+    for force, previous in zip(forces.layers, old.layers, strict=True):
+        rows = np.concatenate(force[accepted])
         if previous.ndim == 2:
-            rows = force.reshape(-1, force.shape[-1])
             curvature, axes = np.linalg.eigh(rows.T @ rows / len(rows))
-            mobility = axes / np.sqrt(np.maximum(curvature, 1.0))
-        elif index < len(old.layers):
-            curvature = np.append(
-                np.full(len(previous) - 1, np.mean(force[..., :-1] ** 2)), np.mean(force[..., -1] ** 2)
-            )
-            mobility = np.maximum(curvature, 1.0) ** -0.5
+            layers.append(axes / np.sqrt(np.maximum(curvature, 1.0)))
         else:
-            mobility = np.asarray(np.maximum(np.mean(force**2, axis=0), 0.5) ** -0.5)
+            curvature = np.mean(rows**2, axis=0)
+            curvature[:-1] = curvature[:-1].mean()
+            layers.append(np.maximum(curvature, 1.0) ** -0.5)
         apply = np.matmul if previous.ndim == 2 else np.multiply
-        before, after = (
-            before + np.sum(apply(force, previous) ** 2),
-            after + np.sum(apply(force, mobility) ** 2),
-        )
-        mobilities.append(mobility)
-    return jax.tree.unflatten(structure, mobilities), float(np.sqrt(after / before))
+        before += np.sum(apply(rows, previous) ** 2)
+        after += np.sum(apply(rows, layers[-1]) ** 2)
+
+    def scale_mobility(force: np.ndarray) -> np.ndarray:
+        # The typical chain's variance: one that is still far off feels a steady pull, which is no curvature.
+        variances = [
+            chain[kept].var(axis=0) for chain, kept in zip(force, accepted, strict=True) if kept.sum() >= 5
+        ]
+        return np.asarray(np.minimum(_SCALE_BOOST / np.sqrt(np.median(variances, axis=0) + 1e-12), 1.5))
+
+    return Position(tuple(layers), jax.tree.map(scale_mobility, forces.scales)), float(
+        np.sqrt(after / before)
+    )
+
+
+def _settled(log_density: np.ndarray) -> bool:
+    """No chain is still climbing, or far below the others."""
+    spread = np.ptp(log_density.mean(axis=1))
+    return levelled_off(log_density) and bool(spread < 3 * np.median(log_density.std(axis=1)))
 
 
 def _leapfrogs(mobility: Position, steps: np.ndarray, most: int) -> np.int64:

@@ -1,0 +1,72 @@
+"""What the benchmarks share: their command line, their data, and a fresh process for each timing."""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import tomllib
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import ppl_models as ppl
+from ppl_models.settings import flatten, parse_assignments
+
+FILES = {
+    "two-clusters": "hmc_reference/inbetween_origin.csv",
+    "mcycle": "tabular/mcycle.csv",
+    "concrete": "uci/concrete.csv",
+    "energy": "uci/energy.csv",
+    "yacht": "uci/yacht.csv",
+}
+
+
+def command_line(script: str, description: str | None) -> tuple[dict[str, Any], Path]:
+    """The chosen budget from the TOML file beside `script`, and the output folder."""
+    budgets = tomllib.loads(Path(script).with_suffix(".toml").read_text())
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--budget", choices=list(budgets), default="laptop")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override the budget")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    budget = flatten(budgets[arguments.budget]) | parse_assignments(arguments.set)
+    return budget | {"budget": arguments.budget}, arguments.out
+
+
+def table(name: str) -> pd.DataFrame:
+    """A data set whose last column is the target."""
+    if name.startswith("example:"):
+        return ppl.example(name.removeprefix("example:"))
+    if name == "diabetes":
+        from sklearn.datasets import load_diabetes
+
+        return load_diabetes(as_frame=True).frame
+    path = Path(os.environ.get("PPL_DATA_DIR", ".")) / FILES[name]
+    if not path.exists():
+        raise SystemExit(f"{name} needs {FILES[name]} under PPL_DATA_DIR; see docs/performance.md.")
+    return pd.read_csv(path)
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that no timing gains from another's compilation."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def write(rows: list[dict[str, Any]], path: Path, budget: dict[str, Any]) -> None:
+    """Save the rows so far, with what they were measured on, and show the latest."""
+    machine = (
+        f"{os.cpu_count()} cores, {platform.machine()}, JAX {version('jax')}, NumPyro {version('numpyro')}"
+    )
+    pd.DataFrame(rows).assign(budget=budget["budget"], machine=machine).to_csv(
+        path, index=False, float_format="%.4g"
+    )
+    print(
+        {key: round(value, 3) if isinstance(value, float) else value for key, value in rows[-1].items()},
+        flush=True,
+    )
