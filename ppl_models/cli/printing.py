@@ -95,7 +95,7 @@ def catalogue(result: dict[str, Any]) -> Lines:
     yield _table(
         ["backend", "what it is", "infers scales", "needs"],
         [
-            [name, backend["summary"], "yes" if backend["infers_scales"] else "no", backend["needs"]]
+            [name, backend["summary"], backend["infers_scales"], backend["needs"]]
             for name, backend in result["backends"].items()
         ],
         text_columns=4,

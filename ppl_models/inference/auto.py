@@ -75,6 +75,7 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> We
     kernel, draws = chains.kernel, sampling.draws
     facts = {
         "sampler": "collapsed HMC" if isinstance(kernel, Hamiltonian) else "collapsed pCN",
+        "fixed_by_pilot": model.inferred != target.inferred,
         "threads": thread_count(settings.chains),
         "step_size": float(chains.steps[0]),
         "leapfrogs": int(kernel.leapfrogs) if isinstance(kernel, Hamiltonian) else None,
@@ -97,8 +98,9 @@ def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple
     sites = pilot.draws.sites
     medians = {name: np.median(sites[name], axis=(0, 1)) for name in model.inferred}
     notes = [
-        f"A pilot run that inferred {', '.join(model.inferred)} did not converge (R-hat {pilot.mixing.r_hat:.2f}), "
-        "so they are fixed at its medians. The intervals leave out the uncertainty in those values."
+        f"A pilot run that inferred {model.inferred_in_words} did not converge (R-hat "
+        f"{pilot.mixing.r_hat:.2f}), so the sampler went on with its medians fixed. "
+        "The intervals leave out the uncertainty in those values."
     ]
     fixed = model.fixed_at(medians)
     sampling = begin(fixed)

@@ -33,7 +33,8 @@ class Backend:
         settings: The settings under `inference.<label>`.
         fit: `fit(model, data, key, settings)`, which returns a posterior.
         exact: Whether, run for long enough, it gives the posterior of the network itself.
-        infers_scales: If false, `fit` is only ever given a model whose scales and noise are fixed.
+        infers_scales: If false, `fit` is only ever given a model whose scales and noise are fixed. Where it
+            depends, a function of the model, the number of rows and the settings.
         needs: What it asks of a model or the data, in words.
         accepts: `accepts(model, rows)`: whether `needs` is met.
         as_reference: Settings that differ by default when it is an audit's reference.
@@ -44,10 +45,15 @@ class Backend:
     settings: type[Settings]
     fit: Callable[[BNN, Data, PRNGKeyArray, Any], Posterior]
     exact: bool = False
-    infers_scales: bool = True
+    infers_scales: bool | Callable[[BNN, int, Any], bool] = True
     needs: str = ""
     accepts: Callable[[BNN, int], bool] = lambda model, rows: True
     as_reference: Mapping[str, Any] = field(default_factory=dict)
+
+    def will_infer_scales(self, model: BNN, rows: int, settings: Settings) -> bool:
+        return (
+            self.infers_scales(model, rows, settings) if callable(self.infers_scales) else self.infers_scales
+        )
 
 
 def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:

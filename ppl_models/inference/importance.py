@@ -12,7 +12,7 @@ from ppl_models.diagnostics.convergence import ESS_AIM
 from ppl_models.diagnostics.weights import PARETO_K_LIMIT, effective_draws, smooth
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.svi import SVISettings, draw_many, fit_guide
+from ppl_models.inference.svi import SVISettings, draw_many, fit_guide, infers_scales
 from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models.bnn import BNN
 from ppl_models.settings import Count
@@ -67,5 +67,9 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: ImportanceSettings)
 
 
 BACKEND = Backend(
-    "importance", "draws from a fitted guide, reweighted; gives the evidence", ImportanceSettings, fit
+    "importance",
+    "draws from a fitted guide, reweighted; gives the evidence",
+    ImportanceSettings,
+    fit,
+    infers_scales=infers_scales,
 )

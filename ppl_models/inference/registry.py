@@ -48,11 +48,11 @@ def misfit(backend: Backend, model: BNN, rows: int) -> str | None:
 def infer(backend: Backend, model: BNN, data: Data, seed: int, settings: Settings) -> Posterior:
     """Run a backend, first estimating any scales that it cannot infer."""
     key = jax.random.key(seed)
-    if backend.infers_scales or not model.inferred:
+    if not model.inferred or backend.will_infer_scales(model, len(data.y), settings):
         return backend.fit(model, data, key, settings)
     posterior = backend.fit(estimate_scales(model, data), data, key, settings)
     note = (
-        f"{backend.name} cannot infer {', '.join(model.inferred)}, so it uses point estimates: "
+        f"{backend.name} does not infer {model.inferred_in_words} here. It uses point estimates: "
         "the most probable values under the network's wide limit."
     )
     return replace(posterior, notes=(*posterior.notes, note))

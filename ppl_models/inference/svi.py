@@ -30,6 +30,21 @@ class SVISettings(DescentSettings):
         description="prior: means drawn from the prior, sds a hundredth of its. "
         "thesis: as Foong (2022), weight means of sd 1/√(2 fan-out), bias means of 0, sds of 1e-5",
     )
+    infer_scales: bool | None = Field(
+        None,
+        description="whether the guide covers the scales and noise, or takes point estimates of them. Unset, "
+        "it covers them only with no hidden layer, or with ten rows for each weight",
+    )
+
+
+def infers_scales(model: BNN, rows: int, settings: SVISettings) -> bool:
+    """Under a mean field, each well-determined weight adds noise²/rows to the expected squared residual.
+
+    So with as many weights as rows the ELBO is highest where the data are all noise and the function is flat.
+    """
+    if settings.infer_scales is not None:
+        return settings.infer_scales
+    return model.depth == 0 or rows >= 10 * model.weight_count
 
 
 class _MeanField(AutoNormal):
@@ -102,5 +117,9 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: SVISettings) -> Wei
 
 
 BACKEND = Backend(
-    "svi", "mean-field variational inference, by NumPyro's SVI with AutoNormal", SVISettings, fit
+    "svi",
+    "mean-field variational inference, by NumPyro's SVI with AutoNormal",
+    SVISettings,
+    fit,
+    infers_scales=infers_scales,
 )

@@ -114,6 +114,11 @@ class BNN:
     def inferred(self) -> tuple[str, ...]:
         return tuple(name for name in SCALES if getattr(self, name) is None)
 
+    @property
+    def inferred_in_words(self) -> str:
+        words = ["the noise" if name == "noise" else "the prior scales" for name in self.inferred]
+        return " and ".join(dict.fromkeys(words))
+
     def scales(self, sites: Sites) -> dict[str, Array]:
         """All three scales: the inferred ones from `sites`, and the fixed ones."""
         return {

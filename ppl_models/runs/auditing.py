@@ -106,6 +106,6 @@ def _labels(config: Config) -> tuple[str, ...]:
 def _approximate(problem: Problem, reference: Run, label: str) -> Run:
     """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
     method, posterior = problem.config.method(label), reference.posterior
-    if method.backend.infers_scales:
+    if method.backend.will_infer_scales(posterior.model, len(problem.data.y), method.settings):
         return problem.solve(method, posterior.model)
     return problem.solve(method, posterior.model.fixed_at(posterior.median_scales()))

@@ -58,7 +58,8 @@ class Comparison(Result):
         return [f"{run.inference} ({index + 1})" for index, run in enumerate(self.runs)]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"scales": plain(self.scales())}
+        extra = {"reference_seconds": self.reference_run.record.seconds, "scales": self.scales()}
+        return super().to_dict() | plain(extra)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each run and region."""
@@ -157,7 +158,8 @@ def _model_notes(reference: Run, runs: Sequence[Run]) -> tuple[str, ...]:
     differing = [run for run in runs if run.posterior.model != posterior.model]
     if lent := [run.label for run in differing if run.posterior.model == at_medians]:
         notes.append(
-            f"{' and '.join(lent)} cannot infer scales or noise, and took the reference's posterior medians."
+            f"These took the reference's posterior medians for {posterior.model.inferred_in_words}, "
+            f"which they cannot infer here: {', '.join(lent)}."
         )
     for run in differing:
         if run.posterior.model != at_medians:

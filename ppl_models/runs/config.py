@@ -103,7 +103,12 @@ def catalogue() -> dict[str, Any]:
     return {
         "models": {"bnn": {"summary": BNNSettings.__doc__, "backends": list(BACKENDS)}},
         "backends": {
-            name: {key: getattr(backend, key) for key in ("summary", "exact", "infers_scales", "needs")}
+            name: {
+                "summary": backend.summary,
+                "exact": backend.exact,
+                "infers_scales": {True: "yes", False: "no"}.get(backend.infers_scales, "depends"),
+                "needs": backend.needs,
+            }
             for name, backend in BACKENDS.items()
         },
         "settings": {

@@ -1,0 +1,67 @@
+"""`ppl audit` on real tables, with no flags but the target: time, memory, convergence and verdicts.
+
+Each table in `scored` is audited again on the training rows of standard split 0, for its test scores.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from common import command_line, table, write
+
+from ppl_models.data.splits import uci_split
+
+
+def audit(folder: Path, rows: pd.DataFrame, test: pd.DataFrame | None, seed: int) -> dict[str, Any]:
+    """Time the whole command, in a process of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows.to_csv(folder / "rows.csv", index=False)
+    command = [sys.executable, "-m", "ppl_models", "audit", "rows.csv", "--target", rows.columns[-1]]
+    command += ["--out", ".", "--seed", str(seed), "--json"]
+    if test is not None:
+        test.to_csv(folder / "test.csv", index=False)
+        command += ["--test", "test.csv"]
+    start = time.perf_counter()
+    with (folder / "audit.json").open("w") as out, (folder / "audit.log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
+        raise SystemExit(f"The audit failed; see {folder / 'audit.log'}.")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    summary = summarise(json.loads((folder / "audit.json").read_text()))
+    return {"rows": len(rows), "seconds": seconds, "peak_mb": round(megabytes)} | summary
+
+
+def summarise(result: dict[str, Any]) -> dict[str, Any]:
+    reference, score = result["reference"], result["reference_score"]
+    row = {key: reference[key] for key in ("converged", "ess_bulk", "ess_tail", "r_hat_limit", "divergences")}
+    row |= {f"r_hat_{name}": region["r_hat"] for name, region in reference["regions"].items()}
+    row |= {"reference_seconds": result["reference_seconds"], "evaluations": reference["budget"]["used"]}
+    row |= {"fixed": reference["fixed_by_pilot"], "noise": result["scales"]["noise"]}
+    row |= {key: score[key] for key in ("basis", "log_likelihood", "log_likelihood_se", "rmse", "coverage")}
+    for run in result["runs"]:
+        worst = max(filter(None, run["overconfidence"].values()), default=None)
+        row |= {run["inference"]: run["verdict"], f"{run['inference']}_overconfidence": worst}
+    return row
+
+
+def main() -> None:
+    budget, out = command_line(__file__, __doc__)
+    jobs = [(name, "all", table(name), None) for name in budget["tables"]]
+    jobs += [(name, "split 0", *uci_split(table(name), 0)) for name in budget["scored"]]
+    rows: list[dict[str, Any]] = []
+    for seed in budget["seeds"]:
+        for name, part, training, test in jobs:
+            folder = out / "audits" / f"{name.removeprefix('example:')}-{part.replace(' ', '')}-{seed}"
+            rows.append({"table": name, "part": part, "seed": seed} | audit(folder, training, test, seed))
+            write(rows, out / "tables.csv", budget)
+
+
+if __name__ == "__main__":
+    main()
