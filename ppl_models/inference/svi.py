@@ -20,10 +20,11 @@ from ppl_models.inference.compiling import jit
 from ppl_models.inference.descent import Descent, DescentSettings, adam, descend
 from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models.bnn import BNN
-from ppl_models.settings import Count
+from ppl_models.settings import Count, Positive
 
 
 class SVISettings(DescentSettings):
+    learning_rate: Positive = Field(0.03, description="Adam's first rate; it falls when the ELBO stalls")
     particles: Count = Field(2, description="draws in each estimate of the ELBO")
     initialisation: Literal["prior", "thesis"] = Field(
         "prior",

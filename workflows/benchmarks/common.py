@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import platform
+import re
 import tomllib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -58,11 +59,15 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return named[1] if named else platform.machine()
+
+
 def write(rows: list[dict[str, Any]], path: Path, budget: dict[str, Any]) -> None:
     """Save the rows so far, with what they were measured on, and show the latest."""
-    machine = (
-        f"{os.cpu_count()} cores, {platform.machine()}, JAX {version('jax')}, NumPyro {version('numpyro')}"
-    )
+    machine = f"{os.cpu_count()} cores of {processor()}, JAX {version('jax')}, NumPyro {version('numpyro')}"
     pd.DataFrame(rows).assign(budget=budget["budget"], machine=machine).to_csv(
         path, index=False, float_format="%.4g"
     )
