@@ -1,0 +1,82 @@
+"""Problems with known answers, and comparisons in Monte Carlo standard errors."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy.stats import multivariate_normal
+
+from ppl_models.diagnostics.probes import Geometry
+from ppl_models.inference.backend import Data
+
+FIXED = {"weight_scale": 2.0, "bias_scale": 1.0, "noise": 0.3}
+QUICK = {"width": 10, **FIXED}
+
+
+def public_file(name):
+    path = Path(os.environ.get("PPL_DATA_DIR", "")) / name
+    if not path.is_file():
+        pytest.skip(f"needs {name} under PPL_DATA_DIR")
+    return path
+
+
+def encoded(x, y):
+    return Data(x, y, Geometry(x, np.ones(x.shape[1], bool)).probes(0))
+
+
+def sine_table(rows=100, seed=0):
+    """sin 3x with noise of sd 0.1."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, rows)
+    return pd.DataFrame({"x": x, "y": np.sin(3 * x) + 0.1 * rng.normal(size=rows)})
+
+
+def mixed_table(rows=60, seed=0):
+    """A numeric column, one with gaps and a categorical one."""
+    rng = np.random.default_rng(seed)
+    dose, age, site = rng.uniform(0, 5, rows), rng.normal(40, 10, rows), rng.choice(["north", "south"], rows)
+    response = np.sin(dose) + 0.02 * age + (site == "south") + 0.3 * rng.normal(size=rows)
+    age[::10] = np.nan
+    return pd.DataFrame({"dose": dose, "age": age, "site": site, "response": response}).round(4)
+
+
+class Linear:
+    """Bayesian linear regression on correlated inputs, solved in closed form."""
+
+    def __init__(self):
+        rng, rows = np.random.default_rng(0), 30
+        x = rng.normal(size=(rows, 2)) @ [[1.0, 0.8], [0.0, 0.6]] + [0.5, 0.0]
+        y = x @ [1.0, -2.0] + 0.5 + FIXED["noise"] * rng.normal(size=rows)
+        self.table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y})
+        self.arguments = {"model": {"depth": 0, **FIXED}, "settings": {"data.standardize": False}}
+        self.prior_sd = np.array([FIXED["weight_scale"] / np.sqrt(2)] * 2 + [FIXED["bias_scale"]])
+        design, variance = np.c_[x, np.ones(rows)], FIXED["noise"] ** 2
+        self.precision = design.T @ design / variance + np.diag(self.prior_sd**-2)
+        self.covariance = np.linalg.inv(self.precision)
+        self.mean = self.covariance @ design.T @ y / variance
+        prior_predictive = design * self.prior_sd**2 @ design.T + variance * np.eye(rows)
+        self.log_evidence = multivariate_normal(cov=prior_predictive).logpdf(y)
+
+    def coefficients(self, run):
+        """A run's draws, as chains × draws × coefficients."""
+        sites = run.posterior.sites
+        return np.concatenate([sites["raw_weight_0"][:, :, 0], sites["raw_bias_0"]], axis=2) * self.prior_sd
+
+
+def mean_and_error(draws):
+    """The mean over chains × draws, and its Monte Carlo standard error."""
+    draws = np.asarray(draws, float)
+    return draws.mean(axis=(0, 1)), array_stats.mcse(draws, chain_axis=0, draw_axis=1, method="mean")
+
+
+def assert_mean(draws, expected, errors=4.0):
+    mean, error = mean_and_error(draws)
+    np.testing.assert_array_less(np.abs(mean - expected) / error, errors)
+
+
+def assert_same_mean(first, second, errors=4.0):
+    (a, a_error), (b, b_error) = mean_and_error(first), mean_and_error(second)
+    np.testing.assert_array_less(np.abs(a - b) / np.hypot(a_error, b_error), errors)
