@@ -1,0 +1,78 @@
+"""A file as people save it gives the same arrays as a clean one, or a message."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from support import mixed_table
+
+from ppl_models import DataWarning, InputError
+from ppl_models.data.encoding import learn_encoding
+from ppl_models.data.tables import DataSettings, as_frame, to_csv
+
+TABLE = mixed_table(20)
+CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
+
+
+def arrays(source, **settings):
+    frame = as_frame(source, DataSettings(**settings))
+    return np.column_stack(learn_encoding(frame, "response", None, DataSettings(**settings)).encode_rows(frame))
+
+
+SAVED = {
+    "clean": (CLEAN.encode(), {}),
+    "byte-order mark and CRLF": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
+    "padded cells": (CLEAN.replace(",", " , ").encode(), {}),
+    "blank lines and empty rows": (f"\n{CLEAN}\n,,,\n\n".encode(), {}),
+    "trailing commas": (CLEAN.replace("\n", ",\n").encode(), {}),
+    "everything quoted": (TABLE.to_csv(index=False, quoting=1).encode(), {}),
+    "NA for missing": (TABLE.to_csv(index=False, na_rep="NA").encode(), {}),
+    "semicolons": (TABLE.to_csv(index=False, sep=";", decimal=",").encode(), {"separator": ";", "decimal": ","}),
+    "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "a title": (f"Trial 3\n{CLEAN}".encode(), {"skip_rows": 1}),
+}
+
+
+@pytest.mark.parametrize("name", list(SAVED))
+def test_a_saved_file_matches_the_frame(name, tmp_path):
+    content, settings = SAVED[name]
+    (path := tmp_path / "rows.csv").write_bytes(content)
+    np.testing.assert_array_equal(arrays(path, **settings), arrays(TABLE))
+    if settings:
+        with pytest.raises(InputError, match=f"data.{next(iter(settings))}"):
+            arrays(path)
+
+
+def test_an_index_column_is_left_out(tmp_path):
+    TABLE.to_csv(tmp_path / "rows.csv")
+    with pytest.warns(DataWarning, match="row labels"):
+        np.testing.assert_array_equal(arrays(tmp_path / "rows.csv"), arrays(TABLE))
+
+
+def test_several_files_and_xarray_match_the_frame(tmp_path):
+    TABLE[:7].to_csv(tmp_path / "a.csv", index=False)
+    TABLE[7:].iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
+    np.testing.assert_array_equal(arrays([tmp_path / "a.csv", tmp_path / "b.csv"]), arrays(TABLE))
+    dataset = xr.Dataset({name: ("row", column.to_numpy()) for name, column in TABLE.items()})
+    np.testing.assert_array_equal(arrays(dataset), arrays(TABLE))
+
+
+@pytest.mark.parametrize("source", [[[1, 2], [3]], {"a": [1, 2], "b": [3]}, np.zeros((2, 2, 2)), None], ids=str)
+def test_what_is_not_a_table_is_refused(source):
+    with pytest.raises(InputError, match="The data should be"):
+        as_frame(source, DataSettings())
+
+
+@given(st.lists(st.text(alphabet="=+-@a1,\" \n", min_size=1), min_size=1, max_size=5))
+def test_written_text_is_never_a_formula(cells):
+    text = to_csv(pd.DataFrame({"=name": cells, "number": -1.5}))
+    written = pd.read_csv(io.StringIO(text), dtype=str, na_filter=False)
+    assert list(written.columns) == ["'=name", "number"]
+    assert (written["number"] == "-1.5").all()
+    for before, after in zip(cells, written.iloc[:, 0], strict=True):
+        assert after in (before, f"'{before}")
+        assert not after.lstrip().startswith(("=", "@", "+a", "-a", "+=", "-="))

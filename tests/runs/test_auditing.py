@@ -1,0 +1,96 @@
+"""Foong's (2022) two clusters: the audit must find what the thesis found."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import QUICK, sine_table
+
+import ppl_models as ppl
+from ppl_models.inference.registry import BACKENDS
+
+pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+
+CLUSTERS = ppl.example("two-clusters")
+THESIS = {"width": 50, "activation": "relu", "weight_scale": 4, "bias_scale": 1, "noise": 0.1}
+RAW = {"data.standardize": False}
+
+
+@pytest.fixture(scope="module")
+def audit():
+    return ppl.audit(CLUSTERS, "y", model=THESIS, settings=RAW, inference=["svi", "dropout", "auto"])
+
+
+def test_svi_and_dropout_are_overconfident_between_the_clusters(audit):
+    assert audit.reference.converged
+    for standing in audit.runs[:2]:
+        assert standing.verdict == standing.verdicts["between"] == "overconfident"
+        assert standing.overconfidence["between"] > 2
+        assert not any(standing.at_least.values())
+
+
+def test_a_second_exact_run_is_faithful(audit):
+    second = audit.runs[2]
+    assert second.verdicts == dict.fromkeys(["at_data", "between", "outside"], "faithful")
+    assert 0 < second.mean_error["between"] < 2 * audit.noise_floor["mean_error"]["between"]
+
+
+def test_short_chains_convict_but_do_not_acquit(audit):
+    svi, _, exact = (standing.source for standing in audit.runs)
+    short = ppl.fit(CLUSTERS, "y", model=THESIS, settings=RAW | {"inference.auto.max_evaluations": 1500}, seed=1)
+    assert not short.check().converged
+    convicted, innocent = ppl.compare(short, svi, exact).runs
+    assert convicted.verdict == "overconfident"
+    assert convicted.at_least["between"]
+    assert convicted.overconfidence["between"] < 1.1 * audit.runs[0].overconfidence["between"]
+    assert innocent.verdict == "unknown"
+
+
+def test_comparing_at_points_of_your_own(audit):
+    svi, _, exact = (standing.source for standing in audit.runs)
+    origin = pd.DataFrame({"x1": [0.0], "x2": [0.0]})
+    standing = ppl.compare(exact, svi, at=origin).runs[0]
+    ratio = exact.predict(origin)["sd_function"] / svi.predict(origin)["sd_function"]
+    assert standing.overconfidence == {"at_data": None, "between": pytest.approx(ratio[0]), "outside": None}
+    assert "No probe" in standing.reasons["outside"]
+
+
+def test_runs_on_other_rows_are_not_compared(audit):
+    other = ppl.fit(CLUSTERS[1:], "y", model=THESIS, settings=RAW, inference="nngp")
+    with pytest.raises(ppl.InputError, match="rows"):
+        ppl.compare(audit.runs[2].source, other)
+
+
+def test_a_backend_that_cannot_infer_the_noise_takes_the_references_median():
+    model = QUICK | {"noise": None}
+    result = ppl.audit(sine_table(30), "y", model=model, inference="nngp", holdout=0.2)
+    lent = result.runs[0].source
+    assert lent.record.rows == 24
+    assert result.runs[0].score.rows == result.reference_score.rows == 6
+    assert lent.predict(sine_table(1))["sd_noise"][0] == pytest.approx(result.scales()["noise"], rel=1e-3)
+    assert any("median" in note for note in result.notes)
+
+
+def test_an_unfit_or_failing_backend_is_skipped_with_its_reason(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "dropout", replace(BACKENDS["dropout"], accepts=lambda *_: False))
+    settings = {"inference.reference.backend": "nngp", "inference.svi.learning_rate": 1e9}
+    result = ppl.audit(sine_table(), "y", model=QUICK, inference="svi,dropout,nngp", settings=settings)
+    assert [standing.inference for standing in result.runs] == ["nngp"]
+    assert "needs" in result.skipped["dropout"]
+    assert "failed" in result.skipped["svi"]
+
+
+def test_a_failure_while_writing_overwrites_nothing(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    earlier = [tmp_path / name for name in ("nngp.nc", "reference.nc", "report.html")]
+    for path in earlier:
+        path.write_text("earlier")
+    monkeypatch.setattr(ppl.Comparison, "save_report", fail)
+    settings = {"inference.reference.backend": "nngp"}
+    with pytest.raises(OSError, match="No space"):
+        ppl.audit(sine_table(), "y", model=QUICK, inference="nngp", settings=settings, out=tmp_path)
+    assert sorted(tmp_path.iterdir()) == earlier
+    assert np.all([path.read_text() == "earlier" for path in earlier])

@@ -1,0 +1,97 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+from support import mixed_table, sine_table
+
+import ppl_models as ppl
+
+TABLE = mixed_table()
+MODEL = {"width": 10, "weight_scale": 2, "bias_scale": 1}
+COLUMNS = ["mean", "sd", "sd_function", "sd_noise", "lower", "upper"]
+
+
+@pytest.fixture(scope="module")
+def gp():
+    return ppl.fit(TABLE, "response", model=MODEL, inference="nngp")
+
+
+@pytest.mark.parametrize("inference", ["auto", "svi", "nngp"])
+def test_units_and_names_change_nothing_but_the_units(inference):
+    names = {"dose": "dose (µg/m³)", "response": "réponse/jour", "site": "lieu d'étude"}
+    converted = TABLE.assign(dose=1e6 * TABLE.dose - 3, age=TABLE.age + 1e4, response=50 + 1e-3 * TABLE.response)
+    converted = converted.rename(columns=names)
+    before = ppl.fit(TABLE, "response", model=MODEL, inference=inference).predict(TABLE)
+    after = ppl.fit(converted, names["response"], model=MODEL, inference=inference).predict(converted)
+    for column in COLUMNS:
+        shift = 0 if column.startswith("sd") else 50
+        np.testing.assert_allclose(1e3 * (after[column] - shift), before[column], atol=1e-6)
+
+
+def test_fixed_noise_is_in_the_targets_units():
+    run = ppl.fit(TABLE.assign(response=1e3 * TABLE.response), "response", model=MODEL | {"noise": 250}, inference="nngp")
+    np.testing.assert_allclose(run.predict(TABLE)["sd_noise"], 250)
+
+
+def test_predictions_keep_the_rows_and_ignore_the_target(gp):
+    rows = TABLE.sample(frac=1, random_state=0)
+    predicted = gp.predict(rows)
+    pd.testing.assert_frame_equal(predicted[rows.columns], rows)
+    assert list(predicted.columns) == [*rows.columns, *COLUMNS]
+    for other in (rows.assign(response=1e9), rows[["site", "age", "dose"]]):
+        pd.testing.assert_frame_equal(gp.predict(other)[COLUMNS], predicted[COLUMNS])
+
+
+def test_a_colliding_column_is_kept(gp):
+    predicted = gp.predict(TABLE.assign(mean="mine", mean_input="also mine"))
+    assert predicted.loc[0, ["mean_input_input", "mean_input"]].tolist() == ["mine", "also mine"]
+
+
+def test_intervals_and_scores_of_a_gaussian(gp):
+    test = mixed_table(seed=1)
+    predicted, score = gp.predict(test), gp.score(test)
+    gaussian = norm(predicted["mean"], predicted["sd"])
+    np.testing.assert_allclose(gp.predict(test, level=0.5)["upper"], gaussian.ppf(0.75))
+    assert score.rows == len(test)
+    assert score.log_likelihood == pytest.approx(gaussian.logpdf(test.response).mean())
+    assert score.rmse == pytest.approx(np.sqrt(np.mean((predicted["mean"] - test.response) ** 2)))
+    assert score.coverage == test.response.between(predicted["lower"], predicted["upper"]).mean()
+
+
+def test_arrays_and_a_column_of_targets():
+    table = sine_table(30)
+    x = table[["x"]].to_numpy()
+    by_name = ppl.fit(table, "y", model=MODEL, inference="nngp").predict(table)
+    by_array = ppl.fit(x, table[["y"]].to_numpy(), model=MODEL, inference="nngp").predict(x)
+    pd.testing.assert_frame_equal(by_array[COLUMNS], by_name[COLUMNS])
+
+
+def test_rows_without_a_target_are_counted_and_dropped():
+    table = TABLE.assign(response=TABLE.response.mask(TABLE.index < 3))
+    with pytest.warns(ppl.DataWarning, match="Dropped 3 of 60 rows"):
+        assert ppl.fit(table, "response", model=MODEL, inference="nngp").record.rows == 57
+
+
+def test_permuting_one_chains_hidden_units_changes_no_diagnostic():
+    run = ppl.fit(TABLE, "response", model=MODEL)
+    sites = {name: values.copy() for name, values in run.posterior.sites.items()}
+    for name, axis in (("raw_weight_0", 1), ("raw_bias_0", 1), ("raw_weight_1", 2)):
+        sites[name][0] = np.roll(sites[name][0], 3, axis)
+    draws = replace(run.posterior, sites=sites).draws(run.probes.x)
+    permuted = replace(run, function=run.encoding.target.to_user(draws))
+    assert permuted.check().converged
+    assert permuted.check().r_hat == pytest.approx(run.check().r_hat, abs=1e-4)
+
+
+def test_no_global_jax_setting_changes():
+    program = (
+        "import jax; before = dict(jax.config.values); import ppl_models as ppl\n"
+        "ppl.fit(ppl.example('gap'), 'response', model={'depth': 0})\n"
+        "print([key for key in before if before[key] != jax.config.values[key]], jax.numpy.ones(1).dtype)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert result.stdout.strip() == "[] float32"

@@ -1,0 +1,79 @@
+import arviz
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from support import mixed_table
+
+import ppl_models as ppl
+
+TABLE = mixed_table().rename(columns={"dose": "dose µg/m³", "response": "réponse/jour"})
+
+
+@pytest.fixture(scope="module")
+def run():
+    return ppl.fit(TABLE, "réponse/jour", model={"width": 10, "weight_scale": 2, "bias_scale": 1})
+
+
+@pytest.fixture
+def path(run, tmp_path):
+    run.save(tmp_path / "run.nc")
+    return tmp_path / "run.nc"
+
+
+def test_arviz_opens_it_and_agrees_with_check(run, path):
+    data = arviz.from_netcdf(path)
+    assert data["posterior"]["raw_weight_0"].dims == ("chain", "draw", "unit_0", "feature")
+    assert "dose µg/m³" in data["posterior"]["feature"]
+    assert float(arviz.rhat(data["function"]["f"].to_dataset())["f"].max()) == pytest.approx(run.check().r_hat, abs=1e-4)
+    np.testing.assert_allclose(data["observed_data"]["y"], TABLE["réponse/jour"], atol=1e-7)
+    assert data["log_likelihood"]["y"].dims == ("chain", "draw", "row")
+
+
+def test_a_loaded_run_can_be_saved_over_its_own_file(run, path):
+    ppl.load(path).save(path)
+    loaded = ppl.load(path)
+    pd.testing.assert_frame_equal(loaded.predict(TABLE), run.predict(TABLE))
+    assert loaded.check() == run.check()
+
+
+def test_the_stored_config_repeats_the_fit(run, path):
+    again = ppl.fit(TABLE, "réponse/jour", config=ppl.load(path).record.config)
+    np.testing.assert_array_equal(again.function, run.function)
+
+
+def test_an_interrupted_save_leaves_the_old_file(run, path, monkeypatch):
+    def interrupted(_, target, **__):
+        target.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    before = path.read_bytes()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run.save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_training_rows_can_be_left_out(run, path):
+    run.save(path, training_rows=False)
+    with xr.open_datatree(path) as tree:
+        assert not {"observed_data", "log_likelihood"} & set(tree.children)
+        assert list(tree["constant_data"].data_vars) == ["probe_x"]
+        probes = tree["constant_data"]["probe_x"].to_numpy()
+    assert not (probes[:, None] == run.training[0]).all(axis=2).any()
+    pd.testing.assert_frame_equal(ppl.load(path).predict(TABLE), run.predict(TABLE))
+
+
+def test_a_truncated_foreign_or_newer_file_is_refused(run, path):
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(ppl.InputError, match="not a whole run file"):
+        ppl.load(path)
+    xr.Dataset({"a": ("x", [1.0])}).to_netcdf(foreign := path.with_name("foreign.nc"))
+    with pytest.raises(ppl.InputError, match="not a whole run file"):
+        ppl.load(foreign)
+    tree = run.datatree
+    tree.attrs["format_version"] = 99
+    tree.to_netcdf(newer := path.with_name("newer.nc"))
+    with pytest.raises(ppl.InputError, match="Upgrade"):
+        ppl.load(newer)
