@@ -42,14 +42,8 @@ def as_frame(source: Table, settings: DataSettings) -> pd.DataFrame:
         return as_frame(source.to_dataset(), settings)
     elif isinstance(source, xr.Dataset):
         frame = source.to_dataframe().reset_index().drop(columns=list(set(source.dims) - set(source.coords)))
-    elif isinstance(source, pd.DataFrame | Mapping) or (isinstance(source, pd.Series) and source.name):
-        frame = pd.DataFrame(source)
-    elif np.ndim(source) in (1, 2):
-        frame = pd.DataFrame(np.asarray(source)).add_prefix("x")
     else:
-        raise InputError(
-            "The data should be a DataFrame, an xarray Dataset, a rows × columns array or a path."
-        )
+        frame = _from_values(source)
     frame = frame.rename(columns=lambda name: str(name).strip())
     if frame.columns.has_duplicates:
         repeated = listing(frame.columns[frame.columns.duplicated()].unique())
@@ -86,6 +80,17 @@ def to_csv(frame: pd.DataFrame) -> str:
     return pd.DataFrame(columns).to_csv(index=False, header=header, lineterminator="\n")
 
 
+def _from_values(source: Any) -> pd.DataFrame:
+    named = isinstance(source, pd.DataFrame | Mapping) or (isinstance(source, pd.Series) and source.name)
+    try:
+        return pd.DataFrame(source) if named else pd.DataFrame(np.asarray(source)).add_prefix("x")
+    except ValueError as error:
+        raise InputError(
+            "The data should be a DataFrame, an xarray Dataset, a rows × columns array or a path, "
+            "with as many values in each column."
+        ) from error
+
+
 def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
     """Every cell as the text that was typed; `columns.py` decides what it means."""
     try:
@@ -109,8 +114,8 @@ def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
         raise InputError(f"{path} is empty. Give a CSV file with a header row and data below it.") from None
     except pd.errors.ParserError as error:
         raise InputError(
-            f"{path} is not a regular table ({str(error).split('error: ')[-1].strip()}). Mend that line, or set "
-            "data.skip_rows for a title above the header, data.separator for semicolons or tabs, "
+            f"{path} is not a regular table ({str(error).split('error: ')[-1].strip()}). Mend that line, "
+            "or set data.skip_rows for a title above the header, data.separator for semicolons or tabs, "
             "and data.decimal for decimal commas."
         ) from None
     filled = cells.fillna("").apply(lambda column: column.str.strip() != "")

@@ -109,9 +109,9 @@ def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple
         room_to_restart = chains.cost(sampling.thinning) * ESS_AIM / STRETCH < cap - chains.evaluations
         if "noise" in medians and sampling.projected > 1.5 * cap and room_to_restart:
             notes.append(
-                f"That would not have converged within the cap either (R-hat {sampling.mixing.r_hat:.2f}), so the "
-                f"noise is fixed at {_NOISE_RAISE} times the pilot's median, which widens the intervals a little. "
-                "Set model.noise to keep a value of your own."
+                f"That would not have converged within the cap either (R-hat {sampling.mixing.r_hat:.2f}), "
+                f"so the noise is fixed at {_NOISE_RAISE} times the pilot's median, which widens the "
+                "intervals a little. Set model.noise to keep a value of your own."
             )
             fixed = model.fixed_at(medians | {"noise": _NOISE_RAISE * medians["noise"]})
             sampling = begin(fixed)
@@ -125,7 +125,7 @@ BACKEND = Backend(
     AutoSettings,
     fit,
     exact=True,
-    needs=f"a last hidden layer of at most {_MOST_FEATURES:,} units, and rows × units below {_MOST_CELLS:.0e}",
+    needs=f"a last hidden layer of at most {_MOST_FEATURES:,} units, and rows × units < {_MOST_CELLS:.0e}",
     accepts=lambda model, rows: (
         (units := model.layer_shapes[-1][1]) <= _MOST_FEATURES and rows * units < _MOST_CELLS
     ),

@@ -52,9 +52,9 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: ImportanceSettings)
         "degenerate": degenerate,
     }
     problem = (
-        f"The importance weights are degenerate: {settings.draws:,} draws count as {effective:.1f}, and Pareto k "
-        f"is {pareto_k:.2g} (at most {PARETO_K_LIMIT} is usable). Do not use its intervals; its evidence is "
-        "probably too low, by more than its standard error. More draws rarely help; use auto."
+        f"The importance weights are degenerate: {settings.draws:,} draws count as {effective:.1f}, and "
+        f"Pareto k is {pareto_k:.2g} (at most {PARETO_K_LIMIT} is usable). Do not use its intervals; its "
+        "evidence is probably too low, by more than its standard error. More draws rarely help; use auto."
     )
     return WeightDraws(
         model=model,

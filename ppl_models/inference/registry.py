@@ -1,5 +1,6 @@
 """The backends by name, and the one way in which any of them is run."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import jax
@@ -28,10 +29,11 @@ def register_backend(backend: Backend) -> None:
     BACKENDS[backend.name] = backend
 
 
-def find_backend(name: object) -> Backend:
+def find_backend(name: object, labels: Iterable[str] = ()) -> Backend:
+    """`labels` are the user's own, which a mistyped name may have meant."""
     if not isinstance(name, str) or name not in BACKENDS:
         raise InputError(
-            f"Unknown inference method {name!r}. Did you mean {nearest(str(name), BACKENDS)!r}? "
+            f"Unknown inference method {name!r}. Did you mean {nearest(str(name), [*BACKENDS, *labels])!r}? "
             f"The backends are {listing(BACKENDS)}."
         )
     return BACKENDS[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
@@ -15,9 +16,9 @@ Colour = tuple[float, float, float]
 def house_style() -> Iterator[None]:
     """Seaborn's style, with mathtext off so that a `$` in a column's name stays a dollar sign."""
     spines = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
-    with sns.axes_style("ticks"), sns.plotting_context("notebook", 0.85):
-        with mpl.rc_context({"text.parse_math": False, **spines}):  # type: ignore[arg-type]
-            yield
+    options: Any = {"text.parse_math": False, **spines}
+    with sns.axes_style("ticks"), sns.plotting_context("notebook", 0.85), mpl.rc_context(options):
+        yield
 
 
 def colours(names: list[str]) -> dict[str, Colour]:

@@ -97,7 +97,7 @@ def _labels(config: Config) -> tuple[str, ...]:
         )
     if (backend := config.method(REFERENCE).backend.name) in config.methods and backend not in labels:
         warnings.warn(
-            f"inference.{backend}.* does not apply to the reference, whose settings are inference.{REFERENCE}.*.",
+            f"inference.{backend}.* does not reach the reference. For that, set inference.{REFERENCE}.*.",
             stacklevel=3,
         )
     return labels

@@ -1,5 +1,6 @@
 """Whether a run can be trusted as a fit, and what more work would buy if not."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,7 @@ class Check(Result):
 
 
 def check_run(run: "Run") -> Check:
-    posterior, rescaling = run.posterior, run.record.rows * np.log(run.encoding.target.scale)
+    posterior, rescaling = run.posterior, run.record.rows * math.log(run.encoding.target.scale)
     facts = {
         key: value - rescaling if key in ("log_evidence", "elbo") else value
         for key, value in posterior.facts.items()
@@ -65,8 +66,8 @@ def check_run(run: "Run") -> Check:
     worst = Mixing.worst(list(mixing.values()))
     if not worst.converged:
         problems.append(
-            f"The chains have not mixed: R-hat reaches {worst.r_hat:.3f} (limit {worst.r_hat_limit:.3f}), and the "
-            f"effective sample size falls to {min(worst.ess_bulk, worst.ess_tail):.0f} (aim {ESS_AIM})."
+            f"The chains have not mixed: R-hat reaches {worst.r_hat:.3f} (limit {worst.r_hat_limit:.3f}), "
+            f"and the effective sample size is {min(worst.ess_bulk, worst.ess_tail):.0f} (aim {ESS_AIM})."
         )
     return Check(
         converged=not problems,
@@ -106,8 +107,8 @@ def _noise_floor_note(run: "Run") -> list[str]:
     if asked["noise"] is not None or noise is None or noise > 1.25 * model.noise_floor:
         return []
     return [
-        f"The noise is at its floor, {asked['noise_floor']:.1%} of the target's sd. The data may be more precise "
-        "than the intervals say; to allow that, lower model.noise_floor."
+        f"The noise is at its floor, {asked['noise_floor']:.1%} of the target's sd. The data may be more "
+        "precise than the intervals say; to allow that, lower model.noise_floor."
     ]
 
 
@@ -136,8 +137,8 @@ def _longer_chains(run: "Run", mixing: dict[str, Mixing]) -> str | None:
     )
     if max(part.r_hat for part in mixing.values()) > 1.1:
         advice += (
-            " The chains are far apart, so it may take much longer. A larger model.noise, fixed scales, a smooth "
-            "activation or a wider network mixes faster."
+            " The chains are far apart, so it may take much longer. A larger model.noise, fixed scales, "
+            "a smooth activation or a wider network mixes faster."
         )
     return advice
 

@@ -94,7 +94,8 @@ def resolve(
         seed=_checked_seed(flat.get("seed", 0)),
     )
     for label in resolved.labels:
-        resolved.method(label)
+        if label not in (*variants, REFERENCE):
+            find_backend(label, variants)
     return resolved
 
 

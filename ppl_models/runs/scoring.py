@@ -22,7 +22,7 @@ class Score(Result):
     """Scores in the user's units.
 
     Attributes:
-        log_likelihood: The mean over rows of the log predictive density; `log_likelihood_se` is its standard error.
+        log_likelihood: The mean log predictive density of a row; `log_likelihood_se` is its standard error.
         coverage: The share of rows inside their central 90% interval.
         basis: `test`, `leave-one-out`, or `training`, which flatters the run.
         unreliable_rows: For leave-one-out, the rows whose Pareto k is above 0.7.

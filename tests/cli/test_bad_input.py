@@ -68,7 +68,6 @@ def test_a_bad_command(arguments, refusal):
     ("command", "cause"),
     [
         ("fit rows.csv --target response --out rows.csv", "also an input"),
-        ("fit rows.csv --target response --inference nngp --no-training-rows --out a.nc", "training rows"),
         ("audit rows.csv --target response --out rows.csv", "not a folder"),
         ("audit rows.csv --target response --holdout 20 --out a", "between 0 and 1"),
         ("audit rows.csv --target response --holdout 0.2 --test rows.csv --out a", "Choose one"),

@@ -27,7 +27,10 @@ def test_fit_then_every_verb(ppl):
     printed = ppl("predict exact.nc rows.csv").out
     assert ppl("predict exact.nc rows.csv --out predicted.csv").out == ""
     assert Path("predicted.csv").read_text() == printed
-    predicted, score = pd.read_csv(io.StringIO(printed)), json.loads(ppl("score exact.nc rows.csv --json").out)
+    predicted, score = (
+        pd.read_csv(io.StringIO(printed)),
+        json.loads(ppl("score exact.nc rows.csv --json").out),
+    )
     assert score["rows"] == len(predicted) == 60
     assert score["rmse"] == pytest.approx(((predicted["mean"] - predicted.response) ** 2).mean() ** 0.5)
     assert "RMSE" in ppl("score exact.nc rows.csv").out
@@ -47,7 +50,12 @@ def test_an_audit_writes_each_run_and_the_report(ppl):
     status, out, _ = ppl(f"{command} --test rows.csv --out audit --json")
     assert status == 0
     assert [run["inference"] for run in json.loads(out)["runs"]] == ["brief", "nngp"]
-    assert {path.name for path in Path("audit").iterdir()} == {"reference.nc", "brief.nc", "nngp.nc", "report.html"}
+    assert {path.name for path in Path("audit").iterdir()} == {
+        "reference.nc",
+        "brief.nc",
+        "nngp.nc",
+        "report.html",
+    }
 
 
 def test_an_unconverged_run_is_saved_and_keeps_saying_so(ppl):
@@ -68,5 +76,7 @@ def test_an_unconverged_audit_exits_3_with_its_files(ppl):
 
 def test_list_and_example(ppl):
     listing = ppl("list").out
-    assert all(word in listing for word in ("bnn", "nuts", "dropout", "model.width", "inference.svi.max_steps"))
+    assert all(
+        word in listing for word in ("bnn", "nuts", "dropout", "model.width", "inference.svi.max_steps")
+    )
     assert list(pd.read_csv(io.StringIO(ppl("example").out)).columns) == ["dose", "response"]

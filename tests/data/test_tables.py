@@ -20,7 +20,9 @@ CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
 
 def arrays(source, **settings):
     frame = as_frame(source, DataSettings(**settings))
-    return np.column_stack(learn_encoding(frame, "response", None, DataSettings(**settings)).encode_rows(frame))
+    return np.column_stack(
+        learn_encoding(frame, "response", None, DataSettings(**settings)).encode_rows(frame)
+    )
 
 
 SAVED = {
@@ -31,7 +33,10 @@ SAVED = {
     "trailing commas": (CLEAN.replace("\n", ",\n").encode(), {}),
     "everything quoted": (TABLE.to_csv(index=False, quoting=1).encode(), {}),
     "NA for missing": (TABLE.to_csv(index=False, na_rep="NA").encode(), {}),
-    "semicolons": (TABLE.to_csv(index=False, sep=";", decimal=",").encode(), {"separator": ";", "decimal": ","}),
+    "semicolons": (
+        TABLE.to_csv(index=False, sep=";", decimal=",").encode(),
+        {"separator": ";", "decimal": ","},
+    ),
     "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "a title": (f"Trial 3\n{CLEAN}".encode(), {"skip_rows": 1}),
 }
@@ -61,13 +66,15 @@ def test_several_files_and_xarray_match_the_frame(tmp_path):
     np.testing.assert_array_equal(arrays(dataset), arrays(TABLE))
 
 
-@pytest.mark.parametrize("source", [[[1, 2], [3]], {"a": [1, 2], "b": [3]}, np.zeros((2, 2, 2)), None], ids=str)
+@pytest.mark.parametrize(
+    "source", [[[1, 2], [3]], {"a": [1, 2], "b": [3]}, np.zeros((2, 2, 2)), None], ids=str
+)
 def test_what_is_not_a_table_is_refused(source):
     with pytest.raises(InputError, match="The data should be"):
         as_frame(source, DataSettings())
 
 
-@given(st.lists(st.text(alphabet="=+-@a1,\" \n", min_size=1), min_size=1, max_size=5))
+@given(st.lists(st.text(alphabet='=+-@a1," \n', min_size=1), min_size=1, max_size=5))
 def test_written_text_is_never_a_formula(cells):
     text = to_csv(pd.DataFrame({"=name": cells, "number": -1.5}))
     written = pd.read_csv(io.StringIO(text), dtype=str, na_filter=False)

@@ -12,7 +12,9 @@ def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred(model
     table = sine_table(12).assign(y=lambda rows: rows.x**2 + 0.6 * np.random.default_rng(1).normal(size=12))
     settings = {"inference.nuts.draws": 4000, "inference.nuts.target_accept": 0.95}
     model = model | {"activation": "tanh", "noise_floor": 0.25}
-    auto, nuts = (ppl.fit(table, "y", model=model, inference=name, settings=settings) for name in ("auto", "nuts"))
+    auto, nuts = (
+        ppl.fit(table, "y", model=model, inference=name, settings=settings) for name in ("auto", "nuts")
+    )
     assert auto.check().converged
     assert nuts.check().converged
 

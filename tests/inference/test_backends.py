@@ -23,7 +23,9 @@ def test_it_learns_the_function_and_the_noise(run):
     predicted = run.predict(rows)
     assert np.sqrt(np.mean((predicted["mean"] - np.sin(3 * rows.x)) ** 2)) < 0.2
     assert predicted["sd_noise"].to_numpy() == pytest.approx(0.1, rel=0.25)
-    np.testing.assert_allclose(predicted["sd"] ** 2, predicted["sd_function"] ** 2 + predicted["sd_noise"] ** 2)
+    np.testing.assert_allclose(
+        predicted["sd"] ** 2, predicted["sd_function"] ** 2 + predicted["sd_noise"] ** 2
+    )
     assert (predicted["lower"] < predicted["mean"]).all()
     assert (predicted["mean"] < predicted["upper"]).all()
 
@@ -59,7 +61,9 @@ def test_an_optimiser_cut_short_says_so(inference):
 
 def test_an_optimiser_that_blows_up_raises():
     with pytest.raises(ppl.FitError, match="learning_rate"):
-        ppl.fit(sine_table(), "y", model=QUICK, inference="svi", settings={"inference.svi.learning_rate": 1e9})
+        ppl.fit(
+            sine_table(), "y", model=QUICK, inference="svi", settings={"inference.svi.learning_rate": 1e9}
+        )
 
 
 def test_the_thesis_initialisation_starts_with_tiny_sds():

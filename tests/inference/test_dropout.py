@@ -25,6 +25,8 @@ def test_the_objective_is_the_models_expected_negative_log_density(depth, float6
     expected = np.asarray(jax.vmap(dropped_energy)(rng.random((masks, depth, 4)) > rate))
     keys = jax.random.split(jax.random.key(0), masks)
     network = model.network(sites)
-    actual = np.asarray(jax.vmap(lambda key: objective(network, model, jnp.asarray(x), jnp.asarray(y), rate, key))(keys))
+    actual = np.asarray(
+        jax.vmap(lambda key: objective(network, model, jnp.asarray(x), jnp.asarray(y), rate, key))(keys)
+    )
     error = np.hypot(expected.std(), actual.std()) / np.sqrt(masks)
     assert abs(actual.mean() - expected.mean()) < norm.isf(1e-4) * error

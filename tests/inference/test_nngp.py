@@ -9,7 +9,9 @@ import ppl_models as ppl
 def test_it_gives_the_check_values_on_foongs_two_clusters():
     table = pd.read_csv(public_file("hmc_reference/inbetween_origin.csv"))
     model = {"activation": "relu", "weight_scale": 4, "bias_scale": 1, "noise": 0.1}
-    run = ppl.fit(table, table.columns[-1], model=model, inference="nngp", settings={"data.standardize": False})
+    run = ppl.fit(
+        table, table.columns[-1], model=model, inference="nngp", settings={"data.standardize": False}
+    )
     predicted = run.predict(pd.DataFrame([[-1, -1], [0, 0], [1, 1]], columns=table.columns[:2]))
     np.testing.assert_allclose(predicted["mean"], [-2.1776, 0.6744, 1.0850], atol=1e-4)
     np.testing.assert_allclose(predicted["sd_function"], [0.02468, 1.10670, 0.02551], atol=1e-5)

@@ -36,5 +36,5 @@ def test_scales_are_sites_unless_fixed():
 
 
 def test_a_list_of_scales_of_the_wrong_length_is_refused():
-    with pytest.raises(InputError, match="lists 2 values.* has 3"):
+    with pytest.raises(InputError, match=r"lists 2 values.* has 3"):
         BNNSettings(weight_scale=(1, 2)).build(2)

@@ -17,7 +17,9 @@ def test_the_quantile_inverts_the_cdf(seed, probability, noise):
 
 
 def test_two_far_apart_components():
-    mixture = Mixture(np.log([[0.25], [0.75]]), np.array([[-10.0], [10.0]]), np.array([[0.36]]), np.array([[0.64]]))
+    mixture = Mixture(
+        np.log([[0.25], [0.75]]), np.array([[-10.0], [10.0]]), np.array([[0.36]]), np.array([[0.64]])
+    )
     assert mixture.mean == pytest.approx(5)
     assert mixture.sd_function**2 == pytest.approx(75.36)
     assert mixture.sd_noise == pytest.approx(0.8)

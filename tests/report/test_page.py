@@ -51,7 +51,9 @@ def test_an_unconverged_reference_is_announced(runs, tmp_path):
 
 
 def test_the_plot_has_a_panel_for_each_run(runs):
-    titles = " ".join(axes.get_title(loc) for axes in ppl.compare(*runs).plot().axes for loc in ("left", "center"))
+    titles = " ".join(
+        axes.get_title(loc) for axes in ppl.compare(*runs).plot().axes for loc in ("left", "center")
+    )
     assert all(run.label in titles for run in runs)
 
 

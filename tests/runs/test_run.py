@@ -23,7 +23,9 @@ def gp():
 @pytest.mark.parametrize("inference", ["auto", "svi", "nngp"])
 def test_units_and_names_change_nothing_but_the_units(inference):
     names = {"dose": "dose (µg/m³)", "response": "réponse/jour", "site": "lieu d'étude"}
-    converted = TABLE.assign(dose=1e6 * TABLE.dose - 3, age=TABLE.age + 1e4, response=50 + 1e-3 * TABLE.response)
+    converted = TABLE.assign(
+        dose=1e6 * TABLE.dose - 3, age=TABLE.age + 1e4, response=50 + 1e-3 * TABLE.response
+    )
     converted = converted.rename(columns=names)
     before = ppl.fit(TABLE, "response", model=MODEL, inference=inference).predict(TABLE)
     after = ppl.fit(converted, names["response"], model=MODEL, inference=inference).predict(converted)
@@ -33,7 +35,12 @@ def test_units_and_names_change_nothing_but_the_units(inference):
 
 
 def test_fixed_noise_is_in_the_targets_units():
-    run = ppl.fit(TABLE.assign(response=1e3 * TABLE.response), "response", model=MODEL | {"noise": 250}, inference="nngp")
+    run = ppl.fit(
+        TABLE.assign(response=1e3 * TABLE.response),
+        "response",
+        model=MODEL | {"noise": 250},
+        inference="nngp",
+    )
     np.testing.assert_allclose(run.predict(TABLE)["sd_noise"], 250)
 
 

@@ -25,7 +25,9 @@ def test_arviz_opens_it_and_agrees_with_check(run, path):
     data = arviz.from_netcdf(path)
     assert data["posterior"]["raw_weight_0"].dims == ("chain", "draw", "unit_0", "feature")
     assert "dose µg/m³" in data["posterior"]["feature"]
-    assert float(arviz.rhat(data["function"]["f"].to_dataset())["f"].max()) == pytest.approx(run.check().r_hat, abs=1e-4)
+    assert float(arviz.rhat(data["function"]["f"].to_dataset())["f"].max()) == pytest.approx(
+        run.check().r_hat, abs=1e-4
+    )
     np.testing.assert_allclose(data["observed_data"]["y"], TABLE["réponse/jour"], atol=1e-7)
     assert data["log_likelihood"]["y"].dims == ("chain", "draw", "row")
 

@@ -59,7 +59,7 @@ class Hamiltonian(eqx.Module):
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
         momentum_key, uniform_key, rescale_key = jax.random.split(key, 3)
         jitter, threshold = jax.random.uniform(uniform_key, (2,))
-        # Mostly 0.6 to 1.3 times the tuned step, with a tail of short ones that free a chain from a stiff spot.
+        # Mostly 0.6 to 1.3 times the tuned step, with some short ones that free a chain from a stiff spot.
         step = step * jnp.exp(jnp.interp(jitter, jnp.array([0, 0.1, 1]), jnp.array([-2.0, -0.5, 0.25])))
         momentum = normal_like(momentum_key, state.position)
 

@@ -23,7 +23,7 @@ _SINGLE_PRECISION_NOISE = 2e-3
 
 
 class Position(NamedTuple):
-    """Each hidden layer's standard normals, with the bias as the last column, and the unconstrained scales."""
+    """Each hidden layer's standard normals, with the bias as a last column, and the unconstrained scales."""
 
     layers: tuple[Array, ...]
     scales: dict[str, Array]

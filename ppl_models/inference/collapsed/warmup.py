@@ -39,7 +39,7 @@ def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
 
 
 def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
-    """Short trajectories first, while the chains fall into the posterior; then on until they stop climbing."""
+    """Short trajectories first, while the chains fall into the posterior; then until they stop climbing."""
     if isinstance(chains.kernel, Hamiltonian):
         known = chains.kernel.mobility
         mobility, schedule = (

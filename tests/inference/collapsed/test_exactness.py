@@ -58,7 +58,9 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
         jax.random.split(jax.random.key(0), 6000)
     )
     assert 0.2 < acceptance.mean() < 0.9  # The chains move, and the Metropolis test has work to do.
-    np.testing.assert_array_less(np.abs(changes.mean(axis=0)), 4 * changes.std(axis=0) / np.sqrt(len(changes)))
+    np.testing.assert_array_less(
+        np.abs(changes.mean(axis=0)), 4 * changes.std(axis=0) / np.sqrt(len(changes))
+    )
 
 
 def test_auto_passes_simulation_based_calibration_on_function_values():

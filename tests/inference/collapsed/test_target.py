@@ -33,7 +33,9 @@ def test_marginal_times_conditional_is_the_models_joint_density(problem):
         regression = target.regress(position)
         sites = target.complete(position, regression, normals)
         free = {name: sites[name] for name in model.weight_shapes()}
-        free |= {name: biject_to(prior.support).inv(sites[name]) for name, prior in model.scale_priors().items()}
+        free |= {
+            name: biject_to(prior.support).inv(sites[name]) for name, prior in model.scale_priors().items()
+        }
         output_sd = jnp.append(*model.prior_sds(sites)[-1])
         conditional = -normals @ normals / 2 + jnp.log(jnp.diag(regression.cholesky) * output_sd).sum()
         collapsed = target.log_prior(position) + regression.log_likelihood + conditional
@@ -47,6 +49,8 @@ def test_marginal_times_conditional_is_the_models_joint_density(problem):
 def test_the_force_is_the_gradient_of_the_log_density(problem):
     *_, target, rng = problem
     position = target.start(rng)
-    gradient = jax.jit(jax.grad(lambda at: target.log_prior(at) + target.regress(at).log_likelihood))(position)
+    gradient = jax.jit(jax.grad(lambda at: target.log_prior(at) + target.regress(at).log_likelihood))(
+        position
+    )
     expected, actual = ravel_pytree(gradient)[0], ravel_pytree(jax.jit(Target.force)(target, position))[0]
     np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
