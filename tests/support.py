@@ -24,7 +24,7 @@ def public_file(name):
 
 
 def encoded(x, y):
-    return Data(x, y, Geometry(x, np.ones(x.shape[1], bool)).probes(0))
+    return Data(x, y, Geometry(x, np.ones(x.shape, bool)).probes(0))
 
 
 def sine_table(rows=100, seed=0):

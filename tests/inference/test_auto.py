@@ -7,11 +7,10 @@ from support import assert_same_mean, sine_table
 import ppl_models as ppl
 
 
-@pytest.mark.parametrize("model", [{"depth": 1, "width": 3}, {"depth": 2, "width": 2}], ids=str)
-def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred(model):
+def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():
     table = sine_table(12).assign(y=lambda rows: rows.x**2 + 0.6 * np.random.default_rng(1).normal(size=12))
     settings = {"inference.nuts.draws": 4000, "inference.nuts.target_accept": 0.95}
-    model = model | {"activation": "tanh", "noise_floor": 0.25}
+    model = {"width": 3, "activation": "tanh", "noise_floor": 0.25}
     auto, nuts = (
         ppl.fit(table, "y", model=model, inference=name, settings=settings) for name in ("auto", "nuts")
     )

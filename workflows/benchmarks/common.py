@@ -9,6 +9,7 @@ import tomllib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def table(name: str) -> pd.DataFrame:
         return load_diabetes(as_frame=True).frame
     path = Path(os.environ.get("PPL_DATA_DIR", ".")) / FILES[name]
     if not path.exists():
-        raise SystemExit(f"{name} needs {FILES[name]} under PPL_DATA_DIR; see docs/performance.md.")
+        raise SystemExit(f"{name} needs {FILES[name]} under PPL_DATA_DIR; see docs/development.md.")
     return pd.read_csv(path)
 
 
@@ -72,6 +73,9 @@ def write(rows: list[dict[str, Any]], path: Path, budget: dict[str, Any]) -> Non
         path, index=False, float_format="%.4g"
     )
     print(
-        {key: round(value, 3) if isinstance(value, float) else value for key, value in rows[-1].items()},
+        ", ".join(
+            f"{key} {value:.4g}" if isinstance(value, Real) else f"{key} {value}"
+            for key, value in rows[-1].items()
+        ),
         flush=True,
     )
