@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ppl_models.nn.activations import ACTIVATIONS
+
+Inputs = Float[Array | np.ndarray, "rows inputs"]
 
 
 class Layer(eqx.Module):
@@ -27,18 +31,14 @@ class MLP(eqx.Module):
     layers: Sequence[Layer]
     activation: str = eqx.field(static=True)
 
-    def features(
-        self, x: Float[Array, "rows inputs"], masks: Sequence[Array] | None = None
-    ) -> Float[Array, "features rows"]:
+    def features(self, x: Inputs, masks: Sequence[Array] | None = None) -> Float[Array, "features rows"]:
         """What the output layer sees. `masks`, one for each hidden layer, multiply the activations."""
-        units = x.T
+        units = jnp.transpose(x)
         for index, layer in enumerate(self.layers[:-1]):
             units = ACTIVATIONS[self.activation](layer(units))
             if masks is not None:
                 units = units * masks[index]
         return units
 
-    def __call__(
-        self, x: Float[Array, "rows inputs"], masks: Sequence[Array] | None = None
-    ) -> Float[Array, " rows"]:
+    def __call__(self, x: Inputs, masks: Sequence[Array] | None = None) -> Float[Array, " rows"]:
         return self.layers[-1](self.features(x, masks))[0]

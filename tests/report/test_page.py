@@ -54,7 +54,7 @@ def test_the_plot_has_a_panel_for_each_run(runs):
     titles = " ".join(
         axes.get_title(loc) for axes in ppl.compare(*runs).plot().axes for loc in ("left", "center")
     )
-    assert all(run.label in titles for run in runs)
+    assert all(name in titles for name in ("reference", "svi", "nngp"))
 
 
 def test_a_table_of_categories_alone_gets_a_report(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.inference.chains import EachChain, stack_chains
-from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, State, normal_like
+from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, normal_like
 from ppl_models.inference.collapsed.target import Position, Target
 
 STRETCH = 25
@@ -108,8 +108,9 @@ def _stretch(
             )
 
         no_force = position if isinstance(kernel, Hamiltonian) else None
+        state = kernel.start(position, regression.log_likelihood, keys[2])
         state, step, acceptance, divergences, force = jax.lax.fori_loop(
-            0, thinning, transition, (State(position, regression.log_likelihood), step, 0.0, 0.0, no_force)
+            0, thinning, transition, (state, step, 0.0, 0.0, no_force)
         )
         stats = {
             "lp": regression.log_likelihood + target.log_prior(position),
@@ -122,6 +123,6 @@ def _stretch(
         f = target.architecture.network(sites)(target.probes)
         return (state.position, step), (Draws(kept, f, stats), force)  # type: ignore[arg-type]
 
-    keys = jax.random.split(jax.random.key(seed), (STRETCH, 2))
+    keys = jax.random.split(jax.random.key(seed), (STRETCH, 3))
     (position, step), records = jax.lax.scan(draw, (position, step), keys)
     return position, step, records

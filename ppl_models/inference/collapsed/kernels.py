@@ -14,8 +14,11 @@ _DIVERGENCE = 1000.0
 
 
 class State(NamedTuple):
+    """`spare` is a draw of the prior, independent of the position, for a kernel that recycles one."""
+
     position: Position
     log_likelihood: Array
+    spare: Array | None = None
 
 
 class Outcome(NamedTuple):
@@ -31,18 +34,26 @@ class CrankNicolson(eqx.Module):
 
     It needs no gradient and does not slow down with the number of weights, so it is the best choice where
     the data constrain few directions. It does not move the scales.
+
+    Fresh normals would cost twice as much as the likelihood, so one draw is kept in the state and recycled.
+    Rolling it keeps it a draw of the prior, and the proposal reflects the pair (weights, draw). That map is
+    orthogonal and its own inverse, so the Metropolis ratio is still that of the likelihood.
     """
 
+    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
+        return State(position, log_likelihood, normal_like(key, ravel_pytree(position)[0]))
+
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
-        direction_key, accept_key = jax.random.split(key)
-        turn = jnp.minimum(step, 1.0)
-        fresh = normal_like(direction_key, state.position)
-        position = jax.tree.map(
-            lambda old, new: jnp.sqrt(1 - turn**2) * old + turn * new, state.position, fresh
-        )
-        proposal = State(position, target.regress(position).log_likelihood)
+        assert state.spare is not None
+        shift, threshold = jax.random.uniform(key, (2,))
+        weights, unravel = ravel_pytree(state.position)
+        spare = jnp.roll(state.spare, (shift * len(weights)).astype(int))
+        sine = jnp.minimum(step, 1.0)
+        cosine = jnp.sqrt(1 - sine**2)
+        position = unravel(cosine * weights + sine * spare)
+        proposal = State(position, target.regress(position).log_likelihood, sine * weights - cosine * spare)
         log_ratio = proposal.log_likelihood - state.log_likelihood
-        state, _ = _metropolis(jax.random.uniform(accept_key), log_ratio, proposal, state)
+        state, _ = _metropolis(threshold, log_ratio, proposal, state._replace(spare=spare))
         return state, Outcome(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
 
 
@@ -55,6 +66,9 @@ class Hamiltonian(eqx.Module):
 
     mobility: Position
     leapfrogs: Any
+
+    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
+        return State(position, log_likelihood)
 
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
         momentum_key, uniform_key, rescale_key = jax.random.split(key, 3)

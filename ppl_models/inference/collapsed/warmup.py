@@ -1,5 +1,7 @@
 """Choosing a kernel and tuning it. Nothing drawn here is kept, and nothing adapts afterwards."""
 
+import math
+
 import jax
 import numpy as np
 
@@ -21,8 +23,8 @@ def warm_up(chains: Ensemble, allowance: int) -> int:
     if isinstance(chains.kernel, CrankNicolson) and not chains.target.inferred:
         turn = _tune_crank_nicolson(chains, limit)
         if turn >= _LEAST_TURN:
-            # A weight forgets its value in about 8/turn² transitions, and the function sooner.
-            return 1 if turn == 1 and not chains.positions[0].layers else round(2 / turn**2)
+            # A weight forgets its value in about 8/turn² transitions, and the function in about 1/turn².
+            return math.ceil(0.5 / turn**2)
     _tune_hamiltonian(chains, limit)
     return 1
 

@@ -15,7 +15,7 @@ from support import FIXED, encoded
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.inference import auto
 from ppl_models.inference.backend import Data
-from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian, State
+from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian
 from ppl_models.inference.collapsed.target import Position, Target
 from ppl_models.models.bnn import BNNSettings
 
@@ -30,7 +30,7 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
     template = Target.of(model, encoded(X, np.zeros(len(X))))
 
     def change(key):
-        truth_key, chain_key = jax.random.split(key)
+        truth_key, start_key, chain_key = jax.random.split(key, 3)
         trace = handlers.trace(handlers.seed(model, truth_key)).get_trace(X)
         sites = {name: site["value"] for name, site in trace.items()}
         target = replace(template, y=sites["y"])
@@ -41,7 +41,7 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
         mobility = jax.tree.map(lambda _: jnp.ones(()), position)
         mobility = mobility._replace(layers=(jnp.tril(jnp.full((3, 3), 0.7)), mobility.layers[1]))
         kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(mobility, 4)
-        start = State(position, target.regress(position).log_likelihood)
+        start = kernel.start(position, target.regress(position).log_likelihood, start_key)
         end, acceptance = jax.lax.scan(
             lambda state, key: ((moved := kernel(target, state, 0.3, key))[0], moved[1].acceptance),
             start,
@@ -50,7 +50,7 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
 
         def statistics(state):
             sizes = [jnp.mean(layer**2, axis=0) for layer in state.position.layers]
-            return jnp.hstack([state.log_likelihood, *sizes, *state.position.scales.values()])
+            return jnp.hstack([state.log_likelihood, *sizes, *jax.tree.leaves(state.position.scales)])
 
         return statistics(end) - statistics(start), acceptance.mean()
 
