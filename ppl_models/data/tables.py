@@ -1,8 +1,8 @@
 """Turning whatever the user has into one DataFrame, and writing one back as CSV."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
 from ppl_models.settings import Integer, Settings
 
-Table = pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
+Table: TypeAlias = (
+    pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
+)
 
 UNNAMED = "Unnamed: "
 FILE_SETTINGS = ("separator", "decimal", "encoding", "skip_rows")
@@ -126,7 +128,7 @@ def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
     return cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True)
 
 
-def _read_several(paths: list[Any], settings: DataSettings) -> pd.DataFrame:
+def _read_several(paths: Sequence[Any], settings: DataSettings) -> pd.DataFrame:
     frames = [as_frame(path, settings) for path in paths]
     for path, frame in zip(paths, frames, strict=True):
         if different := set(frame.columns) ^ set(frames[0].columns):

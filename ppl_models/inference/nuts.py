@@ -1,5 +1,6 @@
 """NumPyro's No-U-Turn sampler, on the model as written."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -60,7 +61,9 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> We
 
     total, stretches = settings.warmup + settings.draws, []
     with chain_pool(settings.chains) as each_chain, progress_bar("NUTS", total) as update:
-        states = each_chain(start, [(k, data.x, data.y) for k in jax.random.split(key, settings.chains)])
+        states: Sequence[Any] = each_chain(
+            start, [(k, data.x, data.y) for k in jax.random.split(key, settings.chains)]
+        )
         for done in range(0, total, _STRETCH):
             states, records = zip(*each_chain(advance, [(s, data.x, data.y) for s in states]), strict=True)
             kept = slice(max(settings.warmup - done, 0), total - done)

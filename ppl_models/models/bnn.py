@@ -182,7 +182,7 @@ class BNN:
         ]
         return MLP(layers, self.activation)
 
-    def site_dims(self) -> dict[str, list[str]]:
+    def site_dims(self) -> dict[Any, Any]:
         """Names for each site's dimensions in a run file."""
         axes = ["feature", *(f"unit_{index}" for index in range(self.depth)), "output"]
         layers = [([fan_out, fan_in], [fan_out]) for fan_out, fan_in in zip(axes[1:], axes[:-1], strict=True)]

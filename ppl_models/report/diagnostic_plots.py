@@ -1,5 +1,7 @@
 """Calibration and convergence."""
 
+from typing import Any
+
 import arviz_plots
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,7 +23,7 @@ from ppl_models.runs.scoring import TRAINING
 def plot_calibration(comparison: Comparison) -> Figure | None:
     """Coverage less its nominal level, against the range that chance allows."""
     palette = colours(comparison.names)
-    curves = [("reference", comparison.reference_score, REFERENCE_COLOUR)]
+    curves: list[tuple[str, Any, Any]] = [("reference", comparison.reference_score, REFERENCE_COLOUR)]
     curves += [
         (name, run.score, palette[name]) for name, run in zip(comparison.names, comparison.runs, strict=True)
     ]

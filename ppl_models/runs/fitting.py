@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from ppl_models.runs.config import Config, Method, ModelChoice, resolve
 from ppl_models.runs.record import Record
 from ppl_models.runs.run import Run
 
-Target = str | np.ndarray | pd.Series | Sequence[float]
+Target: TypeAlias = str | np.ndarray | pd.Series | Sequence[float]
 
 logger = logging.getLogger(__name__)
 

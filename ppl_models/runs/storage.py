@@ -101,7 +101,9 @@ def _from_tree(tree: xr.DataTree) -> dict[str, Any]:
     return {
         "posterior": posterior,
         "encoding": Encoding.model_validate_json(attributes["encoding"]),
-        "record": Record(**attributes | {name: json.loads(attributes[name]) for name in _JSON_FIELDS}),
+        "record": Record.model_validate(
+            attributes | {name: json.loads(attributes[name]) for name in _JSON_FIELDS}
+        ),
         "probes": Probes(constants["probe_x"].to_numpy(), tree["function"]["region"].to_numpy().astype(str)),
         "function": tree["function"]["f"].to_numpy(),
         "training": (constants["x"].to_numpy(), constants["y_encoded"].to_numpy())

@@ -39,7 +39,7 @@ def test_a_second_exact_run_is_faithful(audit):
 def test_short_chains_convict_but_do_not_acquit(audit):
     svi, _, exact = (standing.source for standing in audit.runs)
     short = ppl.fit(
-        CLUSTERS, "y", model=THESIS, settings=RAW | {"inference.auto.max_evaluations": 1500}, seed=1
+        CLUSTERS, "y", model=THESIS, settings=RAW | {"inference.auto.max_evaluations": 8000}, seed=1
     )
     assert not short.check().converged
     convicted, innocent = ppl.compare(short, svi, exact).runs

@@ -67,7 +67,9 @@ class Target(eqx.Module):
     def start(self, rng: np.random.Generator) -> Position:
         """Weights from the prior, and scales scattered about typical values."""
         model = self.architecture
-        layers = tuple(rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in model.layer_shapes[:-1])
+        layers: Any = tuple(
+            rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in model.layer_shapes[:-1]
+        )
         typical = model.typical_scales()
         scales = {
             name: np.log(typical[name]) + rng.normal(0, 0.5, typical[name].shape) for name in self.inferred

@@ -10,7 +10,7 @@ from ppl_models.inference.collapsed.ensemble import Ensemble
 from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian
 from ppl_models.inference.collapsed.target import Position
 
-_LEAST_TURN = 0.08  # Below this, a gradient is worth its cost.
+_LEAST_TURN = 0.05  # Below this, a gradient is worth its cost.
 _TURN_ACCEPTANCE = 0.25
 _ACCEPTANCE = 0.75
 _MOST_LEAPFROGS = 80
