@@ -20,21 +20,27 @@ def distance(run: Standing, measure: str, region: str) -> str:
     value = getattr(run, measure)[region]
     if value is None:
         return "–" if run.verdicts[region] is None else "∞"
-    return ("≥ " if measure == "overconfidence" and run.at_least[region] and value < 1e4 else "") + figure(
-        value
-    )
+    is_bound = measure == "overconfidence" and run.at_least[region] and value < 1e4
+    return f"≥ {figure(value)}" if is_bound else figure(value)
 
 
 def headline(comparison: Comparison) -> str:
     by_name = dict(zip(comparison.names, comparison.runs, strict=True))
     faithful = [name for name, run in by_name.items() if run.verdict == "faithful"]
-    wrong = [name for name, run in by_name.items() if run.verdict not in ("faithful", "unknown")]
-    unknown = [name for name, run in by_name.items() if run.verdict == "unknown"]
+    in_part = {
+        name: [PLACES[region] for region in REGIONS if run.verdicts[region] == "faithful"]
+        for name, run in by_name.items()
+        if name not in faithful and "faithful" in run.verdicts.values()
+    }
+    rest = [name for name in by_name if name not in (*faithful, *in_part)]
+    wrong = [name for name in rest if by_name[name].verdict != "unknown"]
+    unknown = [name for name in rest if name not in wrong]
     sentences = [
         f"You can trust {join(faithful)} here." if faithful else "",
+        *(f"Trust {name} only {join(places)}." for name, places in in_part.items()),
         f"Do not rely on the uncertainty from {join(wrong)}." if wrong else "",
         f"This comparison cannot vouch for {join(unknown)}." if unknown else "",
-        "Use the reference itself." if comparison.reference.converged and not faithful else "",
+        "The reference itself is the safe choice." if comparison.reference.converged and not faithful else "",
     ]
     return " ".join(filter(None, sentences))
 
