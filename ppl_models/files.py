@@ -10,15 +10,22 @@ from ppl_models.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_KINDS = (".csv", ".html", ".nc", ".toml")
 
-def check_output(path: PathLike, *, inputs: Iterable[object] = ()) -> None:
-    """Refuse, before any work, a file that could not be written or that is one of the inputs."""
+
+def check_output(path: PathLike, *, kind: str | None = None, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, a file that could not be written or whose loss cannot be meant.
+
+    That is one of the inputs, or an existing file of another `kind`, as its suffix tells.
+    """
     path = Path(path)
     if path.is_dir():
         raise InputError(f"The output {path} is a folder. Give a file name.")
     for source in inputs:
         if isinstance(source, str | os.PathLike) and path.resolve() == Path(source).resolve():
             raise InputError(f"The output {path} is also an input. Choose another output path.")
+    if kind and path.exists() and path.suffix.lower() in set(_KINDS) - {kind}:
+        raise InputError(f"The output {path} exists, and is not a {kind} file. Choose another output path.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir():
         raise InputError(
@@ -29,9 +36,9 @@ def check_output(path: PathLike, *, inputs: Iterable[object] = ()) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, *, kind: str | None = None) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
-    check_output(path)
+    check_output(path, kind=kind)
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")

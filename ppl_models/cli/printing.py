@@ -52,6 +52,8 @@ def score(result: "Score") -> Lines:
         ["rows", "log-likelihood a row", "RMSE", "in 90% interval"],
         [[str(result.rows), likelihood, f"{result.rmse:.4g}", f"{result.coverage:.1%}"]],
     )
+    if result.basis == "training":
+        yield "Most of these rows were fitted, which flatters the run."
 
 
 def comparison(result: "Comparison") -> Lines:
@@ -63,14 +65,14 @@ def comparison(result: "Comparison") -> Lines:
             name,
             run.verdict,
             *(wording.distance(run, "overconfidence", region) for region in REGIONS),
-            wording.figure(max(filter(None, run.mean_error.values()), default=None)),
+            wording.figure(_largest(run.mean_error)),
             f"{run.seconds:.0f} s",
         ]
         for name, run in zip(result.names, result.runs, strict=True)
     ]
     floor = [
         *result.noise_floor["overconfidence"].values(),
-        max(filter(None, result.noise_floor["mean_error"].values()), default=None),
+        _largest(result.noise_floor["mean_error"]),
     ]
     rows.append(["noise floor", "", *map(wording.figure, floor), ""])
     yield wording.headline(result)
@@ -103,6 +105,10 @@ def catalogue(result: dict[str, Any]) -> Lines:
     for key, setting in result["settings"].items():
         default = "" if setting["default"] is None else f" = {json.dumps(setting['default'])}"
         yield f"{key}{default}\n    {setting['meaning']}"
+
+
+def _largest(by_region: dict[str, float | None]) -> float | None:
+    return max((value for value in by_region.values() if value is not None), default=None)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:

@@ -75,7 +75,7 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Fit one model by one method, and save the run."""
-    check_output(out, inputs=[*data, config])
+    check_output(out, kind=".nc", inputs=[*data, config])
     run = ppl.fit(data, target, **_fit_arguments(inputs, model, inference, config, assignments, seed))
     run.save(out, training_rows=training_rows)
     printing.show(run.check(), printing.check, json)
@@ -97,9 +97,9 @@ def predict(
     from ppl_models.data.tables import to_csv
 
     if out:
-        check_output(out, inputs=[run, data])
+        check_output(out, kind=".csv", inputs=[run, data])
     fitted = _load(run, assignments)
-    _emit(to_csv(fitted.predict(fitted.read(data), level=level)), out)
+    _emit(to_csv(fitted.predict(fitted.read(data), level=level), fitted.file_settings), out)
 
 
 @app.command()
@@ -144,7 +144,7 @@ def compare(
 ) -> None:
     """Measure how far saved runs are from a reference."""
     if out:
-        check_output(out, inputs=[reference, *runs, at, test])
+        check_output(out, kind=".html", inputs=[reference, *runs, at, test])
     comparison = ppl.compare(*(_load(path, assignments) for path in (reference, *runs)), at=at, test=test)
     if out:
         comparison.save_report(out)
@@ -203,5 +203,5 @@ def _emit(text: str, out: Path | None) -> None:
     if out is None:
         sys.stdout.write(text)
         return
-    with replacing(out) as temporary:
+    with replacing(out, kind=".csv") as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -10,6 +10,8 @@ MISSING_CATEGORY = "(missing)"
 
 # Digits with separators, a currency sign or a spaced unit: "1,5", "$3", "12%", "4 kg", a date or a time.
 _NUMBER_LIKE = r"[-+−(<>~']?\s*[$€£¥]?\s*[-−]?\d[\d\s.,'’/:T]*(?:-\d+-\d[\d\s.:TZ+]*)?(?:[$€£¥%)]|\s\w{1,3})?"
+# A decimal, perhaps with a unit. Several different ones are hardly labels, whatever stands beside them.
+_MEASUREMENT = r"[-+−<>]?\d*[.,]\d+\s?[^\d\s.,]{0,6}"
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -27,7 +29,8 @@ def holds_numbers(column: pd.Series, decimal: str) -> bool:
     text = as_text(column).dropna()
     numeric = _parse(text, decimal).notna() | text.str.fullmatch(_NUMBER_LIKE)
     mostly_distinct_numbers = text[numeric].nunique() > max(10, text[~numeric].nunique())
-    return text.empty or bool(numeric.mean() >= 0.5) or mostly_distinct_numbers
+    has_measurements = text[text.str.fullmatch(_MEASUREMENT)].nunique() > 2
+    return text.empty or bool(numeric.mean() >= 0.5) or mostly_distinct_numbers or has_measurements
 
 
 def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:

@@ -92,9 +92,13 @@ class Categorical(BaseModel, frozen=True):
 
 
 class Encoding(BaseModel, frozen=True):
-    """How each column becomes features. All its statistics come from the training rows."""
+    """How each column becomes features. All its statistics come from the training rows.
+
+    `unused` names the training table's other columns.
+    """
 
     inputs: tuple[Numeric | Categorical, ...]
+    unused: tuple[str, ...]
     target: Numeric
     decimal: str
 
@@ -160,7 +164,9 @@ def learn_encoding(
     columns = [_learn_input(frame[name], settings) for name in dict.fromkeys(inputs)]
     if not any(columns):
         raise InputError(f"No input column varies, so nothing can predict {target!r}. Add one that does.")
-    return Encoding(inputs=tuple(filter(None, columns)), target=learned, decimal=settings.decimal)
+    used = tuple(filter(None, columns))
+    unused = tuple(frame.columns.drop([target, *(column.name for column in used)]))
+    return Encoding(inputs=used, unused=unused, target=learned, decimal=settings.decimal)
 
 
 def fingerprint(frame: pd.DataFrame, encoding: Encoding) -> str:

@@ -1,13 +1,15 @@
 """Turning whatever the user has into one DataFrame, and writing one back as CSV."""
 
 import os
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
@@ -21,9 +23,15 @@ UNNAMED = "Unnamed: "
 FILE_SETTINGS = ("separator", "decimal", "encoding", "skip_rows")
 
 
+def _as_list(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
 class DataSettings(Settings):
     standardize: bool = Field(True, description="centre and scale numbers by the training rows' mean and sd")
-    categorical: tuple[str, ...] = Field((), description="columns to treat as categories, whatever they hold")
+    categorical: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
+        (), description="columns to treat as categories, whatever they hold, as in site,batch"
+    )
     separator: str = Field(",", min_length=1, max_length=1, description="what divides a CSV file's columns")
     decimal: Literal[".", ","] = Field(".", description="a CSV file's decimal mark")
     encoding: str = Field("utf-8-sig", description="a CSV file's text encoding")
@@ -53,6 +61,29 @@ def as_frame(source: Table, settings: DataSettings) -> pd.DataFrame:
     return frame
 
 
+def target_values(source: Table, frame: pd.DataFrame, target: Any) -> pd.Series:
+    """Targets that were given apart from `source`, as a column for its `frame`."""
+    values = np.asanyarray(target)
+    if values.shape not in ((len(frame),), (len(frame), 1)):
+        raise InputError(
+            f"The target has shape {values.shape} and the data have {len(frame)} rows. "
+            "Give a column's name, or one value for each row."
+        )
+    indexed = all(isinstance(part, pd.DataFrame | pd.Series) for part in (source, target))
+    if indexed and not frame.index.equals(target.index):
+        raise InputError(
+            "The target's index differs from the data's, so their rows may not correspond. "
+            "Align them, or pass target.to_numpy() to pair them by position."
+        )
+    return pd.Series(values.ravel(), index=frame.index)
+
+
+def is_unnamed(source: Table) -> bool:
+    """Whether the columns are known by their position alone."""
+    unnamed_array = isinstance(source, xr.DataArray) and source.name is None
+    return unnamed_array or (isinstance(source, np.ndarray | list | tuple) and not any(map(is_path, source)))
+
+
 def require_columns(frame: pd.DataFrame, names: list[str], role: str) -> None:
     """Refuse a table that lacks one of `names`, guessing at why."""
     for name in names:
@@ -62,13 +93,19 @@ def require_columns(frame: pd.DataFrame, names: list[str], role: str) -> None:
             remedy = "If commas do not divide the columns, say what does, as in --set 'data.separator=\";\"'."
         elif pd.to_numeric(frame.columns, errors="coerce").notna().all():
             remedy = "Add a header row that names the columns."
+        elif frame.columns[1:].str.startswith(UNNAMED).all() and frame.shape[1] > 1:
+            remedy = "If a title stands above the header, skip it with --set data.skip_rows=1."
         else:
             remedy = f"Did you mean {nearest(name, frame.columns)!r}?"
         raise InputError(f"The {role} column {name!r} is not among {listing(frame.columns)}. {remedy}")
 
 
-def to_csv(frame: pd.DataFrame) -> str:
-    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+def to_csv(frame: pd.DataFrame, settings: DataSettings | None = None) -> str:
+    """CSV with the separator and decimal mark of `settings`.
+
+    Text that a spreadsheet would run as a formula starts with an apostrophe.
+    """
+    settings = settings or DataSettings()
 
     def inert(cells: pd.Series) -> pd.Series:
         if pd.api.types.is_numeric_dtype(cells):
@@ -79,13 +116,15 @@ def to_csv(frame: pd.DataFrame) -> str:
 
     header = inert(frame.columns.to_series()).tolist()
     columns = {name: inert(frame[name]) for name in frame.columns}
-    return pd.DataFrame(columns).to_csv(index=False, header=header, lineterminator="\n")
+    return pd.DataFrame(columns).to_csv(
+        index=False, header=header, sep=settings.separator, decimal=settings.decimal, lineterminator="\n"
+    )
 
 
 def _from_values(source: Any) -> pd.DataFrame:
     named = isinstance(source, pd.DataFrame | Mapping) or (isinstance(source, pd.Series) and source.name)
     try:
-        return pd.DataFrame(source) if named else pd.DataFrame(np.asarray(source)).add_prefix("x")
+        return pd.DataFrame(source) if named else pd.DataFrame(np.asanyarray(source)).add_prefix("x")
     except ValueError as error:
         raise InputError(
             "The data should be a DataFrame, an xarray Dataset, a rows × columns array or a path, "
@@ -95,15 +134,39 @@ def _from_values(source: Any) -> pd.DataFrame:
 
 def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
     """Every cell as the text that was typed; `columns.py` decides what it means."""
+    cells = _cells(path, settings, one_column=False)
+    if cells.shape[1] == 1:  # With one column, a blank line is a missing value.
+        cells = _cells(path, settings, one_column=True).fillna("")
+    filled = cells.fillna("").apply(lambda column: column.str.strip() != "")
+    used = np.flatnonzero(filled.any(axis=1))
+    if len(used) < 2:
+        raise InputError(f"{path} has no rows below its header. Give a file with data in it.")
+    # Empty rows among the others stay, so that predictions line up with the file.
+    cells = cells.loc[used[0] : used[-1], filled.any(axis=0)]
+    names = [name.strip() or f"{UNNAMED}{position}" for position, name in cells.iloc[0].fillna("").items()]
+    rows = cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True)
+    if (short := rows.isna().any(axis=1) & filled.any(axis=1)[rows.index + used[0] + 1].to_numpy()).any():
+        raise InputError(
+            f"Data row {short.argmax() + 1} of {path} has fewer cells than the header, so its values may be "
+            "in the wrong columns. Give it an empty cell for each missing value, or delete it."
+        )
+    return rows.fillna("")
+
+
+def _cells(path: PathLike, settings: DataSettings, *, one_column: bool) -> pd.DataFrame:
+    """An empty cell is empty text, and a cell that its line lacks is NA."""
     try:
-        cells = pd.read_csv(
+        return pd.read_csv(
             os.path.abspath(os.path.expanduser(path)),
             sep=settings.separator,
             encoding=settings.encoding,
             skiprows=settings.skip_rows,
+            skip_blank_lines=not one_column,
             header=None,
+            names=[0] if one_column else None,
             dtype=str,
-            na_filter=False,
+            keep_default_na=False,
+            engine="python",
         )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
@@ -120,12 +183,8 @@ def _read_csv(path: PathLike, settings: DataSettings) -> pd.DataFrame:
             "or set data.skip_rows for a title above the header, data.separator for semicolons or tabs, "
             "and data.decimal for decimal commas."
         ) from None
-    filled = cells.fillna("").apply(lambda column: column.str.strip() != "")
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-    if len(cells) < 2:
-        raise InputError(f"{path} has no rows below its header. Give a file with data in it.")
-    names = [name.strip() or f"{UNNAMED}{position}" for position, name in cells.iloc[0].items()]
-    return cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot unpack {path}: {error}. Give the CSV file itself.") from None
 
 
 def _read_several(paths: Sequence[Any], settings: DataSettings) -> pd.DataFrame:

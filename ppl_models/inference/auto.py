@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
-from ppl_models.diagnostics.convergence import ESS_AIM
+from ppl_models.diagnostics.convergence import ESS_AIM, levelled_off
 from ppl_models.inference.backend import Backend, Data, numpy_generator
 from ppl_models.inference.chains import chain_pool, thread_count
 from ppl_models.inference.collapsed.ensemble import STRETCH, Ensemble
@@ -20,7 +20,7 @@ from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Integer, Settings
 
 _PILOT_SHARE = 0.2
-_TRIAL_SHARE = 0.35
+_TRIAL_SHARE = 0.15
 _NOISE_RAISE = 1.3  # Barriers between modes fall with the noise variance; predictions barely change.
 _MOST_FEATURES = 4096
 _MOST_CELLS = 5e7
@@ -92,7 +92,10 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> We
 def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple[BNN, Sampling, list[str]]:
     """Sample the model as it is; failing that, with its scales fixed; failing that, with more noise too."""
     pilot = begin(model)
-    if pilot.run(_PILOT_SHARE * cap, give_up_beyond=cap):
+    if not pilot.run(_PILOT_SHARE * cap, give_up_beyond=cap) and not levelled_off(pilot.draws.stats["lp"]):
+        pilot = begin(model)  # Chains that are still climbing have not found the scales, so warm up further.
+        pilot.run(2 * _PILOT_SHARE * cap, give_up_beyond=cap)
+    if pilot.mixing.converged:
         return model, pilot, []
 
     sites = pilot.draws.sites
@@ -102,10 +105,15 @@ def _with_pilot(model: BNN, begin: Callable[[BNN], Sampling], cap: int) -> tuple
         f"{pilot.mixing.r_hat:.2f}), so the sampler went on with its medians fixed. "
         "The intervals leave out the uncertainty in those values."
     ]
-    fixed = model.fixed_at(medians)
+    if not levelled_off(pilot.draws.stats["lp"]):
+        notes.append(
+            "The pilot's chains were still climbing, so those values may be well off, and the intervals with "
+            "them. Check the coverage on held-out rows, or raise max_evaluations."
+        )
+    fixed, chains = model.fixed_at(medians), pilot.chains
+    trial = max(_PILOT_SHARE * cap, chains.evaluations) + _TRIAL_SHARE * cap
     sampling = begin(fixed)
-    if not sampling.run(_TRIAL_SHARE * cap):
-        chains = sampling.chains
+    if not sampling.run(min(trial, cap)):
         room_to_restart = chains.cost(sampling.thinning) * ESS_AIM / STRETCH < cap - chains.evaluations
         if "noise" in medians and sampling.projected > 1.5 * cap and room_to_restart:
             notes.append(

@@ -25,6 +25,11 @@ def distance(run: Standing, measure: str, region: str) -> str:
 
 
 def headline(comparison: Comparison) -> str:
+    if not comparison.reference_is_exact:
+        return (
+            f"The reference is a run of {comparison.reference_run.record.backend}, not an exact sampler. "
+            "This shows where the other runs differ from it, not which to trust."
+        )
     by_name = dict(zip(comparison.names, comparison.runs, strict=True))
     faithful = [name for name, run in by_name.items() if run.verdict == "faithful"]
     in_part = {
@@ -58,7 +63,10 @@ def about_reference(comparison: Comparison) -> str:
     if any(yardstick.is_lower_bound for yardstick in comparison.judge.yardsticks.values()):
         power = "There it can show that a method is overconfident, but cannot clear one."
     else:
-        power = "It cannot judge any method there."
+        climbing = comparison.reference_run.posterior.is_markov
+        power = "It cannot judge any method there" + (
+            ", as its chains are still climbing." if climbing else "."
+        )
     sentences = [
         f"The reference has not converged {join(failing) or 'anywhere'}.",
         power,

@@ -11,7 +11,7 @@ from typing import Any
 from ppl_models.data.encoding import labelled_rows
 from ppl_models.data.splits import hold_out
 from ppl_models.data.tables import Table, as_frame
-from ppl_models.errors import FitError, InputError
+from ppl_models.errors import FitError, InputError, listing
 from ppl_models.files import PathLike, check_output, replacing
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT, misfit
 from ppl_models.runs.comparison import Comparison, measure
@@ -86,6 +86,11 @@ def audit(
             for run in (reference, *runs):
                 run.save(together.enter_context(replacing(paths[run.label])))
             comparison.save_report(together.enter_context(replacing(Path(out) / REPORT)))
+        written = {paths[run.label] for run in (reference, *runs)}
+        if others := sorted(path.name for path in set(Path(out).glob("*.nc")) - written):
+            warnings.warn(
+                f"{out} also holds {listing(others)}, which this audit did not write.", stacklevel=2
+            )
     return comparison
 
 
@@ -106,6 +111,14 @@ def _labels(config: Config) -> tuple[str, ...]:
 def _approximate(problem: Problem, reference: Run, label: str) -> Run:
     """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
     method, posterior = problem.config.method(label), reference.posterior
-    if method.backend.will_infer_scales(posterior.model, len(problem.data.y), method.settings):
-        return problem.solve(method, posterior.model)
-    return problem.solve(method, posterior.model.fixed_at(posterior.median_scales()))
+    model = posterior.model
+    if not method.backend.will_infer_scales(model, len(problem.data.y), method.settings):
+        model = model.fixed_at(posterior.median_scales())
+    run = problem.solve(method, model)
+    if model == problem.model:
+        return run
+    note = (
+        f"The audit fixed {problem.model.inferred_in_words} at its reference's estimates. "
+        "The intervals leave out the uncertainty in those values."
+    )
+    return replace(run, posterior=replace(run.posterior, notes=(*run.posterior.notes, note)))

@@ -50,6 +50,12 @@ class Comparison(Result):
         return self.judge.reference
 
     @property
+    def reference_is_exact(self) -> bool:
+        """Whether the reference is an exact sampler, without which no verdict is a ground for trust."""
+        backend = BACKENDS.get(self.reference_run.record.backend)
+        return backend is not None and backend.exact
+
+    @property
     def names(self) -> list[str]:
         """A different short name for each run: its label, or where labels repeat, its file or number."""
         for names in ([run.inference for run in self.runs], [run.run for run in self.runs]):
@@ -58,7 +64,11 @@ class Comparison(Result):
         return [f"{run.inference} ({index + 1})" for index, run in enumerate(self.runs)]
 
     def to_dict(self) -> dict[str, Any]:
-        extra = {"reference_seconds": self.reference_run.record.seconds, "scales": self.scales()}
+        extra = {
+            "reference_is_exact": self.reference_is_exact,
+            "reference_seconds": self.reference_run.record.seconds,
+            "scales": self.scales(),
+        }
         return super().to_dict() | plain(extra)
 
     def to_frame(self) -> pd.DataFrame:
@@ -88,7 +98,7 @@ class Comparison(Result):
         """Write the report, as one self-contained HTML page."""
         from ppl_models.report.page import render
 
-        with replacing(path) as temporary:
+        with replacing(path, kind=".html") as temporary:
             temporary.write_text(render(self), encoding="utf-8")
 
 
@@ -104,8 +114,8 @@ def compare(
         test: Held-out rows to score every run on. Without them, scores are leave-one-out where that is valid.
     """
     first, *others = (load(run) if isinstance(run, str | os.PathLike) else run for run in (reference, *runs))
-    if not others:
-        raise InputError("There is nothing to compare with the reference. Give at least one more run.")
+    if not others or not all(isinstance(run, Run) for run in (first, *others)):
+        raise InputError("Give a reference and then one or more runs, each as a run or a path of its own.")
     for run in others:
         if run.record.fingerprint != first.record.fingerprint:
             raise InputError(
@@ -150,11 +160,6 @@ def _located(reference: Run, at: Table) -> Probes:
 def _model_notes(reference: Run, runs: Sequence[Run]) -> tuple[str, ...]:
     posterior, notes = reference.posterior, []
     at_medians = posterior.model.fixed_at(posterior.median_scales())
-    if (backend := BACKENDS.get(reference.record.backend)) and not backend.exact:
-        notes.append(
-            f"The reference is a run of {backend.name}, which is not an exact sampler of this network. "
-            "The verdicts give distances from it, not from the exact posterior."
-        )
     differing = [run for run in runs if run.posterior.model != posterior.model]
     if lent := [run.label for run in differing if run.posterior.model == at_medians]:
         notes.append(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.encoding import Categorical, Encoding, fingerprint, labelled_rows, learn_encoding
-from ppl_models.data.tables import Table, as_frame
+from ppl_models.data.tables import Table, as_frame, target_values
 from ppl_models.diagnostics.probes import Geometry
 from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike
@@ -67,19 +67,15 @@ def fit(
 
 
 def training_table(data: Table, target: Target, config: Config) -> tuple[pd.DataFrame, str]:
-    """The rows that have a target, and the target's name. Bare target values are called `y`."""
+    """The rows that have a target, and the target's name. Bare values are called `y` if that is free."""
     frame = as_frame(data, config.data)
     if isinstance(target, str):
-        name = target.strip()
-    else:
-        name, values = str(getattr(target, "name", None) or "y"), np.asarray(target)
-        if values.shape not in ((len(frame),), (len(frame), 1)):
-            raise InputError(
-                f"The target has shape {values.shape} and the data have {len(frame)} rows. "
-                "Give a column's name, or one value for each row."
-            )
-        frame = frame.assign(**{name: values.ravel()})
-    return labelled_rows(frame, name), name
+        return labelled_rows(frame, target.strip()), target.strip()
+    values = target_values(data, frame, target)
+    name = str(getattr(target, "name", None) or "y").strip()
+    while name in frame.columns and not frame[name].equals(values):
+        name += "_target"
+    return labelled_rows(frame.assign(**{name: values}), name), name
 
 
 @dataclass(frozen=True)

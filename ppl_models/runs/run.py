@@ -12,7 +12,15 @@ import xarray as xr
 
 from ppl_models.data.columns import as_numbers
 from ppl_models.data.encoding import Encoding, Numeric
-from ppl_models.data.tables import FILE_SETTINGS, DataSettings, Table, as_frame, is_path
+from ppl_models.data.tables import (
+    FILE_SETTINGS,
+    DataSettings,
+    Table,
+    as_frame,
+    is_path,
+    is_unnamed,
+    target_values,
+)
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import ConvergenceWarning, InputError, listing
 from ppl_models.files import PathLike, replacing
@@ -79,9 +87,12 @@ class Run:
             frame = frame.rename(columns={name: spare})
         return frame.assign(**dict(zip(PREDICTED, values.T, strict=True)))
 
-    def score(self, data: Table) -> Score:
-        """Log-likelihood, RMSE and coverage on rows that hold the target."""
-        x, y = self.encoding.encode_rows(self.read(data))
+    def score(self, data: Table, target: Any = None) -> Score:
+        """Log-likelihood, RMSE and coverage on rows that hold the target, or against `target` values."""
+        frame = self.read(data)
+        if target is not None:
+            frame = frame.assign(**{self.encoding.target.name: target_values(data, frame, target)})
+        x, y = self.encoding.encode_rows(frame)
         self.warn_if_unconverged()
         return score_rows(self, x, y)
 
@@ -92,7 +103,7 @@ class Run:
         but cannot be the reference of a comparison at points of your own.
         """
         run = self if training_rows else self._without_rows()
-        with replacing(path) as temporary:
+        with replacing(path, kind=".nc") as temporary:
             run.datatree.to_netcdf(temporary, engine="netcdf4")
 
     @property
@@ -102,7 +113,19 @@ class Run:
 
     def read(self, data: Table) -> pd.DataFrame:
         """A table, read as the training data were."""
-        return as_frame(data, DataSettings(**self.record.config["data"]))
+        frame, encoding = as_frame(data, self.file_settings), self.encoding
+        known = {*(column.name for column in encoding.inputs), *encoding.unused, encoding.target.name}
+        if is_unnamed(data) and not set(frame.columns) <= known:
+            raise InputError(
+                f"An array of {frame.shape[1]} columns does not match the training data's "
+                f"{listing(sorted(known - {encoding.target.name}))}. Give the same columns."
+            )
+        return frame
+
+    @property
+    def file_settings(self) -> DataSettings:
+        """How this run reads and writes CSV."""
+        return DataSettings(**self.record.config["data"])
 
     def warn_if_unconverged(self) -> None:
         if not (check := self.check()).converged:

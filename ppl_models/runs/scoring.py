@@ -38,7 +38,10 @@ class Score(Result):
     pit: np.ndarray = field(repr=False, compare=False)
 
 
-def score_rows(run: "Run", x: np.ndarray, y: np.ndarray, basis: str = TEST) -> Score:
+def score_rows(run: "Run", x: np.ndarray, y: np.ndarray) -> Score:
+    """Rows count as a test unless most were fitted; a few may be, since real tables repeat rows."""
+    fitted = set() if run.training is None else set(map(tuple, np.column_stack(run.training)))
+    basis = TRAINING if np.mean([tuple(row) in fitted for row in np.column_stack([x, y])]) > 0.5 else TEST
     blocks = ((run.posterior.marginals(x[rows]), y[rows]) for rows in row_blocks(len(y)))
     return _summarise(run, RowScores.of(blocks), basis)
 
@@ -54,7 +57,7 @@ def score_without_test_rows(run: "Run") -> Score | None:
         if left_out is None or (
             unreliable := unreliable + int(np.sum(~left_out[1]))
         ) > _MOST_UNRELIABLE * len(y):
-            return score_rows(run, x, y, TRAINING)
+            return score_rows(run, x, y)
         parts.append(RowScores.of([(left_out[0], y[rows])]))
     return _summarise(run, RowScores(*np.hstack(parts)), LEAVE_ONE_OUT, unreliable)
 

@@ -13,6 +13,8 @@ TABLE = mixed_table()
 BAD_TABLES = {
     "is constant": TABLE.assign(response=2.0),
     "data row 8 has 'tbd'": TABLE.assign(dose=TABLE.dose.astype(str).mask(TABLE.index == 7, "tbd")),
+    "has '<LOD'": TABLE.assign(dose=TABLE.dose.astype(str).where(TABLE.index < 5, "<LOD")),
+    "without units": TABLE.assign(dose=TABLE.dose.round().astype(str) + "mg"),
     "Too few rows": TABLE[:3],
     "infinite": TABLE.assign(dose=TABLE.dose.mask(TABLE.index == 2, np.inf)),
     "holds labels": TABLE.assign(response=TABLE.site),
@@ -83,3 +85,9 @@ def test_bad_files_and_flags(command, cause, ppl, monkeypatch):
     assert status == 2
     assert cause in error
     assert Path("rows.csv").read_text() == before
+
+
+def test_an_existing_file_of_another_kind_is_not_replaced(ppl):
+    Path("mine.csv").write_text("mine")
+    assert ppl("fit rows.csv --target response --out mine.csv").status == 2
+    assert Path("mine.csv").read_text() == "mine"

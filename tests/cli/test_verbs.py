@@ -80,3 +80,13 @@ def test_list_and_example(ppl):
         word in listing for word in ("bnn", "nuts", "dropout", "model.width", "inference.svi.max_steps")
     )
     assert list(pd.read_csv(io.StringIO(ppl("example").out)).columns) == ["dose", "response"]
+
+
+def test_predictions_are_written_as_the_table_was(ppl):
+    pd.read_csv("rows.csv").to_csv("rows.csv", sep=";", decimal=",", index=False)
+    ppl(
+        f"{FIT} --inference nngp --set data.separator=; --set data.decimal=, "
+        "--set data.categorical=site --out gp.nc"
+    )
+    predicted = pd.read_csv(io.StringIO(ppl("predict gp.nc rows.csv").out), sep=";", decimal=",")
+    assert list(predicted.select_dtypes(exclude="number")) == ["site"]

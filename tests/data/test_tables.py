@@ -83,3 +83,25 @@ def test_written_text_is_never_a_formula(cells):
     for before, after in zip(cells, written.iloc[:, 0], strict=True):
         assert after in (before, f"'{before}")
         assert not after.lstrip().startswith(("=", "@", "+a", "-a", "+=", "-="))
+
+
+@pytest.mark.parametrize(
+    "text", ["a,b\n1,2\n,\n\n3,4\n,\n", "a\n1\n\n3\n\n", 'a\n1\n""\n3\n', "\na\n1\n\n3\n"]
+)
+def test_an_empty_row_among_others_keeps_its_place(text, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(text)
+    assert as_frame(path, DataSettings())["a"].tolist() == ["1", "", "3"]
+
+
+def test_a_short_row_is_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b,c\n1,2,\n4,6\n")
+    with pytest.raises(InputError, match=r"row 2 .* fewer cells"):
+        as_frame(path, DataSettings())
+
+
+def test_a_broken_archive_is_refused(tmp_path):
+    TABLE.to_csv(path := tmp_path / "rows.csv.gz", index=False)
+    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(InputError, match="Cannot unpack"):
+        arrays(path)

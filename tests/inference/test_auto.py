@@ -5,6 +5,7 @@ import pytest
 from support import assert_same_mean, sine_table
 
 import ppl_models as ppl
+from ppl_models.inference import auto as auto_backend
 
 
 def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():
@@ -65,3 +66,19 @@ def test_duplicate_rows_and_a_constant_column_with_tiny_noise_stay_finite(infere
     predicted = run.predict(table)
     np.testing.assert_allclose(predicted["mean"], table.y, atol=1e-3)
     assert predicted["sd_function"].between(1e-6, 1e-3).all()
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_a_linear_model_goes_on_exactly_after_its_pilot():
+    settings = {"inference.auto.max_evaluations": 3000, "inference.auto.fix_scales": True}
+    check = ppl.fit(sine_table(), "y", model={"depth": 0}, settings=settings).check()
+    assert check.facts["fixed_by_pilot"]
+    assert check.converged
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_scales_from_a_pilot_that_never_settled_come_with_a_caution(monkeypatch):
+    monkeypatch.setattr(auto_backend, "levelled_off", lambda _: False)
+    settings = {"inference.auto.max_evaluations": 6000, "inference.auto.fix_scales": True}
+    run = ppl.fit(sine_table(), "y", model={"width": 5, "activation": "relu"}, settings=settings)
+    assert "still climbing" in run.check().notes[1]

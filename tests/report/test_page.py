@@ -4,6 +4,7 @@ import pytest
 from support import mixed_table
 
 import ppl_models as ppl
+from ppl_models.report.wording import headline
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 
@@ -63,3 +64,7 @@ def test_a_table_of_categories_alone_gets_a_report(tmp_path):
     comparison.save_report(tmp_path / "report.html")
     assert comparison.runs[0].overconfidence["outside"] is None
     assert "nngp" in Page(tmp_path / "report.html").text
+
+
+def test_an_approximate_reference_is_no_ground_for_trust(runs):
+    assert "not which to trust" in headline(ppl.compare(runs[1], runs[0]))

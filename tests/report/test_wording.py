@@ -16,7 +16,9 @@ def test_the_headline_says_which_methods_to_trust_and_where():
         SimpleNamespace(verdict=worst_verdict(own), verdicts=dict(zip(REGIONS, own, strict=True)))
         for own in verdicts.values()
     ]
-    comparison = SimpleNamespace(names=list(verdicts), runs=runs, reference=SimpleNamespace(converged=False))
+    comparison = SimpleNamespace(
+        names=list(verdicts), runs=runs, reference_is_exact=True, reference=SimpleNamespace(converged=False)
+    )
     assert headline(comparison) == (
         "You can trust a here. Trust b only at the data. Do not rely on the uncertainty from c. "
         "This comparison cannot vouch for d."

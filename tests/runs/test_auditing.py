@@ -71,6 +71,7 @@ def test_a_backend_that_cannot_infer_the_noise_takes_the_references_median():
     assert lent.record.rows == 24
     assert result.runs[0].score.rows == result.reference_score.rows == 6
     assert lent.predict(sine_table(1))["sd_noise"][0] == pytest.approx(result.scales()["noise"], rel=1e-3)
+    assert "fixed the noise" in lent.check().notes[0]
     assert any("median" in note for note in result.notes)
 
 

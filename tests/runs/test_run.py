@@ -12,6 +12,7 @@ import ppl_models as ppl
 
 TABLE = mixed_table()
 MODEL = {"width": 10, "weight_scale": 2, "bias_scale": 1}
+GP = {"model": MODEL | {"noise": 0.3}, "inference": "nngp"}
 COLUMNS = ["mean", "sd", "sd_function", "sd_noise", "lower", "upper"]
 
 
@@ -102,3 +103,32 @@ def test_no_global_jax_setting_changes():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[] float32"
+
+
+def test_bare_targets_leave_an_input_called_y_alone():
+    table = sine_table(20)
+    assert ppl.fit(table, (table.x * table.y).to_numpy(), **GP).encoding.features == ["x", "y"]
+    assert ppl.fit(table, table.y, **GP).encoding.features == ["x"]
+
+
+def test_a_target_in_another_order_is_refused():
+    with pytest.raises(ppl.InputError, match="index differs"):
+        ppl.fit(TABLE[["dose"]], TABLE.response[::-1], **GP)
+
+
+def test_masked_values_are_missing():
+    x, y = (
+        np.ma.masked_equal([[1.0], [2], [-999], [4], [5], [3], [9]], -999),
+        np.ma.masked_equal([1, 2, 1, 4, 3, 2, -1], -1),
+    )
+    with pytest.warns(ppl.DataWarning, match="Dropped 1 of 7"):
+        assert ppl.fit(x, y, **GP).encoding.inputs[0].centre == 3
+
+
+def test_arrays_are_scored_and_must_keep_their_width():
+    table = sine_table(20)
+    x, y = table[["x"]].to_numpy(), table.y.to_numpy()
+    run = ppl.fit(x, y, **GP)
+    assert (run.score(x, y).basis, run.score(x + 0.1, y).basis) == ("training", "test")
+    with pytest.raises(ppl.InputError, match="2 columns"):
+        run.predict(np.c_[y, x])

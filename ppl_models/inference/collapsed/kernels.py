@@ -41,7 +41,8 @@ class CrankNicolson(eqx.Module):
     """
 
     def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
-        return State(position, log_likelihood, normal_like(key, ravel_pytree(position)[0]))
+        weights = ravel_pytree(position)[0].astype(log_likelihood.dtype)
+        return State(position, log_likelihood, normal_like(key, weights))
 
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
         assert state.spare is not None

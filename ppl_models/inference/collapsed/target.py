@@ -71,7 +71,7 @@ class Target(eqx.Module):
             rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in model.layer_shapes[:-1]
         )
         typical = model.typical_scales()
-        scales = {
+        scales: Any = {
             name: np.log(typical[name]) + rng.normal(0, 0.5, typical[name].shape) for name in self.inferred
         }
         return jax.device_put(Position(layers, scales))

@@ -20,6 +20,9 @@ _SCALE_BOOST = 2.0  # The step is set by the stiffest few weights, so a scale ca
 def warm_up(chains: Ensemble, allowance: int) -> int:
     """Tune the chains in about `allowance` evaluations at most. Returns the transitions between draws."""
     limit = chains.evaluations + allowance
+    if not jax.tree.leaves(chains.positions[0]):  # Linear, with fixed scales: every draw is already exact.
+        chains.kernel, chains.steps = CrankNicolson(), np.ones(1)
+        return 1
     if isinstance(chains.kernel, CrankNicolson) and not chains.target.inferred:
         turn = _tune_crank_nicolson(chains, limit)
         if turn >= _LEAST_TURN:
