@@ -56,7 +56,7 @@ def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
 
 def as_labels(column: pd.Series) -> pd.Series:
     """Category labels, spelled alike whether they came from a file or from a typed DataFrame."""
-    text = as_text(column).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    text = as_text(column).str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     return text.mask(text.str.lower().isin(["true", "false"]), text.str.lower()).fillna(MISSING_CATEGORY)
 
 

@@ -209,6 +209,13 @@ def _learn_input(column: pd.Series, settings: DataSettings) -> Numeric | Categor
                 f"Column {name!r} has {len(categories)} different labels in {len(column)} rows, so it looks "
                 "like an identifier, a date or free text. Leave it out with --inputs, or recode it."
             )
+        plain = pd.Index(categories).str.casefold().str.replace(r"[\s.,]", "", regex=True)
+        if plain.has_duplicates and name not in settings.categorical:
+            _warn(
+                f"Column {name!r} has labels that differ only in case or punctuation, and count as different: "
+                f"{listing(pd.Index(categories)[plain.duplicated(keep=False)])}. If they are one, spell them "
+                "alike; if not, list the column in data.categorical."
+            )
         if len(categories) > 1:
             return Categorical(name=name, categories=categories)
     _warn(f"Left out {name!r}, which is the same in every training row.")

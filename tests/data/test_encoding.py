@@ -60,3 +60,12 @@ def test_a_holdout_partitions_the_rows(seed, fraction):
     training, test = hold_out(TABLE, fraction, seed)
     assert len(test) == round(fraction * len(TABLE))
     pd.testing.assert_frame_equal(pd.concat([training, test]).sort_index(), TABLE)
+
+
+def test_labels_that_look_alike_are_merged_or_named():
+    def relabelled(*labels):
+        return TABLE.assign(site=[*labels, *TABLE.site[len(labels) :]])
+
+    assert len(learn(relabelled("caf\u00e9", "cafe\u0301")).features) == len(learn(TABLE).features) + 1
+    with pytest.warns(DataWarning, match=r"'North\.', 'north'"):
+        learn(relabelled("North."))
