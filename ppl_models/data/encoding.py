@@ -212,7 +212,7 @@ def _learn_input(column: pd.Series, settings: DataSettings) -> Numeric | Categor
         plain = pd.Index(categories).str.casefold().str.replace(r"[\s.,]", "", regex=True)
         if plain.has_duplicates and name not in settings.categorical:
             _warn(
-                f"Column {name!r} has labels that differ only in case or punctuation, and count as different: "
+                f"Column {name!r} has labels that differ only in case or punctuation, and are kept apart: "
                 f"{listing(pd.Index(categories)[plain.duplicated(keep=False)])}. If they are one, spell them "
                 "alike; if not, list the column in data.categorical."
             )
