@@ -5,6 +5,8 @@ The measure is the smallest bulk ESS of f and of (f − mean)² over 30 probes, 
 
 import time
 import warnings
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -72,31 +74,34 @@ def nuts(data: str, depth: int, seed: int, draws: int, patience: float = 0.0) ->
         mcmc.post_warmup_state, key = mcmc.last_state, mcmc.last_state.rng_key
 
 
-def main() -> None:
-    budget, out = command_line(__file__, __doc__)
-    rows: list[dict[str, Any]] = []
+def clusters(budget: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for depth, seed in product(budget["depths"], budget["seeds"]):
+        peer = in_fresh_process(nuts, budget["clusters"], depth, seed, budget["draws"])
+        yield {"problem": f"two clusters, depth {depth}", "sampler": "nuts", "seed": seed} | peer
+        ours = in_fresh_process(auto, budget["clusters"], depth, seed)
+        ours["ratio"] = ours["ess_per_second"] / peer["ess_per_second"]
+        yield {"problem": f"two clusters, depth {depth}", "sampler": "auto", "seed": seed} | ours
 
-    def record(name: str, sampler: str, seed: int, result: dict[str, float]) -> dict[str, float]:
-        rows.append({"problem": name, "sampler": sampler, "seed": seed} | result)
-        write(rows, out / "sampler.csv", budget)
-        return result
 
-    for depth in budget["depths"]:
-        name = f"two clusters, depth {depth}"
-        for seed in budget["seeds"]:
-            peer = record(
-                name, "nuts", seed, in_fresh_process(nuts, budget["clusters"], depth, seed, budget["draws"])
-            )
-            ours = in_fresh_process(auto, budget["clusters"], depth, seed)
-            record(name, "auto", seed, ours | {"ratio": ours["ess_per_second"] / peer["ess_per_second"]})
-
-    if budget["yacht_caps"]:
+def yacht(budget: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Time to a low R-hat: `auto` is run afresh at rising caps, and the first run to get there counts."""
+    for seed in budget["seeds"] if budget["yacht_caps"] else ():
         for cap in budget["yacht_caps"]:
-            ours = record("yacht", "auto", 0, in_fresh_process(auto, "yacht", 1, 0, cap) | {"cap": cap})
+            ours = in_fresh_process(auto, "yacht", 1, seed, cap)
+            yield {"sampler": "auto", "seed": seed, "cap": cap} | ours
             if ours["r_hat"] < R_HAT:
                 break
-        peer = in_fresh_process(nuts, "yacht", 1, 0, budget["draws"], 10 * ours["seconds"])
-        record("yacht", "nuts", 0, peer | {"ratio": peer["seconds"] / ours["seconds"]})
+        peer = in_fresh_process(nuts, "yacht", 1, seed, budget["draws"], 10 * ours["seconds"])
+        yield {"sampler": "nuts", "seed": seed} | peer | {"ratio": peer["seconds"] / ours["seconds"]}
+
+
+def main() -> None:
+    budget, out = command_line(__file__, __doc__)
+    for benchmark in (clusters, yacht):
+        rows = []
+        for row in benchmark(budget):
+            rows.append(row)
+            write(rows, out / f"sampler-{benchmark.__name__}.csv", budget)
 
 
 if __name__ == "__main__":
