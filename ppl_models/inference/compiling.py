@@ -6,6 +6,9 @@ from typing import Any
 
 import jax
 
+# XLA's older CPU code generator, where it still exists, compiles these loops in half the time.
+_WISHES = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:
     """Call this where the function is used, not as a decorator: it starts JAX."""
@@ -13,11 +16,13 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
 
 
 @cache
-def _options() -> dict[str, Any] | None:
-    """XLA's older CPU code generator, where it still exists, compiles these loops in half the time."""
-    options = {"xla_cpu_use_fusion_emitters": False}
+def _options() -> dict[str, Any]:
+    return {name: value for name, value in _WISHES.items() if _is_known(name, value)}
+
+
+def _is_known(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return None
-    return options
+        return False
+    return True

@@ -58,7 +58,8 @@ class Network(Model):
     def observe(self, outputs: Array, sites: Sites, x: Array) -> dist.Distribution:
         if self.likelihood == "categorical":
             return dist.Categorical(logits=outputs)
-        location, columns = outputs[:, : self.targets], 0 if self.targets == 1 else slice(None)
+        # Networks hold units × rows. Slicing that way round spares the gradient a transposition.
+        location, columns = outputs.T[: self.targets].T, 0 if self.targets == 1 else slice(None)
         if self.likelihood == "poisson":
             distribution = dist.Poisson(jnp.exp(location + jnp.asarray(self.offset))[:, columns])
         else:
@@ -160,7 +161,7 @@ class Network(Model):
 
     def _noise(self, outputs: Array, sites: Sites, x: Array) -> Array:
         if self.noise_varies:
-            level = jax.nn.softplus(outputs[:, self.targets :] / self.target_sd + _NOISE_SHIFT)
+            level = jax.nn.softplus(outputs.T[self.targets :].T / self.target_sd + _NOISE_SHIFT)
             return self.noise_floor + self.target_sd * level
         return x[:, self.inputs :] if self.known_noise else self.scales(sites)["noise"]
 

@@ -18,6 +18,7 @@ from ppl_models.devices import on_accelerator
 
 STRIDED_WIDTH = 5
 _MOST_UNROLLED = 64  # columns
+_PIECE = 32  # cells
 _VECTOR = 8  # channels
 
 Convolution = Callable[[Array, Array], Array]
@@ -114,23 +115,46 @@ def _tuned_plain(maps: Array, weight: Array) -> Array:
 
 
 def _depthwise_backward(maps: Array, weight: Array, cotangent: Array) -> tuple[Array, Array]:
-    is_small_image = maps.ndim == 4 and maps.shape[2] <= _MOST_UNROLLED and maps.shape[3] >= _VECTOR
-    gradient = (_filter_by_columns if is_small_image else _filter_by_taps)(maps, weight.shape[:-1], cotangent)
+    method = _filter_by_taps
+    if maps.shape[-1] >= _VECTOR and maps.ndim == 3:
+        method = _filter_by_pieces
+    elif maps.shape[-1] >= _VECTOR and maps.ndim == 4 and maps.shape[2] <= _MOST_UNROLLED:
+        method = _filter_by_columns
+    gradient = method(maps, weight.shape[:-1], cotangent)
     mirrored = jnp.flip(weight, tuple(range(weight.ndim - 1)))
     return _tuned_depthwise(cotangent, mirrored), gradient.reshape(weight.shape)
 
 
 def _filter_by_columns(maps: Array, widths: tuple[int, ...], cotangent: Array) -> Array:
-    """A written-out sum over the columns stays in registers, and is three times as fast as a reduction."""
     padded, cotangent = jax.lax.optimization_barrier((_padded(maps, widths), cotangent))
-    height, columns = maps.shape[1:3]
 
     def row_of_taps(offset: Array) -> Array:
-        rows = jax.lax.dynamic_slice_in_dim(padded, offset, height, axis=1)
-        first, *rest = (rows[:, :, at : at + widths[1]] * cotangent[:, :, at, None] for at in range(columns))
-        return sum(rest, first)
+        return _along_rows(jax.lax.dynamic_slice_in_dim(padded, offset, maps.shape[1], axis=1), cotangent)
 
     return jax.lax.map(row_of_taps, jnp.arange(widths[0])).sum(axis=(1, 2))
+
+
+def _filter_by_pieces(maps: Array, widths: tuple[int, ...], cotangent: Array) -> Array:
+    """A line is cut into the rows of an image. The loop over its halves keeps XLA from fusing the sums."""
+    spare = [(0, 0), (0, -maps.shape[1] % (2 * _PIECE)), (0, 0)]
+    cotangent = jnp.pad(cotangent, spare).reshape(len(maps), -1, _PIECE, maps.shape[2])
+    cells = _PIECE * jnp.arange(cotangent.shape[1])[:, None] + jnp.arange(_PIECE + widths[0] - 1)
+    pieces, half = _padded(jnp.pad(maps, spare), widths)[:, cells], len(cells) // 2
+
+    def of_half(start: Array) -> Array:
+        return _along_rows(
+            *(jax.lax.dynamic_slice_in_dim(own, start, half, 1) for own in (pieces, cotangent))
+        )
+
+    return jax.lax.map(of_half, half * jnp.arange(2)).sum(axis=(0, 1, 2))
+
+
+def _along_rows(padded: Array, cotangent: Array) -> Array:
+    """A written-out sum over the columns stays in registers, and is three times as fast as a reduction."""
+    columns = cotangent.shape[2]
+    width = padded.shape[2] - columns + 1
+    first, *rest = (padded[:, :, at : at + width] * cotangent[:, :, at, None] for at in range(columns))
+    return sum(rest, first)
 
 
 def _filter_by_taps(maps: Array, widths: tuple[int, ...], cotangent: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import prod
 
 import equinox as eqx
 import jax
@@ -32,7 +33,9 @@ class Dense(eqx.Module):
         self.weight, self.bias = normal(rng, (inputs, outputs), gain / inputs), filled(outputs)
 
     def __call__(self, values: Array) -> Array:
-        return values @ self.weight + self.bias
+        """On a CPU, the weights' gradient is three times as fast from a matrix as from more axes."""
+        rows = values.reshape(prod(values.shape[:-1]), values.shape[-1])
+        return (rows @ self.weight).reshape(*values.shape[:-1], len(self.bias)) + self.bias
 
 
 class Perceptron(eqx.Module):

@@ -24,6 +24,7 @@ from ppl_models.data.processes import Process
 from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.settings import FieldTrainSettings
 from ppl_models.inference.fields.steps import FieldStepper
+from ppl_models.inference.processes.advancing import advance
 from ppl_models.inference.processes.point_steps import PointStepper
 from ppl_models.inference.processes.settings import TrainSettings
 from ppl_models.inference.processes.stepping import Stepper
@@ -67,7 +68,7 @@ def on_images(steps: int) -> tuple[Stepper, Any]:
 
 def our_steps(name: str, steps: int, seed: int) -> dict[str, Any]:
     stepper, source = trainer(name, steps * (_TIMINGS + 1))
-    state, advance, times = stepper.start(stepper.assemble(seed)), jit(Stepper.advance), []
+    state, times = stepper.start(stepper.assemble(seed)), []
     tasks, validate = source.draw(jax.random.key(99), 16), jit(Stepper.validate)
     before = validate(stepper, state.network, tasks)
     for until in steps * np.arange(1, _TIMINGS + 2, dtype="int32"):

@@ -40,7 +40,7 @@ class PointStepper(Stepper):
 
     @property
     def tasks_at_once(self) -> int:
-        return 4 if self.plan.latent else 2**16
+        return 1 if self.plan.preset == "thesis" and self.plan.density else 4 if self.plan.latent else 2**16
 
     @property
     def particles(self) -> int:

@@ -1,7 +1,8 @@
-"""The compiled part of meta-training: stretches of steps, and the score on validation tasks."""
+"""The compiled part of meta-training: the stages of a step, and the score on validation tasks."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -62,47 +63,50 @@ class Stepper(ABC):
     def start(self, network: Network) -> State:
         return State(network, network, self._optimiser.init(network), jnp.int32(0), jnp.bool(True))
 
-    def advance(self, state: State, source: Source, key: PRNGKeyArray, until: Array) -> tuple[State, Array]:
-        """Take steps up to number `until`. Also returns their mean objective, for each target value."""
+    def draw(self, source: Source, key: PRNGKeyArray, step: Array) -> tuple[Batch, PRNGKeyArray, Array]:
+        """A step's tasks, its key and its cap on the noise."""
+        task_key, own_key = jax.random.split(jax.random.fold_in(key, step))
+        low = step < self.settings.low_noise_share * self.steps
+        cap = jnp.where(low, np.float32(_LOW_NOISE), np.float32(np.inf))
+        return source.draw(task_key, self.settings.batch_size), own_key, cap
 
-        def step(carry: tuple[State, Array]) -> tuple[State, Array]:
-            state, total = carry
-            task_key, own_key = jax.random.split(jax.random.fold_in(key, state.step))
-            low = state.step < self.settings.low_noise_share * self.steps
-            cap = jnp.where(low, np.float32(_LOW_NOISE), np.float32(np.inf))
-            task = source.draw(task_key, self.settings.batch_size)
-            loss, gradient = self.loss_and_gradient(state.network, task, own_key, cap)
-            updates, moments = self._optimiser.update(gradient, state.moments, state.network)
-            network = optax.apply_updates(state.network, updates)
-            rate = 1 / jnp.minimum(1 + state.step.astype("float32") / 20, _LONGEST_MEMORY)
-            moved = State(
-                network, optax.incremental_update(network, state.average, rate), moments, state.step + 1, True
-            )
-            is_finite = jnp.isfinite(loss + optax.tree.norm(network))
-            stopped = state._replace(is_finite=False)
-            return jax.tree.map(
-                lambda a, b: jnp.where(is_finite, a, b).astype(jnp.result_type(b)), moved, stopped
-            ), total - loss
+    def part_count(self, tasks: int) -> int:
+        return 1 if on_accelerator() or tasks % self.tasks_at_once else tasks // self.tasks_at_once
 
-        last, total = jax.lax.while_loop(
-            lambda carry: carry[0].is_finite & (carry[0].step < until), step, (state, jnp.float32(0))
-        )
-        return last, total / (last.step - state.step)
+    def divide(self, task: Batch, key: PRNGKeyArray) -> tuple[tuple[Batch, PRNGKeyArray], Array]:
+        """A batch's parts with their keys, along a new first axis, and its count of live target values."""
+        parts = self.part_count(tasks := len(jax.tree.leaves(task)[0]))
+        keys = jax.random.split(key, parts) if parts > 1 else key[None]
+        return (_in_batches(task, tasks // parts), keys), jnp.maximum(self.count(task), 1).astype("float32")
+
+    def share(
+        self, network: Network, part: tuple[Batch, PRNGKeyArray], count: Array, noise_cap: Any
+    ) -> tuple[Array, Network]:
+        """A part's share of the loss and of its gradient."""
+        return jax.value_and_grad(lambda own: -self.objective(own, *part, noise_cap) / count)(network)
 
     def loss_and_gradient(
         self, network: Network, task: Batch, key: PRNGKeyArray, noise_cap: Any = np.inf
     ) -> tuple[Array, Network]:
         """The loss is minus the objective, for each live target value in the batch."""
-        count, tasks = jnp.maximum(self.count(task), 1).astype("float32"), len(jax.tree.leaves(task)[0])
-
-        def part(task: Batch, key: PRNGKeyArray) -> tuple[Array, Network]:
-            return jax.value_and_grad(lambda own: -self.objective(own, task, key, noise_cap) / count)(network)
-
-        if on_accelerator() or tasks <= (size := self.tasks_at_once) or tasks % size:
-            return part(shared_out(task, self.mesh), key)
-        parts = shared_out(_in_batches(task, size), self.mesh), jax.random.split(key, tasks // size)
-        each = jax.vmap(part)(*parts) if self.mesh else jax.lax.map(lambda own: part(*own), parts)
+        parts, count = self.divide(task, key)
+        share = partial(self.share, network, count=count, noise_cap=noise_cap)
+        if len(parts[1]) == 1:
+            return share((shared_out(task, self.mesh), key))
+        each = jax.vmap(share)(shared_out(parts, self.mesh)) if self.mesh else jax.lax.map(share, parts)
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
+
+    def update(self, state: State, loss: Array, gradient: Network) -> State:
+        updates, moments = self._optimiser.update(gradient, state.moments, state.network)
+        network = optax.apply_updates(state.network, updates)
+        rate = 1 / jnp.minimum(1 + state.step.astype("float32") / 20, _LONGEST_MEMORY)
+        average = optax.incremental_update(network, state.average, rate)
+        is_finite = jnp.isfinite(loss + optax.tree.norm(network))
+        return jax.tree.map(
+            lambda new, old: jnp.where(is_finite, new, old).astype(jnp.result_type(old)),
+            State(network, average, moments, state.step + 1, True),
+            state._replace(is_finite=False),
+        )
 
     def validate(self, network: Network, tasks: Batch) -> Array:
         """The objective for each target value, with the same random numbers at every call."""

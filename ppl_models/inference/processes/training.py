@@ -10,6 +10,7 @@ import numpy as np
 from ppl_models.data.tasks import Source
 from ppl_models.inference.checkpoints import Checkpoint
 from ppl_models.inference.compiling import jit
+from ppl_models.inference.processes.advancing import advance
 from ppl_models.inference.processes.stepping import Batch, Network, State, Stepper
 from ppl_models.progress import progress_bar
 
@@ -43,7 +44,7 @@ def train(
     A `source` that is too large to hold is a function, which gives part of it for each stretch of steps.
     """
     steps, key = stepper.steps, jax.random.key(seed)
-    advance, validate = jit(Stepper.advance), jit(Stepper.validate)
+    validate = jit(Stepper.validate)
     state = stepper.start(stepper.assemble(seed))
     progress = Progress(state, state.average, np.zeros((0, len(HISTORY))))
     if checkpoint.stored:
@@ -53,9 +54,8 @@ def train(
         while not _is_over(progress, stepper):
             until = np.int32(min(progress.state.step + max(math.ceil(steps / _VALIDATIONS), 10), steps))
             own = source(len(progress.history)) if callable(source) else source
-            with jax.enable_x64(own.needs_double_precision):
-                state, trained = advance(stepper, progress.state, own, key, until)
-            row = [int(state.step), float(trained), float(validate(stepper, state.average, validation))]
+            state, trained = advance(stepper, progress.state, own, key, until)
+            row = [int(state.step), trained, float(validate(stepper, state.average, validation))]
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
             if progress.best_row == len(progress.history) - 1:
                 progress = progress._replace(best=state.average)
