@@ -50,10 +50,10 @@ def expected_log_likelihood(model: BNN, mean: Array, variance: Array, batch: Bat
 
 
 def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: GuideSettings, draws: int) -> WeightDraws:
-    is_raw, rng = settings.initialisation == "prior", numpy_generator(jax.random.fold_in(key, 1))
+    is_raw, rng = settings.initialisation == "prior", numpy_generator(key).spawn(1)[0]
     means, sds = starting_point(model, data, key, settings.initialisation)
     names = [(f"raw_weight_{index}", f"raw_bias_{index}") for index in range(len(model.layer_shapes))]
-    units = jax.tree.map(lambda sd: 1.0 if is_raw else np.asarray(sd), model.prior_sds({}))
+    units = [(1.0, 1.0)] * len(names) if is_raw else jax.device_get(model.prior_sds({}))
 
     def each(function: Any, *trees: Any) -> Any:
         return jax.tree.map(lambda *own: np.asarray(function(*own), "float32"), *trees, units)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ppl_models.errors import FitError
+from ppl_models.inference.compiling import jit
 from ppl_models.inference.density import Density, Vector
 from ppl_models.models.bnn import BNN
 from ppl_models.models.network import Network
@@ -86,7 +87,7 @@ def gauss_newton(
             return Gaussian(mode, _kronecker_blocks(density, mode, x, share))
         total: Any = 0.0
         for rows, count in chunks(x, density.size):
-            jacobian = np.asarray(_fisher_jacobian(density.bare, mode, rows))[:count].reshape(
+            jacobian = np.asarray(jit(_fisher_jacobian)(density.bare, mode, rows))[:count].reshape(
                 -1, density.size
             )
             jacobian = jacobian if len(index) == density.size else jacobian[:, index]
@@ -112,7 +113,7 @@ def determined_shares(density: Density, mode: np.ndarray, x: np.ndarray) -> np.n
         return 1 - gauss_newton(density, mode, x, structure, index).variances()[index]
     with jax.enable_x64(True):  # With fewer rows than weights, the smaller matrix is the rows'.
         parts = [
-            np.asarray(_fisher_jacobian(density.bare, mode, rows))[:count]
+            np.asarray(jit(_fisher_jacobian)(density.bare, mode, rows))[:count]
             for rows, count in chunks(x, density.size)
         ]
     jacobian = np.concatenate(parts).reshape(-1, density.size)[:, index] * np.sqrt(density.rows / len(x))
@@ -135,7 +136,6 @@ def _between(left: np.ndarray | None, middle: np.ndarray, right: np.ndarray | No
     return middle if right is None else np.tensordot(middle, right, (2, 1))
 
 
-@jax.jit
 def _fisher_jacobian(density: Density, mode: Vector, x: Array) -> Array:
     model = density.model
 

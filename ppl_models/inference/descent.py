@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, pairwise
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -67,13 +69,23 @@ def adam(settings: DescentSettings) -> optax.GradientTransformation:
 
 @dataclass(frozen=True)
 class _AdamStep:
+    """On one vector of all the parameters, which compiles faster than a tree of them."""
+
     loss: Loss
     settings: DescentSettings
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
 
     def __call__(self, state: Any, batch: Batch, key: PRNGKeyArray) -> tuple[Any, Array]:
-        value, gradient = jax.value_and_grad(self.loss)(state[0], batch, key)
-        updates, moments = adam(self.settings).update(gradient, state[1])
-        return (optax.apply_updates(state[0], updates), moments), value
+        value, gradient = jax.value_and_grad(self.loss)(self.as_tree(state[0]), batch, key)
+        flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
+        updates, moments = adam(self.settings).update(flat, state[1])
+        return (state[0] + updates, moments), value
+
+    def as_tree(self, vector: Any) -> Any:
+        ends = pairwise(accumulate(map(prod, self.shapes), initial=0))
+        leaves = (vector[slice(*own)].reshape(shape) for own, shape in zip(ends, self.shapes, strict=True))
+        return self.structure.unflatten(leaves)
 
 
 def minimise(
@@ -91,9 +103,12 @@ def minimise(
 
     A later fit whose `loss` is equal, on about as many rows, needs no compilation.
     """
-    step, state = _AdamStep(loss, settings), jit(_first_state, static_argnums=0)(settings, start)
+    leaves, structure = jax.tree.flatten(start)
+    step = _AdamStep(loss, settings, structure, tuple(map(np.shape, leaves)))
+    state = jit(_first_state, static_argnums=0)(settings, np.concatenate([np.ravel(own) for own in leaves]))
     pads = isinstance(model, Network)
-    return descend(step, _first, state, model, data, key, settings, title, objective, pads=pads)
+    descent = descend(step, _first, state, model, data, key, settings, title, objective, pads=pads)
+    return descent._replace(parameters=jax.device_put(step.as_tree(np.asarray(descent.parameters))))
 
 
 def descend(

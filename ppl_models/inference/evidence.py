@@ -36,8 +36,9 @@ def maximise_evidence(model: Network, first_guess: Sites, data: Data, key: PRNGK
     prior = model.prior if model.prior in GAUSSIAN_PRIORS else "gaussian"
     density, rng = Density(replace(model, prior=prior, temperature=1.0), len(data.y)), numpy_generator(key)
     vector, index = density.start(data, key), np.arange(density.size)[density.weights]
+    floors = {"noise": model.noise_floor}
     for name, value in first_guess.items():
-        excess = np.asarray(value) - (model.noise_floor if name == "noise" else 0)
+        excess = np.asarray(value) - floors.get(name, 0)
         vector[density.slices[name]] = np.log(np.maximum(excess, 1e-6))
     free, rows = np.isin(np.arange(density.size), index), jax.device_put((data.x, data.y))
     some = rng.permutation(len(data.y))[: max(int(_MOST_CELLS / len(index)), 1000)]
@@ -51,10 +52,10 @@ def maximise_evidence(model: Network, first_guess: Sites, data: Data, key: PRNGK
         determined = determined_shares(density, vector, data.x[some])
         changes = [_update_prior_scales(density, vector, determined)]
         if "noise" in model.inferred:
-            changes.append(_update_noise(density, vector, determined.sum(), *rows))
+            changes.append(_update_noise(density, vector, determined.sum(), data))
         if number and max(changes) < _SETTLED:
             break
-    scales = {name: value[0, 0] for name, value in density.as_draws(vector[None, None]).items()}
+    scales = {name: np.exp(vector[density.slices[name]]) + floors.get(name, 0) for name in model.inferred}
     return Optimum(model.fixed_at(scales), vector[index])
 
 
@@ -72,21 +73,29 @@ def _update_prior_scales(density: Density, vector: np.ndarray, determined: np.nd
     return float(np.median(np.abs(change)))
 
 
-def _update_noise(density: Density, vector: np.ndarray, determined: float, x: Array, y: Array) -> float:
+def _update_noise(density: Density, vector: np.ndarray, determined: float, data: Data) -> float:
     """In place: for Gaussian noise, the squared residuals over the degrees of freedom that are left."""
     assert isinstance(density.model, Network)
     part, floor, rows = density.slices["noise"], density.model.noise_floor, density.rows
-    excess = np.exp(vector[part])
+    excess, x, y = np.exp(vector[part]), data.x, data.y
     slope = sum(
-        np.asarray(_slope(density, vector, x[i : i + 4096], y[i : i + 4096])) for i in range(0, rows, 4096)
+        np.asarray(jit(_slope)(density, vector, x[i : i + 4096], y[i : i + 4096]))
+        for i in range(0, rows, 4096)
     )
-    squares = np.maximum(np.asarray(slope)[part] * (floor + excess) / excess + rows, 1e-6)
+    squares = np.maximum(slope * (floor + excess) / excess + rows, 1e-6)
     left = max(rows - determined / density.model.targets, 1.0)
     noise = (floor + excess) * np.sqrt(squares / left)
     vector[part] = np.log(np.maximum(noise - floor, 0.02 * noise))
     return float(np.abs(np.log((floor + np.exp(vector[part])) / (floor + excess))).max())
 
 
-@jax.jit
-def _slope(density: Density, vector: Vector, x: Array, y: Array) -> Vector:
-    return jax.grad(lambda vector: density.parts(vector, x, y)[2])(vector)
+def _slope(density: Density, vector: Vector, x: Array, y: Array) -> Array:
+    """Of the log-likelihood, by the noise's entries alone."""
+    part, outputs = density.slices["noise"], density.outputs(vector, x)
+
+    def log_likelihood(entries: Array) -> Array:
+        return (
+            density.model.observe(outputs, density.sites(vector.at[part].set(entries)), x).log_prob(y).sum()
+        )
+
+    return jax.grad(log_likelihood)(vector[part])

@@ -122,7 +122,9 @@ def _log_joint(density: Density, mode: np.ndarray, data: Data) -> float:
             y = data.y[done : done + count]
             size = len(rows) if isinstance(density.model, Network) else count
             x, y, weight = filled_up(rows[:count], y, size)
-            _, log_prior, log_likelihood = parts(density.bare, mode, x, y, weight if size > count else 1.0)
+            _, log_prior, log_likelihood = parts(
+                density.bare, mode, x, y, weight if isinstance(density.model, Network) else 1.0
+            )
             total, done = total + float(log_likelihood), done + count
     return total + float(log_prior)
 
