@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns import LINE, UNNAMED, as_text, folded, without_marks
+from ppl_models.data.fields.missing import without_codes
 from ppl_models.data.fields.opening import opened, reading
 from ppl_models.data.images import as_column, holds_images, read_archive
 from ppl_models.data.reading import other_separator, read_blocks
@@ -147,6 +148,13 @@ def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> It
         source = source.to_dataset()
     if isinstance(source, xr.Dataset):
         require_size(int(np.prod(list(source.sizes.values()), dtype=float)), len(source.variables))
+        source = source.assign(
+            {
+                name: (own.dims, without_codes(own.to_numpy(), own, (), "the data"))
+                for name, own in source.data_vars.items()
+                if own.dtype.kind in "fiu"
+            }
+        )
         return [source.to_dataframe().reset_index().drop(columns=list(set(source.dims) - set(source.coords)))]
     return [_from_values(source)]
 

@@ -1,5 +1,6 @@
 """Which dimensions of a variable are its grid, and the labels of its frames along the others."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import product
 
@@ -13,6 +14,10 @@ TIME = "time"
 Key = tuple[tuple[str, str], ...]  # A frame's label along each dimension. Dates are along TIME.
 
 _ALIASES = (("latitude", "lat", "rlat", "y"), ("longitude", "lon", "long", "rlon", "x"))
+_CF_MARKS = (
+    "Y|degrees?_?(north|N)|(grid_)?latitude|projection_y_coordinate",
+    "X|degrees?_?(east|E)|(grid_)?longitude|projection_x_coordinate",
+)
 
 
 def find_axis(name: str, among: Iterable[Hashable]) -> str | None:
@@ -23,8 +28,10 @@ def find_axis(name: str, among: Iterable[Hashable]) -> str | None:
 
 
 def grid_dims(array: xr.DataArray, names: Sequence[str] | None, source: str) -> tuple[str, str]:
-    """Those of `names`; by default latitude and longitude, or else the last two that are not dates."""
+    """Those of `names`; by default those that a name or CF marks as such, or the last two but dates."""
     row, column = (find_axis(name, array.dims) for name in names or ("latitude", "longitude"))
+    if not (names or (row and column)):
+        row, column = (_marked_axis(array, own) for own in _CF_MARKS)
     if row and column and row != column:
         return row, column
     spatial = [str(dim) for dim in array.dims if not holds_dates(array[dim])]
@@ -35,6 +42,14 @@ def grid_dims(array: xr.DataArray, names: Sequence[str] | None, source: str) -> 
             "axes with --coords when you fit."
         )
     return spatial[-2], spatial[-1]
+
+
+def _marked_axis(array: xr.DataArray, pattern: str) -> str | None:
+    def is_marked(dim: Hashable) -> bool:
+        marks = (array[dim].attrs.get(key) for key in ("axis", "units", "standard_name"))
+        return any(re.fullmatch(pattern, str(own)) for own in marks)
+
+    return next(map(str, filter(is_marked, array.dims)), None)
 
 
 def holds_dates(values: xr.DataArray) -> bool:

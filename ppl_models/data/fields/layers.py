@@ -11,6 +11,7 @@ import xarray as xr
 
 from ppl_models.data.fields.dimensions import Key, Matcher, describe, frame_keys, grid_dims
 from ppl_models.data.fields.lattice import Box, Lattice, even_step
+from ppl_models.data.fields.missing import without_codes
 from ppl_models.data.fields.opening import Source, reading
 from ppl_models.data.fields.units import same_units
 from ppl_models.errors import InputError, listing, nearest
@@ -24,9 +25,11 @@ class Part(NamedTuple):
     grid: tuple[str, str]
     axes: tuple[np.ndarray, ...]
     falling: tuple[bool, ...]
+    marks: Sequence[str]
 
     @classmethod
-    def of(cls, source: str, array: xr.DataArray, names: Sequence[str] | None) -> Self:
+    def of(cls, holder: Source, name: str, names: Sequence[str] | None) -> Self:
+        source, array = holder.name, holder.dataset[name]
         grid = grid_dims(array, names, source)
         for own in (array, *(array[dim] for dim in grid)):
             if own.dtype.kind not in "fiub" or not own.size:
@@ -36,7 +39,7 @@ class Part(NamedTuple):
                 )
         axes = [array[dim].to_numpy().astype(float) for dim in grid]
         falling = [even_step(own, dim, source) < 0 for own, dim in zip(axes, grid, strict=True)]
-        return cls(source, array, grid, tuple(map(np.sort, axes)), tuple(falling))
+        return cls(source, array, grid, tuple(map(np.sort, axes)), tuple(falling), holder.marks)
 
     @property
     def frame_dims(self) -> list[str]:
@@ -53,6 +56,7 @@ class Part(NamedTuple):
             index |= dict(zip(dims, [*map(int, outer), slice(first, first + len(frames))], strict=True))
         with reading(self.source):
             values = self.array.variable.isel(index).compute().transpose(..., *self.grid).to_numpy()
+        values = without_codes(values, self.array, self.marks, self.source)
         flipped = np.flip(values, tuple(axis - 2 for axis in (0, 1) if self.falling[axis]))
         return flipped.reshape(len(frames), *values.shape[-2:])
 
@@ -72,7 +76,7 @@ class Layer:
         for source in sources:
             if name not in source.dataset.variables:
                 continue
-            part = Part.of(source.name, source.dataset[name], names or (parts[0].grid if parts else None))
+            part = Part.of(source, name, names or (parts[0].grid if parts else None))
             keys = frame_keys(part.array, part.frame_dims)
             if parts and not _continues(part, keys, parts[0], frames):
                 continue
@@ -140,7 +144,7 @@ class Layer:
         if (np.abs(values) > 1e30).any():
             raise InputError(
                 f"{self.title} has infinite values, or huge ones that look like a mark for missing. Make "
-                "them NaN, or declare the mark in the attribute _FillValue."
+                "them NaN, or list the mark in data.na_values."
             )
         return values
 

@@ -14,10 +14,11 @@ from ppl_models.files import PathLike, is_netcdf
 
 
 class Source(NamedTuple):
-    """`name` is what messages call it."""
+    """`name` is what messages call it, and `marks` are the user's codes for missing values."""
 
     name: str
     dataset: xr.Dataset
+    marks: Sequence[str] = ()
 
 
 def is_gridded(source: object) -> bool:
@@ -29,16 +30,18 @@ def several(given: Any) -> list[Any]:
 
 
 @contextmanager
-def opened(given: Sequence[Any], role: str, unnamed: str = "value") -> Iterator[list[Source]]:
+def opened(
+    given: Sequence[Any], role: str, unnamed: str = "value", marks: Sequence[str] = ()
+) -> Iterator[list[Source]]:
     """Paths and xarray objects alike. A DataArray without a name is the variable `unnamed`."""
     with ExitStack() as stack:
         sources = []
         for own in given:
             if is_netcdf(own):
-                sources.append(Source(os.fspath(own), stack.enter_context(_open(own))))
+                sources.append(Source(os.fspath(own), stack.enter_context(_open(own)), marks))
             else:
                 dataset = own if isinstance(own, xr.Dataset) else own.to_dataset(name=own.name or unnamed)
-                sources.append(Source(f"the {role}", dataset))
+                sources.append(Source(f"the {role}", dataset, marks))
         yield sources
 
 

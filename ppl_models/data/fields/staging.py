@@ -34,8 +34,8 @@ def staged(
     (fields, table), (seen_fields, seen_table) = (_sorted(own, encoding, settings) for own in (data, context))
     if table is None and not fields:
         raise InputError("Nothing was given to predict at. Give a field, or a table of places.")
-    name = encoding.names[0]
-    with opened(fields, "targets", name) as sources, opened(seen_fields, "context", name) as seen_sources:
+    how = encoding.names[0], settings.na_values
+    with opened(fields, "targets", *how) as sources, opened(seen_fields, "context", *how) as seen_sources:
         about = encoding, settings, _middle(encoding, [*sources, *seen_sources])
         wanted = Template.of(sources, encoding) if table is None else Places.of(table, *about)
         stations = None if seen_table is None else Places.of(seen_table, *about)

@@ -191,7 +191,8 @@ def _require_values(survey: Survey, held: Survey, held_out: str) -> None:
 def _warn_of_code(survey: Survey) -> None:
     if (code := survey.fill_code) is not None:
         warn(
-            f"{survey.layer.title} holds {code:g}, which is taken as data. If it means missing, make it NaN."
+            f"{survey.layer.title} holds {code:g}, which is taken as data. If it means missing, list it in "
+            "data.na_values."
         )
 
 

@@ -6,10 +6,13 @@ import xarray as xr
 from field_support import prepared
 from support import public_file
 
-from ppl_models import InputError, example
+from ppl_models import DataWarning, InputError, example
 from ppl_models.data.fields import windows
 from ppl_models.data.fields.layers import Part
+from ppl_models.data.fields.opening import opened
 from ppl_models.data.fields.units import same_units
+from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables import as_frame
 
 WEATHER = example("weather")
 INPUTS = ("elevation", "rain")
@@ -37,6 +40,43 @@ def assert_same(data, atol=1e-5):
 def test_how_a_field_is_stored_does_not_matter(stored, tmp_path):
     stored(WEATHER).to_netcdf(tmp_path / "weather.nc")
     assert_same(tmp_path / "weather.nc")
+
+
+def test_the_grid_is_found_by_its_cf_attributes():
+    field = WEATHER.temperature.rename(latitude="g0", longitude="g1").expand_dims(level=[850], axis=3)
+    field = field.assign_coords(
+        g0=field.g0.assign_attrs(units="degrees_N"), g1=field.g1.assign_attrs(axis="X")
+    )
+    assert prepared(field, "temperature")[0].encoding.lattice.names == ("g0", "g1")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "packing"),
+    [
+        ({"valid_range": [-100.0, 400.0]}, {}),
+        ({"valid_max": 400.0}, {}),
+        (
+            {"valid_range": np.int16([-15_000, 10_000])},
+            {"dtype": "i2", "scale_factor": 0.02, "add_offset": 200},
+        ),
+        ({"valid_min": np.int16(-10_000)}, {"dtype": "i2", "scale_factor": -0.02, "add_offset": 200}),
+        ({"valid_range": [-100.0, 400.0]}, {"dtype": "i2", "scale_factor": 0.02, "add_offset": 200}),
+    ],
+)
+def test_values_outside_the_valid_range_are_missing(attributes, packing, tmp_path):
+    field, path = WEATHER.temperature, tmp_path / "coded.nc"
+    encoding = {"temperature": packing | {"_FillValue": -32768}}
+    field.fillna(450).assign_attrs(attributes).to_netcdf(path, encoding=encoding)
+    with pytest.warns(DataWarning, match="outside its valid range"):
+        found, rows = prepared(path, "temperature")[1][0], as_frame(path, DataSettings())
+    np.testing.assert_allclose(found, prepared(field, "temperature")[1][0], atol=0.01)
+    assert rows.temperature.count() == field.count() < field.size
+
+
+def test_codes_of_your_own_are_missing_in_a_field():
+    with opened([WEATHER.fillna(-999.9).astype("f4")], "data", marks=("-999.9", "lost")) as (source,):
+        values = Part.of(source, "temperature", None).read(np.arange(120), (slice(None),) * 2)
+    np.testing.assert_allclose(values, WEATHER.temperature, rtol=1e-6)
 
 
 def test_several_files_are_one_field(tmp_path):
@@ -122,7 +162,7 @@ def test_public_files_are_read_as_they_are(name, target, likelihood):
         (lambda own: own.rename(temperature="temp"), "not among.*'elevation', 'temp', 'rain'"),
         (lambda own: own.drop_isel(latitude=5), "uneven"),
         (lambda own: own.assign(temperature=own.temperature * np.nan), "all NaN"),
-        (lambda own: own.assign(temperature=own.temperature.fillna(9.97e36)), "_FillValue"),
+        (lambda own: own.assign(temperature=own.temperature.fillna(9.97e36)), "data.na_values"),
         (lambda own: [own, own.isel(time=[3])], "twice"),
         (
             lambda own: [own.drop_vars("rain"), own.rain.assign_coords(latitude=own.latitude + 0.1)],
