@@ -1,6 +1,7 @@
 """Point estimates of the scales and noise, for backends that cannot infer them."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ from ppl_models.models.network import Network
 
 _MOST_ROWS = 500
 _GUESS_ROWS = 200
+_MUCH_NOISE, _SHARPER = 0.5, 6  # Quick wiggles pass for noise, unless the search starts from large weights.
 _NODES = 3  # Enough to place the scales, at a seventh of the cost.
 
 
@@ -62,14 +64,23 @@ def _under_wide_limit(model: BNN, data: Data, most_rows: int) -> dict[str, np.nd
             gaussian = MultivariateNormal(scale_tril=jnp.linalg.cholesky(matrix), validate_args=False)
             return -(gaussian.log_prob(y) + log_prior) / len(y)
 
-        result = minimize(
-            lambda point: jax.device_get(cost(point, data.x[rows].astype(float), data.y[rows])),
-            np.asarray(start),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(value - 12, value + 6) for value in np.asarray(start)],
-            options={"maxiter": 200, "ftol": 1e-6},
-        )
+        def search(first: np.ndarray) -> Any:
+            return minimize(
+                lambda point: jax.device_get(cost(point, data.x[rows].astype(float), data.y[rows])),
+                first,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=[(value - 12, value + 6) for value in np.asarray(start)],
+                options={"maxiter": 200, "ftol": 1e-6},
+            )
+
+        result = search(np.asarray(start))
+        if constrained(result.x).get("noise", 0) > _MUCH_NOISE * model.target_sd:
+            sharper = {
+                name: np.log(own * (1 if name == "noise" else _SHARPER))
+                for name, own in model.typical_scales().items()
+            }
+            result = min(result, search(np.asarray(ravel_pytree(sharper)[0])), key=lambda own: own.fun)
         if not np.isfinite(result.fun):
             raise FitError(
                 "The scales and noise could not be estimated. Keep data.standardize on, "

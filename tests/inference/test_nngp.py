@@ -30,3 +30,10 @@ def test_its_draws_have_its_mean_and_sd():
     error = len(draws) ** -0.5
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - exact.mean) / exact.sd_function, 4.5 * error)
     assert draws.std(axis=0) == pytest.approx(exact.sd_function, rel=4.5 * error / np.sqrt(2))
+
+
+def test_quick_wiggles_are_not_estimated_to_be_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 150)
+    run = ppl.fit({"x": x, "y": rng.normal(np.sin(5 * x), 0.3)}, "y", inference="nngp")
+    assert run.predict({"x": [0.0]})["sd_noise"][0] == pytest.approx(0.3, rel=0.25)

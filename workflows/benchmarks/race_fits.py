@@ -30,11 +30,13 @@ def beside_bde(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             continue
         split = _FIRST_SPLIT + seed
         theirs = peer(budget["bde_python"], "bde", BDE, **split_arrays(*uci_split(table(name), split)))
-        for cap in budget["caps"]:
-            own = in_fresh_process(fitted, name, split, {"inference.auto.max_evaluations": cap})
+        for chains, cap in budget["efforts"]:
+            own = in_fresh_process(
+                fitted, name, split, {"inference.auto": {"chains": chains, "max_evaluations": cap}}
+            )
             if is_there := own["log_likelihood"] >= theirs["log_likelihood"]:
                 break
-        answer = f"{own['log_likelihood']:.2f} at a cap of {cap:,}; theirs {theirs['log_likelihood']:.2f}"
+        answer = f"{own['log_likelihood']:.2f} from {chains} chains of {cap:,} gradients; theirs {theirs['log_likelihood']:.2f}"
         yield [Result(work, own["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"], 3)]
 
 

@@ -62,7 +62,9 @@ def fit_fields(
     if target is None and isinstance(data, xr.DataArray):
         target = data.name or "value"
     start, names, model = time.perf_counter(), as_names(target), config.model
-    with opened(several(data), "data", names[0] if names else "value") as sources:
+    with opened(
+        several(data), "data", names[0] if names else "value", config.common.data.na_values
+    ) as sources:
         prepared = prepare(
             sources,
             (names, as_names(inputs), as_names(coords)),
