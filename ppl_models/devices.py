@@ -1,5 +1,6 @@
 """Choosing where to compute, and spreading work over several devices."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,13 @@ def on_device(name: str | None) -> Iterator[None]:
 def current_device() -> Any:
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def cores() -> tuple[int, ...]:
+    """Those that this process may use."""
+    return tuple(
+        sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )
 
 
 def current_mesh() -> Mesh | None:

@@ -21,6 +21,10 @@ def is_netcdf(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(_NETCDF)
 
 
+def several(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ppl-models")
 

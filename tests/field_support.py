@@ -7,8 +7,9 @@ import xarray as xr
 from ppl_models.data.fields.encoding import FieldEncoding, Variable
 from ppl_models.data.fields.frames import Frames
 from ppl_models.data.fields.lattice import Box, Lattice
-from ppl_models.data.fields.opening import opened, several
 from ppl_models.data.fields.training_fields import prepare
+from ppl_models.data.netcdf import opened
+from ppl_models.files import several
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
 from ppl_models.models.fields.architecture import FieldArchitecture
 from ppl_models.models.fields.settings import FieldSettings

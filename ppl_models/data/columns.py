@@ -52,7 +52,7 @@ def holds_numbers(column: pd.Series, decimal: str) -> bool:
     """Whether a column is meant to be numeric, even if some or all of its cells do not parse."""
     if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
         return False
-    if pd.api.types.is_numeric_dtype(column):
+    if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_timedelta64_dtype(column):
         return True
     text = as_text(some_cells(column)).dropna()
     numeric = _parse(text, decimal).notna() | text.str.fullmatch(_NUMBER_LIKE)
@@ -62,7 +62,9 @@ def holds_numbers(column: pd.Series, decimal: str) -> bool:
 
 
 def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
-    """Floats, NaN where missing. Text and infinities are refused."""
+    """Floats, NaN where missing. Text and infinities are refused. Durations count in days."""
+    if pd.api.types.is_timedelta64_dtype(column):
+        column = column / pd.Timedelta(days=1)
     if pd.api.types.is_numeric_dtype(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:

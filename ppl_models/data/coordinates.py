@@ -28,8 +28,6 @@ class Coordinate(BaseModel, frozen=True):
 
     def read(self, column: pd.Series, settings: DataSettings) -> np.ndarray:
         """In the user's units, and NaN where missing."""
-        if pd.api.types.is_timedelta64_dtype(column):
-            return (column / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
         return as_days(column, settings.date_format) if self.is_date else as_numbers(column, settings.decimal)
 
     def to_model(self, values: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Turning whatever the user has into one DataFrame."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns import LINE, UNNAMED, as_text, folded, without_marks
-from ppl_models.data.fields.missing import without_codes
-from ppl_models.data.fields.opening import opened, reading
 from ppl_models.data.images import as_column, holds_images, read_archive
+from ppl_models.data.netcdf import as_rows, for_rows, is_gridded, opened, reading
 from ppl_models.data.reading import other_separator, read_blocks
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing, nearest
@@ -137,25 +138,15 @@ def _blocks(
 
 
 def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> Iterable[pd.DataFrame]:
-    if is_netcdf(source):
-        with opened([source], "data") as (own,), reading(own.name):
-            return _raw_blocks(own.dataset, settings, known)
+    if is_gridded(source) and not is_unnamed(source):
+        with opened([source], "data") as (own,), reading(own.name) if is_netcdf(source) else nullcontext():
+            dataset = for_rows(own, known)
+            require_size(math.prod(dataset.sizes.values()), len(dataset.variables))
+            return [as_rows(dataset, own.name)]
     if is_path(source) and os.fspath(source).lower().endswith(".npz"):
         return [read_archive(source, known[0] if known else None)]
     if is_path(source):
         return read_blocks(source, settings)
-    if isinstance(source, xr.DataArray) and source.name is not None:
-        source = source.to_dataset()
-    if isinstance(source, xr.Dataset):
-        require_size(int(np.prod(list(source.sizes.values()), dtype=float)), len(source.variables))
-        source = source.assign(
-            {
-                name: (own.dims, without_codes(own.to_numpy(), own, (), "the data"))
-                for name, own in source.data_vars.items()
-                if own.dtype.kind in "fiu"
-            }
-        )
-        return [source.to_dataframe().reset_index().drop(columns=list(set(source.dims) - set(source.coords)))]
     return [_from_values(source)]
 
 

@@ -15,6 +15,7 @@ from ppl_models.data.tables import is_path
 from ppl_models.inference.posterior import row_blocks
 from ppl_models.runs.fields.run import FieldRun
 from ppl_models.runs.network_run import NetworkRun, refuse_for_network
+from ppl_models.runs.prediction import prefixes
 from ppl_models.runs.processes.run import ProcessRun
 from ppl_models.runs.run import Run
 
@@ -118,7 +119,7 @@ def _of_field(run: FieldRun, pool: Any, predicted: Any, options: dict[str, Any],
         if isinstance(wanted, Places):
             return _drawn_columns(drawn.iloc[rows], names, count)
         return np.stack(
-            [drawn[own + "draws"].to_numpy().reshape(count, -1)[:, rows] for own in _prefixes(names)], -1
+            [drawn[own + "draws"].to_numpy().reshape(count, -1)[:, rows] for own in prefixes(names)], -1
         )
 
     rows = np.flatnonzero(is_new)
@@ -126,23 +127,19 @@ def _of_field(run: FieldRun, pool: Any, predicted: Any, options: dict[str, Any],
     return Candidates(table.take, names, run.encoding.scales, *_moments(table, names), groups, draws)
 
 
-def _prefixes(names: list[str]) -> list[str]:
-    return [f"{name}_" for name in names] if len(names) > 1 else [""]
-
-
 def _splits_sd(predicted: pd.DataFrame, names: list[str]) -> bool:
     """If not, candidates are judged by observations, and not by the function under them."""
-    return bool(predicted.reindex(columns=[_prefixes(names)[0] + "sd_function"]).notna().any(axis=None))
+    return bool(predicted.reindex(columns=[prefixes(names)[0] + "sd_function"]).notna().any(axis=None))
 
 
 def _moments(predicted: pd.DataFrame, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     mean, sd, sd_function = (
-        predicted.reindex(columns=[prefix + name for prefix in _prefixes(names)]).to_numpy(float)
+        predicted.reindex(columns=[prefix + name for prefix in prefixes(names)]).to_numpy(float)
         for name in ("mean", "sd", "sd_function")
     )
     return mean, np.where(np.isnan(sd_function), sd, sd_function)
 
 
 def _drawn_columns(drawn: pd.DataFrame, names: list[str], count: int) -> np.ndarray:
-    columns = [[f"{prefix}draw_{index}" for index in range(count)] for prefix in _prefixes(names)]
+    columns = [[f"{prefix}draw_{index}" for index in range(count)] for prefix in prefixes(names)]
     return np.stack([drawn[own].to_numpy().T for own in columns], axis=-1)

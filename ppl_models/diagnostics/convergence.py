@@ -9,6 +9,8 @@ from scipy.special import chdtri
 R_HAT_AIM = 1.01
 ESS_AIM = 400
 
+_MOST_DIVERGENCES = 0.1
+
 
 def r_hat_limit(probes: int, chains: int) -> float:
     """The limit that the worst of `probes` R-hats passes as often as a single one passes 1.01.
@@ -85,6 +87,18 @@ def frozen_chains(moving: np.ndarray) -> list[int]:
     moving = moving.reshape(*moving.shape[:2], -1)
     changed = (np.diff(moving, axis=1) != 0).any(axis=2) & np.isfinite(moving[:, 1:]).all(axis=2)
     return np.flatnonzero(changed.mean(axis=1) < 0.05).tolist()
+
+
+def chain_faults(f: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+    """What spoils chains whatever their R-hat."""
+    found = []
+    if frozen := frozen_chains(f):
+        found.append(
+            f"Chain(s) {', '.join(map(str, frozen))} froze, so their narrow spread is not a posterior's."
+        )
+    if (rate := np.mean(stats.get("divergence_rate", stats.get("diverging", 0)))) > _MOST_DIVERGENCES:
+        found.append(f"{rate:.0%} of transitions diverged, so parts of the posterior may have been missed.")
+    return found
 
 
 def levelled_off(log_density: np.ndarray) -> bool:

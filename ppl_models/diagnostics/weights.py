@@ -26,6 +26,13 @@ def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     return smoothed - logsumexp(smoothed), float(pareto_k)
 
 
+def evidence(log_weights: np.ndarray) -> tuple[float, float, float]:
+    """The logarithm of the mean weight, its standard error, and the effective number of draws."""
+    count, effective = len(log_weights), effective_draws(log_weights)
+    error = np.sqrt(max(1 / effective - 1 / count, 0))
+    return float(logsumexp(log_weights) - np.log(count)), float(error), effective
+
+
 def effective_draws(log_weights: np.ndarray) -> float:
     """Kish's effective sample size."""
     return float(np.exp(2 * logsumexp(log_weights) - logsumexp(2 * log_weights)))

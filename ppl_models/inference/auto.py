@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.inference import nuts
-from ppl_models.inference.backend import Backend, Data, numpy_generator
+from ppl_models.inference.backend import Backend, Data, chain_count, numpy_generator
 from ppl_models.inference.chains import chain_pool, thread_count
 from ppl_models.inference.collapsed import ensemble as collapsed
 from ppl_models.inference.collapsed.target import Target
@@ -22,7 +22,7 @@ from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models.bnn import BNN
 from ppl_models.models.model import Model
 from ppl_models.progress import progress_bar
-from ppl_models.settings import Count
+from ppl_models.settings import Count, Integer
 
 _WARMUP_SHARE = 0.15
 _MOST_FEATURES = 4096
@@ -37,6 +37,11 @@ _EXPLORED_SHARES = (0.8, 0.1)  # for exploring and for tuning
 
 
 class AutoSettings(SamplingSettings):
+    chains: Integer | None = Field(  # type: ignore[assignment]
+        None,
+        ge=2,
+        description="chains. Unset, 4, or 8 to 16 for a small network whose noise depends on the inputs",
+    )
     max_evaluations: Count | None = Field(
         None,
         description="the cap on each chain's likelihood and gradient evaluations. Unset, it follows from the "
@@ -77,12 +82,16 @@ def _collapses(model: BNN, rows: int) -> bool:
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     rows = len(data.y)
+    explorers = _explorers(model, rows, settings) if isinstance(model, BNN) else 0
+    settings = settings.model_copy(update={"chains": explorers or chain_count(settings)})
     if isinstance(model, BNN) and _collapses(model, rows):
         return _collapsed(model, data, key, settings)
     if Density(model, rows).size < 2:
-        return nuts.fit(model, data, key, nuts.NUTSSettings(chains=settings.chains, draws=settings.draws))
-    if isinstance(model, BNN) and (chains := _explorers(model, rows, settings)):
-        return _explored(model, data, key, settings.model_copy(update={"chains": chains}))
+        return nuts.fit(
+            model, data, key, nuts.NUTSSettings(chains=chain_count(settings), draws=settings.draws)
+        )
+    if isinstance(model, BNN) and explorers:
+        return _explored(model, data, key, settings)
     return _microcanonical(model, data, key, settings)
 
 
@@ -92,25 +101,29 @@ def _explorers(model: BNN, rows: int, settings: AutoSettings) -> int:
     suits = model.noise_varies and model.weight_count <= _MOST_EXPLORED_WEIGHTS and not settings.fix_scales
     if not suits or affordable < _EXPLORERS[0]:
         return 0
-    return (
-        settings.chains if "chains" in settings.model_fields_set else min(affordable // 2 * 2, _EXPLORERS[1])
-    )
+    return settings.chains or min(affordable // 2 * 2, _EXPLORERS[1])
 
 
 def _explored(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     quick = settings.max_evaluations or _EXPLORED_EVALUATIONS
-    cap = (
-        settings.max_evaluations
-        or 4 * microcanonical.evaluations_in(model, len(data.y), _FULL_SECONDS) // settings.chains
-    )
+    cap = settings.max_evaluations or 4 * microcanonical.evaluations_in(
+        model, len(data.y), _FULL_SECONDS
+    ) // chain_count(settings)
     exploring, tuning = (int(share * min(quick, _EXPLORED_EVALUATIONS)) for share in _EXPLORED_SHARES)
     with (
-        chain_pool(settings.chains, double=False) as each_chain,
+        chain_pool(chain_count(settings), double=False) as each_chain,
         progress_bar("Exact sampler (share of cap)", cap) as update,
     ):
-        starts = explored_starts(model, data, key, settings.chains, each_chain, exploring, update)
+        starts = explored_starts(model, data, key, chain_count(settings), each_chain, exploring, update)
         chains = microcanonical.Ensemble.start(
-            model, data, key, settings.chains, each_chain, starts, on_progress=update, evaluations=exploring
+            model,
+            data,
+            key,
+            chain_count(settings),
+            each_chain,
+            starts,
+            on_progress=update,
+            evaluations=exploring,
         )
         sampling = Sampling(chains, chains.warm_up(tuning), data.probes.region, settings.draws, cap)
         return _sample(model, lambda _: sampling, quick, cap, settings)
@@ -120,10 +133,10 @@ def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings
     cap = settings.max_evaluations or default_cap(model, len(data.y))
     rng, target = numpy_generator(key), Target.of(model, data)
     with (
-        chain_pool(settings.chains) as each_chain,
+        chain_pool(chain_count(settings)) as each_chain,
         progress_bar("Exact sampler (share of cap)", cap) as update,
     ):
-        positions = [target.start(rng) for _ in range(settings.chains)]
+        positions = [target.start(rng) for _ in range(chain_count(settings))]
         chains = collapsed.Ensemble(target, positions, rng, each_chain, update, probes=len(data.probes.x))
 
         def begin(model: Any) -> Sampling:
@@ -144,11 +157,11 @@ def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoS
         min(_QUICK_WARMUP_SHARE * quick, _WARMUP_SHARE * cap if settings.fix_scales else cap, 40_000)
     )
     with (
-        chain_pool(settings.chains, double=model.needs_double_precision) as each_chain,
+        chain_pool(chain_count(settings), double=model.needs_double_precision) as each_chain,
         progress_bar("Exact sampler (share of cap)", cap) as update,
     ):
         chains = microcanonical.Ensemble.start(
-            model, data, key, settings.chains, each_chain, on_progress=update
+            model, data, key, chain_count(settings), each_chain, on_progress=update
         )
 
         def begin(model: Model) -> Sampling:
@@ -168,7 +181,10 @@ def _sample(
         fitted, sampling, notes = model, begin(model), []
         if not sampling.run(quick) and quick < cap and sampling.projected < cap:
             sampling.run(cap, give_up_beyond=1.5 * cap)
-    facts = sampling.facts() | {"fixed_by_pilot": fitted != model, "threads": thread_count(settings.chains)}
+    facts = sampling.facts() | {
+        "fixed_by_pilot": fitted != model,
+        "threads": thread_count(chain_count(settings)),
+    }
     draws = sampling.draws
     return WeightDraws(model=fitted, sites=draws.sites, stats=draws.stats, facts=facts, notes=tuple(notes))
 
@@ -181,4 +197,5 @@ BACKEND = Backend(
     exact=True,
     prospects=prospects,
     as_reference={"fix_scales": True},
+    for_a_latent={"max_evaluations": 30_000},
 )

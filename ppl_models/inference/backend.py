@@ -17,6 +17,7 @@ from ppl_models.settings import Count, Settings
 
 _STORED_WEIGHTS = 2.5e7
 _FEWEST_DRAWS = 200
+_USUAL_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Backend:
         objection: `objection(model, rows, settings)`: why these settings cannot work, if so.
         prospects: `prospects(model, rows, settings)`: of converging as a reference; good, poor or none.
         as_reference: Settings that differ by default when it is an audit's reference.
+        for_a_latent: If it can infer a neural process's latent, the same for that. Each series is then a fit
+            of its own, and each gradient goes through a whole decoder.
     """
 
     name: str
@@ -66,6 +69,7 @@ class Backend:
     objection: Callable[[Model, int, Any], str | None] = lambda model, rows, settings: None
     prospects: Callable[[Model, int, Any], str] = lambda model, rows, settings: "good"
     as_reference: Mapping[str, Any] = field(default_factory=dict)
+    for_a_latent: Mapping[str, Any] | None = None
 
     def will_infer_scales(self, model: Model, rows: int, settings: Settings) -> bool:
         return (
@@ -73,12 +77,16 @@ class Backend:
         )
 
 
+def chain_count(settings: Settings) -> int:
+    return getattr(settings, "chains", 1) or _USUAL_CHAINS
+
+
 def sized_for(model: Model, settings: Settings) -> Settings:
     """The settings, with a default number of draws cut down to keep a large network's file near 100 MB."""
     if not isinstance(settings, KeptDraws) or "draws" in settings.model_fields_set:
         return settings
     total = max(_STORED_WEIGHTS / model.weight_count, _FEWEST_DRAWS)
-    draws = max(int(total / getattr(settings, "chains", 1)), 50)
+    draws = max(int(total / chain_count(settings)), 50)
     return settings.model_copy(update={"draws": min(draws, settings.draws)})
 
 

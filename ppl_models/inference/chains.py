@@ -1,6 +1,5 @@
 """Running Markov chains side by side: one thread to a core, or in batches on accelerators."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loade
 from jax.sharding import Mesh, PartitionSpec
 from threadpoolctl import threadpool_limits
 
-from ppl_models.devices import AXIS, current_mesh, gathered, on_accelerator
+from ppl_models.devices import AXIS, cores, current_mesh, gathered, on_accelerator
 from ppl_models.inference.checkpoints import remembered
 from ppl_models.inference.compiling import jit
 
@@ -23,8 +22,7 @@ EachChain = Callable[[Any, Calls], list[Any]]
 
 
 def thread_count(chains: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return 1 if on_accelerator() or current_mesh() else min(chains, cores or 1)
+    return 1 if on_accelerator() or current_mesh() else min(chains, len(cores()))
 
 
 @contextmanager

@@ -30,5 +30,10 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> W
 
 
 BACKEND = Backend(
-    "hmc", "Hamiltonian Monte Carlo with trajectories of fixed length", HMCSettings, fit, exact=True
+    "hmc",
+    "Hamiltonian Monte Carlo with trajectories of fixed length",
+    HMCSettings,
+    fit,
+    exact=True,
+    for_a_latent={"warmup": 200, "draws": 500},
 )

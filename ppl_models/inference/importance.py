@@ -6,10 +6,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer.util import log_density
 from pydantic import Field
-from scipy.special import logsumexp
 
 from ppl_models.diagnostics.convergence import ESS_AIM
-from ppl_models.diagnostics.weights import PARETO_K_LIMIT, effective_draws, smooth
+from ppl_models.diagnostics.weights import PARETO_K_LIMIT, evidence, smooth
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.guides import GuideSettings, draw_many, fit_guide, infers_scales, objection
@@ -40,13 +39,13 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         raise FitError("The importance weights are not finite. Keep data.standardize on, or use auto.")
 
     log_weight, pareto_k = smooth(log_ratios)
-    effective = effective_draws(log_ratios)
+    log_evidence, error, effective = evidence(log_ratios)
     degenerate = pareto_k > PARETO_K_LIMIT or effective < min(ESS_AIM, settings.draws / 10)
     facts: dict[str, Any] = {
         "guide": family,
         "elbo": descent.history[-1],
-        "log_evidence": float(logsumexp(log_ratios) - np.log(settings.draws)),
-        "log_evidence_se": float(np.sqrt(max(1 / effective - 1 / settings.draws, 0))),
+        "log_evidence": log_evidence,
+        "log_evidence_se": error,
         "pareto_k": pareto_k,
         "effective_draws": effective,
         "degenerate": degenerate,
@@ -75,4 +74,5 @@ BACKEND = Backend(
     fit,
     infers_scales=infers_scales,
     objection=objection,
+    for_a_latent={},
 )

@@ -54,6 +54,7 @@ BACKEND = Backend(
     MCLMCSettings,
     fit,
     exact=True,
+    for_a_latent={"max_evaluations": 30_000},
     needs="at least two unknowns",
     accepts=lambda model, rows: Density(model, rows).size >= 2,
 )

@@ -32,5 +32,10 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> 
 
 
 BACKEND = Backend(
-    "nuts", "NumPyro's No-U-Turn sampler on the model as written", NUTSSettings, fit, exact=True
+    "nuts",
+    "NumPyro's No-U-Turn sampler on the model as written",
+    NUTSSettings,
+    fit,
+    exact=True,
+    for_a_latent={"warmup": 200, "draws": 500, "max_tree_depth": 6},
 )

@@ -8,7 +8,7 @@ from ppl_models.diagnostics.convergence import ESS_AIM, levelled_off
 from ppl_models.inference.sampling import STRETCH, Sampling
 from ppl_models.models.model import Model
 
-_PILOT_SHARE = 0.2
+_PILOT_SHARE, _LONGEST_PILOT = 0.2, 0.5
 _TRIAL_SHARE = 0.15
 _NOISE_RAISE = 1.3  # Barriers between modes fall with the noise variance; predictions barely change.
 
@@ -21,6 +21,8 @@ def with_pilot(
     if not pilot.run(_PILOT_SHARE * cap, give_up_beyond=cap) and not levelled_off(pilot.draws.stats["lp"]):
         pilot = begin(model)  # Chains that are still climbing have not found the scales, so warm up further.
         pilot.run(2 * _PILOT_SHARE * cap, give_up_beyond=cap)
+    if not pilot.mixing.converged and pilot.projected < (longest := _LONGEST_PILOT * cap):
+        pilot.run(longest, give_up_beyond=longest)
     if pilot.mixing.converged:
         return model, pilot, []
 

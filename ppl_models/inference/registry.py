@@ -28,7 +28,7 @@ from ppl_models.inference import (
     swag,
 )
 from ppl_models.inference import map as map_
-from ppl_models.inference.backend import Backend, Data, beyond_memory
+from ppl_models.inference.backend import Backend, Data, beyond_memory, chain_count
 from ppl_models.inference.posterior import Posterior
 from ppl_models.inference.scale_estimate import estimate_scales
 from ppl_models.models.model import Model
@@ -54,7 +54,8 @@ BACKENDS: dict[str, Backend] = {
     module.BACKEND.name: module.BACKEND for module in (*_SAMPLERS, *_APPROXIMATIONS)
 }
 _BUILT_IN = tuple(BACKENDS)
-DEFAULT_BACKEND = "auto"
+DEFAULT_BACKEND, LATENT_REFERENCE = "auto", "nuts"
+LATENT_BACKENDS = tuple(name for name, own in BACKENDS.items() if own.for_a_latent is not None)
 AUDITED_BY_DEFAULT = ("svi", "dropout", "importance", "nngp", "laplace", "ensemble")
 
 
@@ -92,7 +93,7 @@ def misfit(backend: Backend, model: Model, rows: int, settings: Settings) -> str
             f"The backend {backend.name!r} needs {backend.needs}. "
             f"These can fit this model: {listing(others, len(others))}."
         )
-    draws = getattr(settings, "draws", 1) * getattr(settings, "chains", 1)
+    draws = getattr(settings, "draws", 1) * chain_count(settings)
     batch = getattr(settings, "batch_size", rows) or 1
     return (
         backend.objection(model, rows, settings)

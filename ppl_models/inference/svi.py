@@ -31,4 +31,5 @@ BACKEND = Backend(
     fit,
     infers_scales=infers_scales,
     objection=objection,
+    for_a_latent={},
 )

@@ -13,7 +13,7 @@ from ppl_models.nn.dense import Parameter
 from ppl_models.nn.set_convolution import Grid
 
 SUMMARIES = 3  # for each target column: its level, its spread and its count
-_LEAST_LATENT_SD = 1e-3
+LEAST_LATENT_SD = 1e-3
 
 
 class Encoded(NamedTuple):
@@ -66,7 +66,7 @@ class NeuralProcess(eqx.Module):
         if latent is None:
             return Encoded(memory, None, None, level, summary, grid)
         location, spread = jnp.split(latent, 2, axis=-1)
-        return Encoded(memory, location, _LEAST_LATENT_SD + jax.nn.softplus(spread), level, summary, grid)
+        return Encoded(memory, location, LEAST_LATENT_SD + jax.nn.softplus(spread), level, summary, grid)
 
     def decode(self, encoded: Encoded, latent: Array | None, target: Points) -> Predictive:
         """It reads neither `y` nor the error bars of the targets."""

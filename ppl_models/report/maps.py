@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 
-from ppl_models.data.fields.dimensions import describe, find_axis
-from ppl_models.data.fields.opening import is_gridded, several
+from ppl_models.data.fields.dimensions import GRIDS, describe, find_axis
 from ppl_models.data.fields.scene import Scene
+from ppl_models.data.netcdf import is_gridded
 from ppl_models.errors import InputError
+from ppl_models.files import several
 from ppl_models.report.style import house_style
 from ppl_models.runs.fields.run import FieldRun
 from ppl_models.runs.run import Run, require_draws
@@ -77,7 +78,7 @@ def _on_training_grid(scene: Scene) -> Scene:
 def _draw(scene: Scene, titles: list[str], maps: dict[str, np.ndarray]) -> Figure:
     targets, names = scene.encoding.targets, scene.lattice.names
     rows, columns = scene.lattice.coordinates(scene.box)
-    is_upright = bool(find_axis("latitude", names[:1]))
+    is_upright = scene.lattice.step[0] != 1 or any(find_axis(own, names[:1]) for own, _ in GRIDS)
     height = float(np.clip(2.3 * len(rows) / len(columns), 1.2, 3.5))
     with house_style():
         shape = (len(titles) * len(targets), len(maps))

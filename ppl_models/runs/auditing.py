@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ppl_models.data.encoding import labelled_rows
-from ppl_models.data.fields.opening import several
 from ppl_models.data.splits import hold_out, some_rows
 from ppl_models.data.tables import Table, as_frame
 from ppl_models.devices import on_device
 from ppl_models.errors import FitError, InputError, listing
-from ppl_models.files import PathLike, check_output, replacing
+from ppl_models.files import PathLike, check_output, replacing, several
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
 from ppl_models.runs.catalogue import REFERENCE
 from ppl_models.runs.comparison import Comparison, measure

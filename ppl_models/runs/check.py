@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_models.diagnostics.convergence import ESS_AIM, Mixing, frozen_chains, mixing_by_region
+from ppl_models.diagnostics.convergence import ESS_AIM, Mixing, chain_faults, frozen_chains, mixing_by_region
 from ppl_models.diagnostics.probes import PLACES, REGIONS
 from ppl_models.models.network import Network
 from ppl_models.runs.results import Result
 
 if TYPE_CHECKING:
     from ppl_models.runs.network_run import NetworkRun
-
-_MOST_DIVERGENCES = 0.1
 
 
 @dataclass(frozen=True)
@@ -89,16 +87,7 @@ def check_run(run: "NetworkRun") -> Check:
 def faults(run: "NetworkRun", f: np.ndarray) -> list[str]:
     """What spoils a run in every region at once, given its draws of the function."""
     found = [] if np.isfinite(f).all() else ["Some draws of the function are not finite."]
-    if not run.posterior.is_markov:
-        return found
-    if frozen := frozen_chains(f):
-        found.append(
-            f"Chain(s) {', '.join(map(str, frozen))} froze, so their narrow spread is not a posterior's."
-        )
-    stats = run.posterior.stats
-    if (rate := np.mean(stats.get("divergence_rate", stats.get("diverging", 0)))) > _MOST_DIVERGENCES:
-        found.append(f"{rate:.0%} of transitions diverged, so parts of the posterior may have been missed.")
-    return found
+    return found + (chain_faults(f, run.posterior.stats) if run.posterior.is_markov else [])
 
 
 def _noise_floor_note(run: "NetworkRun") -> list[str]:

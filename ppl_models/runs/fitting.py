@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ppl_models.data.fields.opening import several
 from ppl_models.data.processes import Process
 from ppl_models.data.tables import Table
 from ppl_models.devices import on_device
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, check_output
+from ppl_models.files import PathLike, check_output, several
 from ppl_models.inference.registry import DEFAULT_BACKEND
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.runs.config import Config, ModelChoice, gather, resolve

@@ -1,5 +1,6 @@
 """A run's predictions as columns in the user's units."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from ppl_models.models.mixture import Mixture, NumericMixture
 NUMERIC = ("mean", "sd", "sd_function", "sd_noise", "lower", "upper")
 
 
+def prefixes(targets: Sequence[str]) -> list[str]:
+    """Of each target's columns."""
+    return [f"{name}_" for name in targets] if len(targets) > 1 else [""]
+
+
 def predicted_columns(
     posterior: Posterior, target: Numbers | Classes, x: np.ndarray, level: float
 ) -> dict[str, Any]:
@@ -23,8 +29,7 @@ def predicted_columns(
         named = {f"p_{name}": column for name, column in zip(target.outputs, probabilities.T, strict=True)}
         return {"label": target.labels[probabilities.argmax(axis=1)]} | named
 
-    prefixes = [f"{name}_" for name in target.outputs] or [""]
-    names = [prefix + name for prefix in prefixes for name in NUMERIC]
+    names = [prefix + name for prefix in prefixes(target.names) for name in NUMERIC]
     values = np.empty((len(x), len(names)))
     for rows in row_blocks(len(x)):
         values[rows] = _summaries(posterior.marginals(x[rows]), target, level).reshape(-1, len(names))

@@ -23,6 +23,8 @@ from ppl_models.errors import InputError
 from ppl_models.files import PathLike
 from ppl_models.inference.backend import Data, sized_for
 from ppl_models.inference.checkpoints import Checkpoint
+from ppl_models.inference.compiling import jit
+from ppl_models.inference.density import Density
 from ppl_models.inference.registry import infer, misfit
 from ppl_models.models import stored
 from ppl_models.models.function import Function
@@ -149,12 +151,7 @@ class Problem:
     ) -> NetworkRun:
         """Fit the problem's model, or a version of it with some scales fixed."""
         model, method = model or self.model, replace(method, settings=sized_for(self.model, method.settings))
-        rows = [
-            zlib.crc32(np.ascontiguousarray(own).data) for own in (self.data.x, self.data.y) if checkpoint
-        ]
-        kept = Checkpoint(
-            checkpoint, method.label, [rows, self.config.resolved(method), stored.to_json(model)]
-        )
+        kept = Checkpoint(checkpoint, method.label, checkpoint and self._identity(method, model))
         logger.info("Fitting %s: %s.", method.label, model.describe())
         start = time.perf_counter() - kept.earlier_seconds
         with kept.kept():
@@ -180,6 +177,15 @@ class Problem:
             function=function,
             training=(self.data.x, self.data.y),
         )
+
+    def _identity(self, method: Method, model: Model) -> list[Any]:
+        """All that decides a fit. A user's own code is known by its log density at one point."""
+        x, y, density = self.data.x, self.data.y, Density(model, 1)
+        parts: list[Any] = [self.config.resolved(method), stored.to_json(model)]
+        if self.config.given is not None:
+            vector = np.random.default_rng(0).normal(0, 0.5, density.size)
+            parts.append(float(jit(Density.__call__)(density, vector, x[:8], y[:8])))
+        return [*parts, *(zlib.crc32(np.ascontiguousarray(own).data) for own in (x, y))]
 
 
 def _network(config: Config, encoding: Encoding, data: Data) -> Model:

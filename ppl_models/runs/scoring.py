@@ -13,7 +13,7 @@ from ppl_models.runs.results import Result
 if TYPE_CHECKING:
     from ppl_models.runs.network_run import NetworkRun
 
-TEST, LEAVE_ONE_OUT, TRAINING = "test", "leave-one-out", "training"
+TEST, LEAVE_ONE_OUT, TRAINING, UNKNOWN = "test", "leave-one-out", "training", "unknown"
 
 _MOST_UNRELIABLE = 0.05
 
@@ -26,7 +26,7 @@ class Score(Result):
         log_likelihood: The mean log predictive density of a row; `log_likelihood_se` is its standard error.
         coverage: The share of rows inside their central 90% interval.
         by_target: With several targets, the `rmse` and `coverage` of each; the figures above pool them.
-        basis: `test`, `leave-one-out`, or `training`, which flatters the run.
+        basis: `test`, `leave-one-out`, `training`, which flatters the run, or `unknown` if it cannot tell.
         unreliable_rows: For leave-one-out, the rows whose Pareto k is above 0.7.
     """
 
@@ -47,7 +47,7 @@ def score_rows(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> Score:
     fitted = set() if run.training is None else set(_digests(*run.training))
     basis = TRAINING if np.mean([digest in fitted for digest in _digests(x, y)]) > 0.5 else TEST
     blocks = [RowScores.of(run.posterior.marginals(x[rows]), y[rows]) for rows in row_blocks(len(y))]
-    return _summarise(run, RowScores.joined(blocks), basis)
+    return _summarise(run, RowScores.joined(blocks), basis if fitted else UNKNOWN)
 
 
 def score_without_test_rows(run: "NetworkRun") -> Score | None:

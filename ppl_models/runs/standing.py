@@ -104,8 +104,8 @@ class Judge:
 
     def translate(self, run: NetworkRun, x: np.ndarray) -> np.ndarray:
         """Points in the reference's encoding, in that of another run."""
-        own = self.reference.encoding
-        return x if run.encoding == own else run.encoding.encode_inputs(own.decode_inputs(x))
+        own, in_days = self.reference.encoding, run.encoding.model_copy(update={"dates": ()})
+        return x if run.encoding == own else in_days.encode_inputs(own.decode_inputs(x))
 
     def noise_floor(self) -> dict[str, ByRegion]:
         return _by_measure({name: yardstick.floor for name, yardstick in self.yardsticks.items()})

@@ -7,8 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ppl_models.data.fields.opening import is_gridded, several
+from ppl_models.data.netcdf import is_gridded
 from ppl_models.errors import InputError, listing, nearest
+from ppl_models.files import several
+from ppl_models.inference.processes.latents import ENCODER
 from ppl_models.inference.registry import DEFAULT_BACKEND
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.models.settings import MODELS
@@ -144,7 +146,7 @@ def _relevant(flat: dict[str, Any], has_grid: bool) -> dict[str, Any]:
 
 
 def _label(flat: Mapping[str, Any]) -> str:
-    usual = "encoder" if flat.get("model.name") in tuple(PROCESSES) else DEFAULT_BACKEND
+    usual = ENCODER if flat.get("model.name") in tuple(PROCESSES) else DEFAULT_BACKEND
     return str(flat.get("inference.name", usual))
 
 

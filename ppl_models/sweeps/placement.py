@@ -14,6 +14,8 @@ from typing import NamedTuple
 import psutil
 from threadpoolctl import threadpool_limits
 
+from ppl_models.devices import cores
+
 
 class Means(NamedTuple):
     """What a process may use."""
@@ -29,7 +31,7 @@ def own_means() -> Means:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))
     gpus = found if listed is None else (own for own in listed.split(",") if own not in ("", "-1"))
-    return Means(socket.gethostname(), _cores(), tuple(gpus))
+    return Means(socket.gethostname(), cores(), tuple(gpus))
 
 
 def shares(workers: Mapping[str, Means]) -> dict[str, Means]:
@@ -39,8 +41,8 @@ def shares(workers: Mapping[str, Means]) -> dict[str, Means]:
         groups[means].append(address)
     for means, members in groups.items():
         for index, address in enumerate(members):
-            cores, gpus = (_part(own, index, len(members)) for own in means[1:])
-            result[address] = Means(means.host, cores, gpus[:1])
+            some, gpus = (_part(own, index, len(members)) for own in means[1:])
+            result[address] = Means(means.host, some, gpus[:1])
     return result
 
 
@@ -58,16 +60,10 @@ def confine(share: Means) -> None:
 def hardware() -> str:
     import jax
 
-    info, count, device = Path("/proc/cpuinfo"), len(_cores()), jax.devices()[0].device_kind
+    info, count, device = Path("/proc/cpuinfo"), len(cores()), jax.devices()[0].device_kind
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     processor = f"{count} core{'s' * (count != 1)} of {named[1] if named else platform.machine()}"
     return processor if device == "cpu" else f"{device}, {processor}"
-
-
-def _cores() -> tuple[int, ...]:
-    return tuple(
-        sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
 
 
 def _part(items: tuple, index: int, count: int) -> tuple:

@@ -93,6 +93,7 @@ def fit_and_score(case: Case) -> dict[str, Any]:
         score = score_without_test_rows(run) if isinstance(run, NetworkRun) else None
     values = run.check().to_dict() | (score.to_dict() if score else {})
     found = {key: values[key] for key in (*_CHECKS, *_SCORES) if values.get(key) is not None}
+    found |= {"network": run.posterior.model.describe()} if isinstance(run, NetworkRun) else {}
     return found | {"seconds": run.record.seconds}
 
 

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import QUICK, sine_table
 
+import ppl_models as ppl
 from ppl_models import InputError
 from ppl_models.data.dates import as_days, holds_dates
 
@@ -51,3 +53,12 @@ def test_a_stated_format_settles_the_doubt():
 @pytest.mark.parametrize("cells", [["Site 1", "marker 12"], ["1.2.3", "1.2.4"], ["2020", "2021"], ["May"]])
 def test_labels_and_numbers_are_not_dates(cells):
     assert not holds_dates(pd.Series(cells), None)
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_runs_on_dates_can_be_compared_across_encodings():
+    rows = sine_table(20).assign(x=pd.date_range("2024-01-01", periods=20))
+    first, second = (
+        ppl.fit(own, "y", inputs=["x"], model=QUICK, inference="nngp") for own in (rows, rows.assign(spare=1))
+    )
+    assert ppl.compare(first, second).runs[0].verdict == "faithful"

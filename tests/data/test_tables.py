@@ -171,3 +171,29 @@ def test_a_table_past_a_limit_is_refused_before_its_end(limit, tmp_path, monkeyp
     (path := tmp_path / "rows.csv").write_text(f"{CLEAN}a,short row\n")
     with pytest.raises(InputError, match="limit"):
         arrays(path)
+
+
+def test_bounds_and_other_dimensions_of_a_netcdf_file_do_not_repeat_its_rows(tmp_path):
+    dataset = xr.Dataset(
+        {"x": ("day", [1.0, 2, 3]), "y": ("day", [4.0, 5, 9.969209968386869e36])}, {"day": [0, 1, 2]}
+    )
+    dataset["day_bounds"], dataset["profile"] = (
+        (("day", "end"), np.ones((3, 2))),
+        (("day", "z"), np.ones((3, 4))),
+    )
+    dataset.day.attrs["bounds"] = "day_bounds"
+    dataset.to_netcdf(tmp_path / "rows.nc", encoding={"y": {"_FillValue": None}})
+    with pytest.warns(DataWarning, match="Left out 'profile'"):
+        frame = as_frame(tmp_path / "rows.nc", DataSettings(), ["y"])
+    np.testing.assert_array_equal(frame[["day", "x", "y"]], [[0, 1, 4], [1, 2, 5], [2, 3, np.nan]])
+
+
+def test_a_dataset_that_was_not_decoded_gives_the_values_of_one_that_was():
+    raw = xr.Dataset({"y": ("day", np.int16([2, -1, 6]), {"_FillValue": -1, "scale_factor": 0.5})})
+    np.testing.assert_array_equal(as_frame(raw, DataSettings(), ["y"]).y, [1, np.nan, 3])
+
+
+def test_durations_are_numbers():
+    frame = pd.DataFrame({"wait": pd.to_timedelta(np.arange(6) * 12, "h"), "y": np.arange(6.0)})
+    encoding = learn_encoding(frame, ["y"], None, DataSettings(standardize=False))
+    np.testing.assert_array_equal(encoding.encode_inputs(frame)[:, 0], np.arange(6) / 2)

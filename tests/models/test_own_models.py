@@ -111,3 +111,15 @@ def test_a_backend_or_a_setting_that_needs_layers_is_refused():
         fit(MODULE, "dropout")
     with pytest.raises(ppl.InputError, match=r"model\.width.* no effect"):
         ppl.fit(LINEAR.table, "y", model=regression, settings={"model.width": 3})
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_a_checkpoint_of_an_earlier_version_of_the_function_is_not_used(tmp_path):
+    def mean(function):
+        options = {"inference": "map", "settings": PLAIN, "checkpoint": tmp_path / "progress"}
+        return ppl.fit(LINEAR.table, "y", model=function, **options).predict(LINEAR.table)["mean"]
+
+    first = mean(regression)
+    with pytest.warns(UserWarning, match="starts afresh"):
+        again = mean(lambda x, y=None: regression(x, y, jnp.negative))
+    np.testing.assert_allclose(again, first, atol=0.02)

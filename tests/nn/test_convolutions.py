@@ -12,7 +12,7 @@ NATIVE = {
 }
 
 
-@pytest.mark.parametrize(("sides", "channels"), [((12,), 3), ((6, 8), 3), ((6, 8), 8)])
+@pytest.mark.parametrize(("sides", "channels"), [((12,), 3), ((70,), 8), ((6, 8), 3), ((6, 8), 8)])
 @pytest.mark.parametrize("kind", NATIVE)
 def test_tuned_convolutions_and_their_gradients_are_those_of_lax(kind, sides, channels, float64, monkeypatch):
     monkeypatch.setattr(convolutions, "on_accelerator", lambda: False)

@@ -36,7 +36,8 @@ def beside_bde(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             )
             if is_there := own["log_likelihood"] >= theirs["log_likelihood"]:
                 break
-        answer = f"{own['log_likelihood']:.2f} from {chains} chains of {cap:,} gradients; theirs {theirs['log_likelihood']:.2f}"
+        effort = f"{chains} chains of {cap:,} gradients"
+        answer = f"{own['log_likelihood']:.2f} from {effort}; theirs {theirs['log_likelihood']:.2f}"
         yield [Result(work, own["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"], 3)]
 
 

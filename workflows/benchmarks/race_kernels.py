@@ -45,7 +45,13 @@ def training(name: str) -> Kernel:
     key, network = jax.random.key(0), jax.device_put(stepper.assemble(0))
     tasks, one = (source.draw(key, count) for count in (16, 1))
     count = jax.jit(stepper.loss_and_gradient).lower(network, one, key).cost_analysis()["flops"]
-    return lambda own: stepper.loss_and_gradient(own, tasks, key)[1], network, {"float32": 16 * count}
+    parts, values = stepper.divide(tasks, key)
+
+    def gradient(own: Any) -> Any:
+        each = jax.lax.map(lambda part: stepper.share(own, part, values, np.inf)[1], parts)
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
+
+    return gradient, network, {"float32": 16 * count}
 
 
 def seconds(function: Callable[[Any], Any], start: Any) -> tuple[float, bool]:

@@ -16,10 +16,10 @@ from common import in_fresh_process
 from racing import Result, Results, peer
 
 import ppl_models as ppl
-from ppl_models.data.fields.opening import opened
 from ppl_models.data.fields.training_fields import prepare
 from ppl_models.data.fields.windows import pool
 from ppl_models.data.layout import Layout
+from ppl_models.data.netcdf import opened
 from ppl_models.data.processes import Process
 from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.settings import FieldTrainSettings

@@ -13,7 +13,9 @@ TIME = "time"
 
 Key = tuple[tuple[str, str], ...]  # A frame's label along each dimension. Dates are along TIME.
 
-_ALIASES = (("latitude", "lat", "rlat", "y"), ("longitude", "lon", "long", "rlon", "x"))
+# A table's latitude is no place on a rotated or a projected grid, so those are not other spellings of it.
+_ALIASES = (("latitude", "lat"), ("longitude", "lon", "long"))
+GRIDS = (("latitude", "longitude"), ("rlat", "rlon"), ("y", "x"))
 _CF_MARKS = (
     "Y|degrees?_?(north|N)|(grid_)?latitude|projection_y_coordinate",
     "X|degrees?_?(east|E)|(grid_)?longitude|projection_x_coordinate",
@@ -29,11 +31,10 @@ def find_axis(name: str, among: Iterable[Hashable]) -> str | None:
 
 def grid_dims(array: xr.DataArray, names: Sequence[str] | None, source: str) -> tuple[str, str]:
     """Those of `names`; by default those that a name or CF marks as such, or the last two but dates."""
-    row, column = (find_axis(name, array.dims) for name in names or ("latitude", "longitude"))
-    if not (names or (row and column)):
-        row, column = (_marked_axis(array, own) for own in _CF_MARKS)
-    if row and column and row != column:
-        return row, column
+    pairs = [[find_axis(name, array.dims) for name in own] for own in ([names] if names else GRIDS)]
+    for row, column in pairs if names else [*pairs, [_marked_axis(array, own) for own in _CF_MARKS]]:
+        if row and column and row != column:
+            return row, column
     spatial = [str(dim) for dim in array.dims if not holds_dates(array[dim])]
     if names or len(spatial) < 2:
         raise InputError(

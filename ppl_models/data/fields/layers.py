@@ -11,9 +11,9 @@ import xarray as xr
 
 from ppl_models.data.fields.dimensions import Key, Matcher, describe, frame_keys, grid_dims
 from ppl_models.data.fields.lattice import Box, Lattice, even_step
-from ppl_models.data.fields.missing import without_codes
-from ppl_models.data.fields.opening import Source, reading
 from ppl_models.data.fields.units import same_units
+from ppl_models.data.missing_values import without_codes
+from ppl_models.data.netcdf import Source, reading
 from ppl_models.errors import InputError, listing, nearest
 
 

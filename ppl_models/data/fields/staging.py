@@ -10,15 +10,16 @@ import pandas as pd
 from ppl_models.data.columns import as_numbers, warn
 from ppl_models.data.fields.dimensions import describe, find_axis
 from ppl_models.data.fields.encoding import Background, FieldEncoding, Variable
-from ppl_models.data.fields.lattice import Lattice
+from ppl_models.data.fields.lattice import Box, Lattice
 from ppl_models.data.fields.layers import Layer
-from ppl_models.data.fields.opening import Source, is_gridded, opened, several
 from ppl_models.data.fields.scene import Scene
 from ppl_models.data.fields.stations import Places, Stations
 from ppl_models.data.fields.template import Template
+from ppl_models.data.netcdf import Source, is_gridded, opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import as_frame, require_columns
 from ppl_models.errors import InputError, listing
+from ppl_models.files import several
 
 
 @contextmanager
@@ -79,7 +80,8 @@ def _middle(encoding: FieldEncoding, sources: Sequence[Source]) -> float:
 def _review(scene: Scene) -> None:
     for variable, reader in zip(scene.encoding.targets, scene.context, strict=True):
         if isinstance(reader, Stations):
-            reader.review(scene.keys, scene.lattice, (variable.high - variable.low) / 10)
+            near = Box.around([scene.box, scene.encoding.box]).grown(64)
+            reader.review(scene.keys, near, scene.lattice, (variable.high - variable.low) / 10)
     overlaps = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.box).size
     if scene.background.usual.size and overlaps and not scene.is_at_home:
         warn(

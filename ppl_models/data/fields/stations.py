@@ -18,6 +18,7 @@ from ppl_models.data.tables import require_columns
 from ppl_models.errors import InputError
 
 _DATES = (TIME, "valid_time", "date", "datetime", "date_time", "timestamp")
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class Places:
 def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:
     """From the first column that is named as dates are, and holds them."""
     named = [name for own in _DATES for name in table.columns if name.lower() == own]
+    clocks = [name for name in named if as_text(table[name]).str.fullmatch(_CLOCK).any()]
+    if must_parse and clocks and len(named) > 1:
+        raise InputError(
+            f"The column {clocks[0]!r} holds times of day apart from their dates. Join the two, as in "
+            "2024-01-31 12:00, or for daily frames leave it out."
+        )
     for name in named:
         column = table[name]
         digits = as_text(column).str.removesuffix(".0")
@@ -114,7 +121,7 @@ class Stations:
             np.add.at(count[frame], tuple(cells[rows].astype(int).T), 1)
         return total / np.where(count > 0, count, np.nan)
 
-    def review(self, keys: Sequence[Key], lattice: Lattice, scale: float) -> None:
+    def review(self, keys: Sequence[Key], near: Box, lattice: Lattice, scale: float) -> None:
         """Refuse rows that need a date, and warn of those that the frames `keys` cannot use as they are."""
         places, live = self.places, ~np.isnan(self.values)
         frames = np.full(len(live), -1)
@@ -131,10 +138,12 @@ class Stations:
             )
         wanted = {dict(key).get(TIME, "") for key in keys}
         others = self.match.labels.get(TIME, set()) - wanted
-        if near := sorted(own for own in others if own[:10] + "T00:00:00" in wanted):
+        if hours := sorted(own for own in others if own[:10] + "T00:00:00" in wanted):
             warn(
-                f"{self.title} has rows at other hours than the targets, such as {near[0]}, which are unused."
+                f"{self.title} has rows at other hours than the targets, such as {hours[0]}. They are unused."
             )
+        if count := int(np.sum(~(rows[3].isin(near.rows) & rows[4].isin(near.columns)))):
+            warn(f"{self.title} has {count:,} row(s) far off the grid, which are unused. Check their places.")
         by_cell = rows.groupby([0, 3, 4])[5]
         if count := int(np.sum(by_cell.max() - by_cell.min() > scale)):
             warn(

@@ -10,7 +10,7 @@ import xarray as xr
 from ppl_models.data.fields.dimensions import find_axis
 from ppl_models.data.fields.encoding import FieldEncoding
 from ppl_models.data.fields.layers import Layer
-from ppl_models.data.fields.opening import Source
+from ppl_models.data.netcdf import Source
 from ppl_models.errors import InputError, listing
 
 

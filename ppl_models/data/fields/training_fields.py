@@ -12,8 +12,8 @@ from ppl_models.data.fields.dimensions import TIME, Key, describe
 from ppl_models.data.fields.encoding import RAIN, Background, FieldEncoding, Likelihood, Variable, cut
 from ppl_models.data.fields.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.fields.layers import Layer
-from ppl_models.data.fields.opening import Source
 from ppl_models.data.fields.survey import Survey
+from ppl_models.data.netcdf import Source
 from ppl_models.errors import InputError, listing
 
 _FEWEST_FRAMES = 6  # With fewer, patches of the grid are held out instead.

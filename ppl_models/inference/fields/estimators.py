@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.diagnostics.weights import evidence
 from ppl_models.inference.fields.tiling import Canvas, Tile, TrainedField, standard_latent
-from ppl_models.inference.processes.estimators import Estimate, anneal, from_weights
-from ppl_models.models.fields.generative import latent_distribution, log_likelihood
+from ppl_models.inference.processes.estimators import Estimate, anneal
+from ppl_models.models.fields.generative import log_likelihood
+from ppl_models.models.latents import latent_distribution
 from ppl_models.nn.fields.process import Encoded, FieldProcess
 
 
@@ -22,7 +24,7 @@ def estimate(
     log_weights = np.zeros((len(canvas.seeds), particles))
     for rows, _, _, own in parts:
         log_weights[rows] += own
-    return Estimate(*np.transpose([from_weights(own) for own in log_weights]))
+    return Estimate(*np.transpose([evidence(own) for own in log_weights]))
 
 
 def _log_weight(network: FieldProcess, tile: Tile, prior: Encoded, proposal: Encoded, raw: Array) -> Array:

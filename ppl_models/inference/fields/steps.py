@@ -14,8 +14,9 @@ from ppl_models.inference.fields.settings import FieldTrainSettings
 from ppl_models.inference.processes.stepping import Stepper
 from ppl_models.inference.processes.training import FEWEST_STEPS
 from ppl_models.models.fields.architecture import FieldArchitecture
-from ppl_models.models.fields.generative import latent_distribution, log_likelihood, observation
-from ppl_models.nn.fields.process import Encoded, FieldProcess
+from ppl_models.models.fields.generative import log_likelihood, observation
+from ppl_models.models.latents import latent_distribution, sampled_latents
+from ppl_models.nn.fields.process import FieldProcess
 
 _SET_TARGETS = 192  # cells in each task of a model for sets
 _PASSES = 400
@@ -43,11 +44,11 @@ class FieldStepper(Stepper):
         if prior.location is None:
             return jnp.sum(weight * log_likelihood(network, prior, None, target))
         if self.settings.objective == "ml":
-            each = log_likelihood(network, prior, self._draws(prior, latent_key), target)
+            each = log_likelihood(network, prior, sampled_latents(prior, latent_key, self.particles), target)
             bound = weight * (jax.nn.logsumexp(each, axis=0) - np.log(self.particles, dtype="f4"))
         else:
             guide = network.guide(prior, task)
-            each = log_likelihood(network, prior, self._draws(guide, latent_key), target)
+            each = log_likelihood(network, prior, sampled_latents(guide, latent_key, self.particles), target)
             bound = weight * each.mean(axis=0) - kl_divergence(*map(latent_distribution, (guide, prior)))
         if prior.guess is None:
             return bound.sum()
@@ -61,11 +62,6 @@ class FieldStepper(Stepper):
     @property
     def particles(self) -> int:
         return self.settings.particles or {"ml": 16, "npvi": 1}[self.settings.objective]
-
-    def _draws(self, encoded: Encoded, key: PRNGKeyArray) -> Array:
-        return encoded.location + encoded.scale * jax.random.normal(
-            key, (self.particles, *encoded.scale.shape)
-        )
 
     def _thinned(self, task: Frames, key: PRNGKeyArray) -> tuple[Frames, Frames]:
         """Attention costs context × targets, so it gets no more padding than it needs, and a few targets."""

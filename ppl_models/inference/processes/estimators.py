@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from scipy.special import logsumexp
 
 from ppl_models.data.tasks import Task
-from ppl_models.diagnostics.weights import effective_draws
+from ppl_models.diagnostics.weights import evidence
 from ppl_models.inference.processes.batching import Trained, normals
 from ppl_models.inference.processes.prediction import latent_draws
-from ppl_models.models.processes.generative import latent_distribution, log_likelihood
+from ppl_models.models.latents import latent_distribution
+from ppl_models.models.processes.generative import log_likelihood
 from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.nn.set_convolution import Grid
 
@@ -46,14 +46,8 @@ def estimate(
         results = trained.each(_annealed, tasks, seeds, particles, temperatures, draws=2 * particles)
     else:
         results = trained.each(_weighted, tasks, seeds, particles, estimator == "importance", draws=_CHUNK)
-    rows = {index: from_weights(log_weights) for index, log_weights in results}
+    rows = {index: evidence(log_weights) for index, log_weights in results}
     return Estimate(*np.transpose([rows[index] for index in range(len(tasks))]))
-
-
-def from_weights(log_weights: np.ndarray) -> tuple[float, float, float]:
-    """The parts of one task's `Estimate`."""
-    count, effective = len(log_weights), effective_draws(log_weights)
-    return logsumexp(log_weights) - np.log(count), np.sqrt(max(1 / effective - 1 / count, 0)), effective
 
 
 def _weighted(

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_models.data.tasks import Points, Task, stacked
-from ppl_models.diagnostics.convergence import mixing_by_region
+from ppl_models.diagnostics.convergence import chain_faults, mixing_by_region
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError
 from ppl_models.inference.backend import Backend, Data
@@ -26,7 +26,6 @@ from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.settings import Settings
 
 ENCODER = "encoder"
-LATENT_BACKENDS = ("nuts", "svi", "importance", "hmc", "mclmc", "auto")
 
 _ENCODER_DRAWS = 2000
 _MOST_PROBES = 120
@@ -54,7 +53,8 @@ class Latent:
             f"R-hat reaches {mixing.r_hat:.3f}, and the effective sample size is "
             f"{min(mixing.ess_bulk, mixing.ess_tail):.0f}."
         )
-        return (*self.posterior.problems, *([] if mixing.converged else [unmixed]))
+        faults = chain_faults(self.function, self.posterior.stats)
+        return (*self.posterior.problems, *faults, *([] if mixing.converged else [unmixed]))
 
 
 def from_encoder(trained: Trained, task: Task, seed: int) -> Latent:

@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro.distributions import kl_divergence
 
 from ppl_models.data.tasks import Task
-from ppl_models.models.processes.generative import latent_distribution, log_likelihood
-from ppl_models.nn.neural_process import Encoded, NeuralProcess
+from ppl_models.models.latents import latent_distribution, sampled_latents
+from ppl_models.models.processes.generative import log_likelihood
+from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.nn.set_convolution import Grid
 
 Objective = Literal["ml", "npvi"]
@@ -35,13 +36,9 @@ def objective(
     if prior.location is None:
         return log_likelihood(network, prior, None, target, noise_cap)
     if kind == "ml":
-        each = log_likelihood(network, prior, _draws(prior, key, particles), target, noise_cap)
+        each = log_likelihood(network, prior, sampled_latents(prior, key, particles), target, noise_cap)
         return jax.nn.logsumexp(each, axis=0) - jnp.log(particles).astype(each.dtype)
     both = context.joined(target)
     guide = network.encode(both, grid, like=prior)
-    each = log_likelihood(network, prior, _draws(guide, key, particles), both, noise_cap)
+    each = log_likelihood(network, prior, sampled_latents(guide, key, particles), both, noise_cap)
     return each.mean(axis=0) - kl_divergence(latent_distribution(guide), latent_distribution(prior))
-
-
-def _draws(encoded: Encoded, key: PRNGKeyArray, count: int) -> Array:
-    return encoded.location + encoded.scale * jax.random.normal(key, (count, *encoded.scale.shape), "float32")

@@ -93,7 +93,7 @@ class Stepper(ABC):
         share = partial(self.share, network, count=count, noise_cap=noise_cap)
         if len(parts[1]) == 1:
             return share((shared_out(task, self.mesh), key))
-        each = jax.vmap(share)(shared_out(parts, self.mesh)) if self.mesh else jax.lax.map(share, parts)
+        each = jax.vmap(share)(shared_out(parts, self.mesh))
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
     def update(self, state: State, loss: Array, gradient: Network) -> State:

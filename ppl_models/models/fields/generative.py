@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro import handlers
 
 from ppl_models.data.fields.frames import Frames
+from ppl_models.models.latents import latent_distribution
 from ppl_models.nn.fields.heads import Head, RainHead
 from ppl_models.nn.fields.process import Encoded, FieldProcess
 
@@ -57,11 +58,6 @@ def log_likelihood(network: FieldProcess, encoded: Encoded, latent: Array | None
         model = handlers.substitute(field_process, {"z": latent})
         site = handlers.trace(model).get_trace(network, encoded, frames)["y"]
         return site["fn"].log_prob(site["value"])
-
-
-def latent_distribution(encoded: Encoded) -> dist.Distribution:
-    normal = dist.Normal(encoded.location, encoded.scale, validate_args=False)
-    return normal.to_event(encoded.location.ndim - 1)
 
 
 def observation(head: Head, parameters: Array) -> dist.Distribution:

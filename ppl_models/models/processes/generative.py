@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 
 from ppl_models.data.tasks import Points
+from ppl_models.models.latents import latent_distribution
 from ppl_models.models.model import Given, Model, Sites
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
 
@@ -40,11 +41,6 @@ def log_likelihood(
         model = handlers.substitute(neural_process, {"z": latent})
         site = handlers.trace(model).get_trace(network, encoded, target, cap)["y"]
         return site["fn"].log_prob(site["value"])
-
-
-def latent_distribution(encoded: Encoded) -> dist.Distribution:
-    normal = dist.Normal(encoded.location, encoded.scale, validate_args=False)
-    return normal.to_event(encoded.location.ndim - 1)
 
 
 def observation(predictive: Predictive, target: Points) -> dist.Distribution:

@@ -8,8 +8,7 @@ from ppl_models.nn.bodies import Evidence, SetBody
 from ppl_models.nn.fields.heads import Head
 from ppl_models.nn.fields.layers import flagged
 from ppl_models.nn.fields.process import Encoded, FieldBody, by_target
-
-_LEAST_LATENT_SD = 1e-3
+from ppl_models.nn.neural_process import LEAST_LATENT_SD
 
 
 class CellBody(FieldBody):
@@ -24,7 +23,7 @@ class CellBody(FieldBody):
         if latent is None:
             return Encoded(memory)
         location, spread = jnp.split(latent, 2, axis=-1)
-        return Encoded(memory, location, _LEAST_LATENT_SD + jnp.logaddexp(spread, 0))
+        return Encoded(memory, location, LEAST_LATENT_SD + jnp.logaddexp(spread, 0))
 
     def decode(self, encoded: Encoded, latent: Array | None, frames: Frames, head: Head) -> Array:
         outputs = self.sets.decode(encoded.memory, latent, in_line(frames.x), in_line(_extras(frames)), None)

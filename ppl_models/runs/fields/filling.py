@@ -11,6 +11,7 @@ import xarray as xr
 from ppl_models.data.fields.encoding import Variable
 from ppl_models.data.fields.template import Template
 from ppl_models.runs.fields.answers import Answers
+from ppl_models.runs.prediction import prefixes
 
 _MOST_IN_MEMORY = 2**24  # numbers in each variable
 
@@ -52,7 +53,7 @@ def filled(answers: Answers, template: Template, level: float, draws: int, smoot
 
     variables = {}
     for index, target in enumerate(scene.encoding.targets):
-        prefix = f"{target.name}_" if shape[0] > 1 else ""
+        prefix = prefixes(scene.encoding.names)[index]
         for name, values in (results | ({"draws": drawn} if draws else {})).items():
             outer = ["draw"] if name == "draws" else []
             variables[prefix + name] = template.variable(values[index], _about(name, target, level), *outer)

@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 
 from ppl_models.data.fields.dimensions import TIME
-from ppl_models.data.fields.opening import is_gridded, opened, several
 from ppl_models.data.fields.training_fields import Split, TrainingFields, prepare
 from ppl_models.data.fields.windows import Windows, fits_in_memory, pool
+from ppl_models.data.netcdf import is_gridded, opened
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, is_netcdf
+from ppl_models.files import PathLike, is_netcdf, several
 from ppl_models.inference.checkpoints import Checkpoint
 from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.steps import FieldStepper, default_steps

@@ -9,6 +9,7 @@ from ppl_models.data.columns import warn
 from ppl_models.data.fields.dimensions import Key
 from ppl_models.data.fields.stations import Places
 from ppl_models.runs.fields.answers import Answers
+from ppl_models.runs.prediction import prefixes
 
 Corners = list[tuple[tuple[np.ndarray, ...], np.ndarray]]
 
@@ -32,9 +33,10 @@ def at_places(
         for group in (answers.summaries(keys, frames, level).items(), named):
             for name, maps in group:
                 values[name][rows] = sum(weight[:, None] * maps[cells] for cells, weight in corners)
-    prefixes = [f"{name}_" for name in targets] if len(targets) > 1 else [""]
     return {
-        prefix + name: own[:, index] for index, prefix in enumerate(prefixes) for name, own in values.items()
+        prefix + name: own[:, index]
+        for index, prefix in enumerate(prefixes(targets))
+        for name, own in values.items()
     }
 
 

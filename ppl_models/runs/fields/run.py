@@ -11,11 +11,12 @@ import xarray as xr
 
 from ppl_models.data.columns import as_numbers
 from ppl_models.data.fields.encoding import Background, FieldEncoding
-from ppl_models.data.fields.opening import is_gridded, several
 from ppl_models.data.fields.staging import staged
 from ppl_models.data.fields.stations import Places
+from ppl_models.data.netcdf import is_gridded
 from ppl_models.data.tables import Table, as_frame, is_path
 from ppl_models.errors import InputError
+from ppl_models.files import several
 from ppl_models.inference.fields.tiling import TrainedField
 from ppl_models.models.fields.architecture import FieldArchitecture
 from ppl_models.runs.check import Check

@@ -19,7 +19,7 @@ from ppl_models.inference.fields.tiling import Canvas
 from ppl_models.models.fields.mixtures import mixture_of, sampled
 from ppl_models.runs.fields.answers import Answers
 from ppl_models.runs.processes.scoring import ProcessScore, standard_error
-from ppl_models.runs.scoring import TEST, TRAINING
+from ppl_models.runs.scoring import TEST, TRAINING, UNKNOWN
 
 _PARTICLES = {"ml": 128, "importance": 128, "annealed": 4}
 _CRPS_DRAWS = 32
@@ -69,7 +69,8 @@ def score_frames(answers: Answers, training_times: np.ndarray) -> FieldScore:
         and (scene.box & scene.encoding.box).size
         and labels[TIME].isin(training_times).mean() > 0.5
     )
-    return _summary(answers, own, labels, np.concatenate(pits), TRAINING if is_fitted else TEST)
+    basis = TRAINING if is_fitted else TEST if TIME in labels and len(training_times) else UNKNOWN
+    return _summary(answers, own, labels, np.concatenate(pits), basis)
 
 
 def _with_truth(answers: Answers, keys: Sequence[Key], frames: Frames) -> Frames:

@@ -17,6 +17,7 @@ from ppl_models.data.targets import Numbers
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError, listing
 from ppl_models.inference.processes.latents import ENCODER, Latents
+from ppl_models.inference.registry import LATENT_REFERENCE
 from ppl_models.models.processes.generative import LatentModel
 from ppl_models.models.processes.settings import LATENT
 from ppl_models.runs.comparison import Comparison
@@ -47,7 +48,7 @@ def compare_latents(
     seed: int | None,
 ) -> LatentComparison:
     _require_comparable(process, encoders, test)
-    default = "nuts" if process.config.label == ENCODER else process.config.label
+    default = LATENT_REFERENCE if process.config.label == ENCODER else process.config.label
     first, *others = dict.fromkeys(as_list(inference or default))
     if first == ENCODER:
         raise InputError("The first inference is the reference, and the encoder is always judged. Give nuts.")

@@ -6,21 +6,15 @@ from typing import Any, Self
 
 from ppl_models.errors import InputError, listing
 from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
-from ppl_models.inference.processes.latents import ENCODER, LATENT_BACKENDS
+from ppl_models.inference.processes.latents import ENCODER
 from ppl_models.inference.processes.settings import ScoreSettings, SplitSettings, TrainSettings
+from ppl_models.inference.registry import LATENT_BACKENDS
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.settings import LATENT, PROCESSES, ProcessSettings
 from ppl_models.models.settings import MODELS, ModelSettings
 from ppl_models.runs.config import Config, Method, resolve
 from ppl_models.settings import section
 
-# Each series is a fit of its own, and a gradient goes through a whole decoder.
-_FOR_A_LATENT: dict[str, dict[str, Any]] = {
-    "nuts": {"warmup": 200, "draws": 500, "max_tree_depth": 6},
-    "hmc": {"warmup": 200, "draws": 500},
-    "auto": {"max_evaluations": 30_000},
-    "mclmc": {"max_evaluations": 30_000},
-}
 _ON_GRIDS_ONLY = {
     f"{prefix}.{key}"
     for prefix, on_grids, on_series in (
@@ -81,15 +75,13 @@ class ProcessConfig:
                 f"{listing(LATENT)}."
             )
         method = self.common.method(label)
-        if method.backend.name not in LATENT_BACKENDS:
+        if (defaults := method.backend.for_a_latent) is None:
             raise InputError(
                 f"{method.backend.name} cannot infer a latent. Choose from "
                 f"{listing([ENCODER, *LATENT_BACKENDS])}."
             )
         given = method.settings.model_dump(exclude_unset=True)
-        return replace(
-            method, settings=method.backend.settings(**_FOR_A_LATENT.get(method.backend.name, {}) | given)
-        )
+        return replace(method, settings=method.backend.settings(**{**defaults, **given}))
 
     def resolved(self) -> dict[str, Any]:
         """In a form that `of` takes back, once flattened."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl_models.data.targets import Numbers
-from ppl_models.runs.prediction import NUMERIC
+from ppl_models.runs.prediction import NUMERIC, prefixes
 from ppl_models.runs.processes.answers import Answers
 
 _IS_PLACE = np.isin(NUMERIC, ("mean", "lower", "upper"))
@@ -34,9 +34,8 @@ def drawn_columns(
 
 
 def _named(target: Numbers, names: list[str], values: np.ndarray) -> dict[str, np.ndarray]:
-    prefixes = [f"{name}_" for name in target.outputs] or [""]
     return {
         prefix + name: values[:, column, index]
-        for column, prefix in enumerate(prefixes)
+        for column, prefix in enumerate(prefixes(target.names))
         for index, name in enumerate(names)
     }

@@ -25,7 +25,7 @@ from ppl_models.runs.processes.novelty import warn_if_unfamiliar
 from ppl_models.runs.processes.prediction import drawn_columns, predicted_columns
 from ppl_models.runs.processes.scoring import ProcessScore, score_answers
 from ppl_models.runs.run import Run, require_draws, require_level
-from ppl_models.runs.scoring import TEST, TRAINING
+from ppl_models.runs.scoring import TEST, TRAINING, UNKNOWN
 from ppl_models.settings import flatten
 
 
@@ -153,7 +153,7 @@ class ProcessRun(Run):
             for name, rows in wanted.members.items()
         ]
         is_known = max(np.isin(own, self.digests).mean() for own in (digests, row_digests(wanted))) > 0.5
-        return TRAINING if is_known else TEST
+        return TRAINING if is_known else TEST if len(self.digests) or self.record.rows == 0 else UNKNOWN
 
     def _without_rows(self) -> Self:
         return replace(self, digests=self.digests[:0])

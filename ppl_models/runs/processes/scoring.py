@@ -7,8 +7,9 @@ import numpy as np
 
 from ppl_models.data.targets import Numbers
 from ppl_models.diagnostics.scores import RowScores
+from ppl_models.diagnostics.weights import evidence
 from ppl_models.errors import InputError
-from ppl_models.inference.processes.estimators import Estimate, estimate, from_weights
+from ppl_models.inference.processes.estimators import Estimate, estimate
 from ppl_models.inference.processes.prediction import joint_log_density
 from ppl_models.runs.processes.answers import Answers
 from ppl_models.runs.processes.config import ProcessConfig
@@ -95,7 +96,7 @@ def _joint(
         return joint, {"estimator": "autoregressive" if chained else "exact"}
     if sampled:
         name, particles = "ml", min(map(len, sampled))
-        result = Estimate(*np.transpose([from_weights(weights) for weights in sampled]))
+        result = Estimate(*np.transpose([evidence(weights) for weights in sampled]))
     else:
         name = settings.estimator or ("importance" if config.train.objective == "npvi" else "ml")
         particles = settings.particles or _PARTICLES[name]

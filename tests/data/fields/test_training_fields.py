@@ -9,8 +9,8 @@ from support import public_file
 from ppl_models import DataWarning, InputError, example
 from ppl_models.data.fields import windows
 from ppl_models.data.fields.layers import Part
-from ppl_models.data.fields.opening import opened
 from ppl_models.data.fields.units import same_units
+from ppl_models.data.netcdf import opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import as_frame
 
@@ -206,3 +206,13 @@ def test_units_are_compared_by_meaning():
         same_units(*pair) for pair in [("m s**-1", "m/s"), ("degC", "Celsius"), ("metres", "m"), ("K", None)]
     )
     assert not any(same_units(*pair) for pair in [("K", "degC"), ("m", "mm"), ("mm/day", "mm/h")])
+
+
+@pytest.mark.filterwarnings("error::ppl_models.DataWarning")
+def test_a_valid_range_spares_rounded_zeros_and_converted_values(tmp_path):
+    packing = {"dtype": "int16", "scale_factor": 0.00137, "add_offset": 40.0003, "_FillValue": -32767}
+    WEATHER.rain.assign_attrs(valid_min=0.0).to_netcdf(
+        path := tmp_path / "rain.nc", encoding={"rain": packing}
+    )
+    for source in (path, (xr.load_dataarray(path) - 5).assign_attrs(valid_min=0.0)):
+        assert as_frame(source, DataSettings()).rain.count() == WEATHER.rain.count()

@@ -4,6 +4,7 @@ import pytest
 
 import ppl_models as ppl
 from ppl_models.inference.checkpoints import Checkpoint
+from ppl_models.inference.processes import advancing
 from ppl_models.nn.set_convolution import NARROWEST, Grid, Kernel
 
 VISITS = ppl.example("visits").query("patient <= 40")
@@ -79,3 +80,13 @@ def test_however_narrow_a_kernel_is_trained_it_leaves_no_ripple():
     values = kernel.gather(jax.numpy.ones((50, 1)), x, Grid(np.zeros(1, "f"), (50,), (1.0,)))
     assert kernel.widths[0] == pytest.approx(NARROWEST)
     assert np.ptp(values) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
+    def parameters(threads):
+        monkeypatch.setattr(advancing, "thread_count", lambda _: threads)
+        run = fit(**{"model.name": "lnp", "train.steps": 20, "train.particles": 2})
+        return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(run.trained.network)])
+
+    np.testing.assert_array_equal(parameters(1), parameters(2))

@@ -6,8 +6,8 @@ from field_support import SMALL, hidden
 from scipy.stats import norm
 
 import ppl_models as ppl
-from ppl_models.data.fields.opening import opened
 from ppl_models.data.fields.training_fields import prepare
+from ppl_models.data.netcdf import opened
 from ppl_models.runs.fields import filling
 
 WEATHER, NEW = ppl.example("weather"), ppl.example("weather", seed=1).isel(time=slice(4))
@@ -116,6 +116,8 @@ def test_what_could_mislead_is_warned_of(run):
         (GAPPY.isel(latitude=slice(None, None, 2)), None, "trained on one every 0.25"),
         (GAPPY, STATIONS.rename(columns={"latitude": "longitude", "longitude": "latitude"}), "swapped"),
         (GAPPY, WEATHER, "share no frame"),
+        (GAPPY, STATIONS.assign(date=STATIONS.time, time="12:00"), "apart from their dates"),
+        (GAPPY, STATIONS.rename(columns={"latitude": "y", "longitude": "x"}), "coordinate column"),
         (GAPPY.elevation, GAPPY, "varies along time"),
         (GAPPY, GAPPY.rain, "not among"),
     ],
@@ -178,6 +180,7 @@ def test_stations_of_several_days_without_dates_are_refused(run):
         ({"latitude": np.nan}, "lack a coordinate"),
         ({"time": STATIONS.time + pd.Timedelta(hours=7)}, "other hours"),
         ({"temperature": STATIONS.temperature + 8}, "differ widely"),
+        ({"latitude": -60}, "far off the grid"),
     ],
 )
 def test_stations_that_cannot_be_used_as_they_are_get_a_warning(run, change, message):

@@ -1,4 +1,4 @@
-"""Opening netCDF files without reading their values."""
+"""Opening netCDF files and xarray objects: without reading their values, or as rows."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import netCDF4
+import pandas as pd
 import xarray as xr
 
-from ppl_models.errors import InputError
+from ppl_models.data.columns import folded, warn
+from ppl_models.data.missing_values import without_codes
+from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike, is_netcdf
+
+_PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 
 
 class Source(NamedTuple):
@@ -25,10 +30,6 @@ def is_gridded(source: object) -> bool:
     return is_netcdf(source) or isinstance(source, xr.Dataset | xr.DataArray)
 
 
-def several(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-
-
 @contextmanager
 def opened(
     given: Sequence[Any], role: str, unnamed: str = "value", marks: Sequence[str] = ()
@@ -41,7 +42,7 @@ def opened(
                 sources.append(Source(os.fspath(own), stack.enter_context(_open(own)), marks))
             else:
                 dataset = own if isinstance(own, xr.Dataset) else own.to_dataset(name=own.name or unnamed)
-                sources.append(Source(f"the {role}", dataset, marks))
+                sources.append(Source(f"the {role}", _decoded(dataset), marks))
         yield sources
 
 
@@ -56,6 +57,33 @@ def reading(name: PathLike) -> Iterator[None]:
         raise InputError(
             f"Cannot read {name} ({reason}). It may be cut off, or not netCDF. Copy or download it again."
         ) from None
+
+
+def for_rows(source: Source, known: Sequence[str]) -> xr.Dataset:
+    """Without the dimensions that no `known` variable has, along which every row would be repeated."""
+    dataset, wanted = source.dataset, set(map(folded, known))
+    named = [own for name, own in dataset.variables.items() if folded(str(name)) in wanted]
+    dims = {dim for own in named or dataset.data_vars.values() for dim in own.dims} or set(dataset.dims)
+    kept = dataset.drop_dims(set(dataset.dims) - dims)
+    if left_out := [name for name in dataset.data_vars if name not in kept]:
+        warn(f"Left out {listing(left_out)} of {source.name}, for having dimensions that the rows lack.")
+    return kept
+
+
+def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
+    numbers = {name: own for name, own in dataset.data_vars.items() if own.dtype.kind in "fiu"}
+    dataset = dataset.assign(
+        {name: (own.dims, without_codes(own.to_numpy(), own, (), source)) for name, own in numbers.items()}
+    )
+    return dataset.to_dataframe().reset_index().drop(columns=list(set(dataset.dims) - set(dataset.coords)))
+
+
+def _decoded(dataset: xr.Dataset) -> xr.Dataset:
+    """An object may have been opened without unpacking, or built by hand."""
+    if not (raw := [name for name, own in dataset.data_vars.items() if _PACKING & set(own.attrs)]):
+        return dataset
+    decoded = xr.decode_cf(dataset[raw], decode_times=False, decode_timedelta=False, decode_coords=False)
+    return dataset.assign({name: decoded[name].variable for name in raw})
 
 
 def _open(given: PathLike) -> xr.Dataset:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -23,14 +24,18 @@ def without_codes(
             "which count as missing. If they are real, remove its attributes valid_range, valid_min and "
             "valid_max."
         )
-    for mark in pd.to_numeric(pd.Series(marks), errors="coerce").dropna() if marks else ():
+    own = pd.to_numeric(pd.Series(marks), errors="coerce").dropna() if marks else ()
+    for mark in (*own, netCDF4.default_fillvals["f8"]):  # A cell that was never written holds the last.
         is_code |= np.isclose(values, mark, rtol=_ROUNDING, atol=0)
     return np.where(is_code, np.nan, values) if is_code.any() else values
 
 
 def _valid_range(variable: xr.DataArray) -> list[float]:
+    """Arithmetic on an xarray object drops its encoding, and keeps a range that may no longer hold."""
+    if "dtype" not in variable.encoding:
+        return [-np.inf, np.inf]
     ends = np.ravel(variable.attrs.get("valid_range", ()))
-    given = ends if len(ends) == 2 else [variable.attrs.get(name) for name in ("valid_min", "valid_max")]
+    given: Any = ends if len(ends) == 2 else [variable.attrs.get(name) for name in ("valid_min", "valid_max")]
     return sorted(
         _unpacked(np.ravel(end), side, variable.encoding) for end, side in zip(given, (-1, 1), strict=True)
     )
@@ -41,9 +46,11 @@ def _unpacked(end: np.ndarray, side: int, packing: Mapping[Any, Any]) -> float:
     scale, offset = float(packing.get("scale_factor", 1)), float(packing.get("add_offset", 0))
     if end.size != 1 or end.dtype.kind not in "fiu":
         return side * scale * np.inf
-    if end.dtype.kind == "f" and np.dtype(packing.get("dtype", "f")).kind != "f":
+    stored = np.dtype(packing["dtype"])
+    slack = abs(scale) / 2 * (stored.kind != "f")
+    if end.dtype.kind == "f" and stored.kind != "f":
         scale, offset = 1.0, 0.0
     if end.dtype.kind == "i" and str(packing.get("_Unsigned")).lower() == "true":
         end = end.view(f"u{end.itemsize}")
     value = float(end[0]) * scale + offset
-    return value + side * np.sign(scale) * _ROUNDING * (abs(value) + abs(offset))
+    return value + side * np.sign(scale) * (slack + _ROUNDING * abs(value))
