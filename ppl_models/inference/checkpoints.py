@@ -123,11 +123,11 @@ class Checkpoint:
 def remembered(compute: Callable[[], Any], shapes: Callable[[], Any]) -> Any:
     """The arrays that `compute` gives, from the fit's checkpoint if it got this far before."""
     if (checkpoint := _current.get()) is None:
-        return _strongly_typed(compute())
+        return strongly_typed(compute())
     number, checkpoint.calls = checkpoint.calls, checkpoint.calls + 1
     if number < checkpoint.stored:
         return jax.device_put(checkpoint.read(number, shapes()))
-    checkpoint.write(number, result := _strongly_typed(compute()))
+    checkpoint.write(number, result := strongly_typed(compute()))
     return result
 
 
@@ -145,8 +145,8 @@ def _is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _strongly_typed(tree: Any) -> Any:
-    """As it would be after storage, so that later arithmetic is the same."""
+def strongly_typed(tree: Any) -> Any:
+    """As it would be after storage, so that later arithmetic is the same, and compiles once."""
     return jax.tree.map(
-        lambda own: jax.device_put(np.asarray(own)) if not _is_key(own) and own.weak_type else own, tree
+        lambda own: jax.device_put(np.asarray(own)) if getattr(own, "weak_type", False) else own, tree
     )

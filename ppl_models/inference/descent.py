@@ -19,7 +19,7 @@ from ppl_models.devices import current_mesh, gathered, shared_out
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import Batch, BatchSettings, batch_size, bucket, filled_up, minibatch
-from ppl_models.inference.checkpoints import remembering
+from ppl_models.inference.checkpoints import remembering, strongly_typed
 from ppl_models.inference.compiling import jit
 from ppl_models.models.model import Model
 from ppl_models.models.network import Network
@@ -135,7 +135,7 @@ def descend(
     run_window = remembering(_window(step, parameters_of, window, size, current_mesh()))
 
     history: list[float] = []
-    rows, plateaus, since_plateau = jax.device_put(rows), 0, 0
+    state, rows, plateaus, since_plateau = strongly_typed(state), jax.device_put(rows), 0, 0
     with progress_bar(title, settings.max_steps) as update:
         for steps in range(window, settings.max_steps + window, window):
             (state, average), losses = run_window(state, rows, key, steps)

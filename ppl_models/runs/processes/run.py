@@ -153,7 +153,7 @@ class ProcessRun(Run):
             for name, rows in wanted.members.items()
         ]
         is_known = max(np.isin(own, self.digests).mean() for own in (digests, row_digests(wanted))) > 0.5
-        return TRAINING if is_known else TEST if len(self.digests) or self.record.rows == 0 else UNKNOWN
+        return TRAINING if is_known else TEST if len(self.digests) or not self.record.rows else UNKNOWN
 
     def _without_rows(self) -> Self:
         return replace(self, digests=self.digests[:0])
