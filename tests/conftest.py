@@ -2,6 +2,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+import ppl_models.models  # noqa: F401  NumPyro, before any test imports ArviZ.
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -1,1 +1,3 @@
 """The backends, one a file, and their registry."""
+
+import ppl_models.models  # noqa: F401  It loads NumPyro, whole.

@@ -1,1 +1,4 @@
 """NumPyro generative models."""
+
+# ArviZ 1 leaves NumPyro half loaded, and it breaks if the next import is that of numpyro.distributions.
+from numpyro import handlers  # noqa: F401

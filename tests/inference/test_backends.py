@@ -1,5 +1,8 @@
 """What holds for every backend."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support import QUICK, sine_table
@@ -83,3 +86,8 @@ def test_nuts_with_a_huge_step_reports_divergences_and_frozen_chains():
     assert not check.converged
     assert check.frozen_chains == (0, 1, 2, 3)
     assert check.divergences == 160
+
+
+def test_numpyro_works_when_arviz_was_imported_first():
+    steps = "import arviz_base, ppl_models; ppl_models.fit; import numpyro; numpyro.factor('term', 0.0)"
+    assert subprocess.run([sys.executable, "-c", steps], check=False).returncode == 0
