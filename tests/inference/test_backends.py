@@ -89,5 +89,5 @@ def test_nuts_with_a_huge_step_reports_divergences_and_frozen_chains():
 
 
 def test_numpyro_works_when_arviz_was_imported_first():
-    steps = "import arviz_base, ppl_models; ppl_models.fit; import numpyro; numpyro.factor('term', 0.0)"
+    steps = "import arviz_base, ppl_models; ppl_models.load; import numpyro; numpyro.factor('term', 0.0)"
     assert subprocess.run([sys.executable, "-c", steps], check=False).returncode == 0
