@@ -45,7 +45,7 @@ nav:
       - Settings: settings.md
       - API: api.md
       - The run file: run-file.md
+      - A map of the code: development.md
   - Evidence:
       - Performance: performance.md
       - Reproductions: results/README.md
-  - A map of the code: development.md
