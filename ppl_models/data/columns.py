@@ -74,8 +74,8 @@ def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
             raise InputError(
                 f"Column {column.name!r} should hold numbers, but {first_fault(column, stray)}. "
                 "Write plain numbers, without units or thousands marks, and leave missing ones empty. "
-                "For decimal commas set data.decimal, for a word that means missing data.na_values, "
-                "and for labels data.categorical."
+                f"The decimal mark is taken to be {decimal!r}; for another set data.decimal, for a word that "
+                "means missing data.na_values, and for labels data.categorical."
             )
     if (infinite := np.abs(numbers) > 1e150).any():
         raise InputError(

@@ -52,7 +52,7 @@ def as_days(column: pd.Series, date_format: str | None) -> np.ndarray:
         raise InputError(
             f"Column {column.name!r} should hold dates, but {first_fault(column, stray)}. Write them as "
             f"{date_format or '2024-01-31'}, or say how they are written, "
-            "as in --set data.date_format=%d/%m/%y."
+            "as in --set data.date_format=%d/%m/%y. A word for a missing one goes in data.na_values."
         )
     return days
 

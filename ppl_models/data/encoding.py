@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import UNNAMED, as_numbers, as_text, warn
+from ppl_models.data.columns import LINE, UNNAMED, as_numbers, as_text, warn
 from ppl_models.data.dates import as_days, holds_dates
 from ppl_models.data.features import Feature, Numeric, learn_input
 from ppl_models.data.images import Image, holds_images
@@ -130,6 +130,8 @@ def learn_encoding(
         inputs = [name for name in others if not name.startswith(UNNAMED)]
         if unnamed := [name for name in others if name not in inputs]:
             warn(f"Left out {listing(unnamed)}: a column without a name is taken for row labels.")
+        if levels := [name for name in frame.index.names if name not in (None, LINE, *frame.columns)]:
+            warn(f"Left out the index {listing(levels)}. To use it, list it in inputs, or call reset_index.")
     require_columns(frame, list(inputs), "input")
     require_columns(frame, list(settings.categorical), "categorical")
     if both := [name for name in targets if name in inputs]:

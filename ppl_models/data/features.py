@@ -1,12 +1,13 @@
 """How one column of numbers or labels becomes features."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import MISSING_CATEGORY, as_labels, as_numbers, holds_numbers, warn
+from ppl_models.data.columns import MISSING_CATEGORY, as_labels, as_numbers, as_text, holds_numbers, warn
 from ppl_models.data.images import Image, holds_images
 from ppl_models.data.labels import distinct_labels, label_codes, warn_of_spellings
 from ppl_models.data.settings import DataSettings
@@ -114,7 +115,19 @@ def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
             raise InputError(f"{count}, and the limit is {MOST_CATEGORIES:,}. Merge the rare ones.")
         if not is_listed:
             warn_of_spellings(column, categories)
+            _warn_of_numbers(name, categories)
         if len(categories) > 1:
             return Categorical(name=name, categories=categories)
-    warn(f"Left out {name!r}, which is the same in every training row.")
+    state = "empty" if as_text(column).isna().all() else "the same"
+    warn(f"Left out {name!r}, which is {state} in every training row.")
     return None
+
+
+def _warn_of_numbers(name: str, categories: Sequence[str]) -> None:
+    labels = pd.Index(categories).drop(MISSING_CATEGORY, errors="ignore")
+    words = labels[pd.to_numeric(labels, errors="coerce").isna()]
+    if len(labels) > 2 * len(words) > 0:
+        warn(
+            f"Column {name!r} holds numbers but for {listing(words)}, which fill most of it, so it is taken "
+            "for categories. If those mean missing, set data.na_values; if not, list it in data.categorical."
+        )

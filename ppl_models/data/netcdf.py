@@ -54,9 +54,12 @@ def reading(name: PathLike) -> Iterator[None]:
         raise
     except (OSError, RuntimeError, ValueError, TypeError, IndexError) as error:
         reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
-        raise InputError(
-            f"Cannot read {name} ({reason}). It may be cut off, or not netCDF. Copy or download it again."
-        ) from None
+        remedy = "It may be cut off, or not netCDF. Copy or download it again."
+        if "decode time" in reason:
+            remedy = (
+                "Count its times in days, or in Python pass xarray.open_dataset(..., decode_times=False)."
+            )
+        raise InputError(f"Cannot read {name} ({reason}). {remedy}") from None
 
 
 def for_rows(source: Source, known: Sequence[str]) -> xr.Dataset:
@@ -75,6 +78,9 @@ def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
     dataset = dataset.assign(
         {name: (own.dims, without_codes(own.to_numpy(), own, (), source)) for name, own in numbers.items()}
     )
+    for name, index in dataset.indexes.items():
+        if getattr(index, "calendar", None) in ("360_day", "all_leap"):  # Not all of its dates exist.
+            dataset = dataset.assign_coords({name: index.asi8 / 86_400e6})
     return dataset.to_dataframe().reset_index().drop(columns=list(set(dataset.dims) - set(dataset.coords)))
 
 
@@ -91,15 +97,17 @@ def _open(given: PathLike) -> xr.Dataset:
     if not path.is_file():
         raise InputError(f"There is no file at {given}. Check the path.")
     with reading(given):
-        _require_whole(path)
+        _require_whole_data(path)
         return xr.open_dataset(
             path, engine="netcdf4", cache=False, decode_coords="all", decode_timedelta=False
         )
 
 
-def _require_whole(path: Path) -> None:
+def _require_whole_data(path: Path) -> None:
     """The netCDF library gives zeros for what a file in a classic format lacks; SciPy's reader objects."""
     with netCDF4.Dataset(path) as file:
+        if "inference_library" in file.ncattrs():
+            raise InputError(f"{path.name} holds a run, not data. Give the data's own file.")
         form = file.data_model
         if form == "NETCDF3_64BIT_DATA":
             if sum(own.size * own.dtype.itemsize for own in file.variables.values()) > path.stat().st_size:

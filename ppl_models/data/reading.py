@@ -76,7 +76,8 @@ def _text(path: Path, settings: DataSettings) -> Lines:
     except (UnicodeError, LookupError):
         raise InputError(
             f"{path} is not text in the encoding {settings.encoding}. Save it as CSV in UTF-8, or name its "
-            "encoding, as in --set data.encoding=cp1252 or utf-16."
+            "encoding, as in --set data.encoding=cp1252 or utf-16. An archive must be unpacked, and a "
+            "spreadsheet named as one."
         ) from None
     except csv.Error as error:
         remedy = "Mend its quotation marks, or if commas do not divide the columns, set data.separator"
@@ -92,7 +93,7 @@ def _sheet(path: Path, settings: DataSettings) -> Lines:
         raise InputError(f"Cannot read {path} as a spreadsheet: {error}. Save it again, or as CSV.") from None
     first, *others = [name for name, cells in sheets.items() if cells.size] or list(sheets)[:1]
     if others:
-        warn(f"Read the sheet {first!r} of {path}, and not {listing(others)}.")
+        warn(f"Read the sheet {first!r} of {path}, and not {listing(others)}. For another, move it first.")
     for line, cells in islice(enumerate(sheets[first].to_numpy().tolist(), 1), settings.skip_rows, None):
         yield (
             line,
@@ -168,4 +169,5 @@ def _remedy(header: list[str], line: int, count: int, *, is_first: bool) -> str:
             f"If a title stands above the header, skip it with --set data.skip_rows={line - 1}. "
             "For one column with decimal commas, add --set data.separator=tab --set data.decimal=,"
         )
-    return "Name every column, and put quotation marks around a cell that holds the separator."
+    title = f" If the header is on line {line}, add --set data.skip_rows={line - 1}." if is_first else ""
+    return f"Name every column, and put quotation marks around a cell that holds the separator.{title}"

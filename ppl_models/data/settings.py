@@ -18,8 +18,8 @@ def _as_marks(marks: Any) -> Any:
 
 
 def _as_character(separator: Any) -> Any:
-    """A shell makes a tab hard to type."""
-    return "\t" if separator in ("tab", "\\t") else separator
+    """A shell makes blanks hard to type."""
+    return "\t" if separator in ("tab", "\\t") else " " if separator == "space" else separator
 
 
 Character = Annotated[str, Field(pattern=r'^[^"\r\n]$'), BeforeValidator(_as_character)]

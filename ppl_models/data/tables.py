@@ -114,7 +114,12 @@ def _remedy(frame: pd.DataFrame, name: str) -> str:
     if separator := other_separator([own for own in frame.columns if not own.startswith(UNNAMED)]):
         return separator
     if pd.to_numeric(frame.columns.str.replace(",", "."), errors="coerce").notna().mean() >= 0.5:
-        return "The first line looks like data. Add a header row that names the columns."
+        return (
+            "The first line looks like data. Add a header row that names the columns, or if there is one, "
+            "set data.skip_rows to the number of lines above it."
+        )
+    if frame.shape[1] == 1 and name in frame.columns[0].split():
+        return "If spaces divide the columns, add --set data.separator=space."
     return f"Did you mean {nearest(name, frame.columns)!r}? Otherwise add it."
 
 
@@ -147,7 +152,12 @@ def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> It
         return [read_archive(source, known[0] if known else None)]
     if is_path(source):
         return read_blocks(source, settings)
-    return [_from_values(source)]
+    frame = _from_values(source)
+    if levels := [name for name in frame.index.names if name in known and name not in frame.columns]:
+        others = [None if name in levels else name for name in frame.index.names]
+        frame = frame.assign(**{name: frame.index.get_level_values(name) for name in levels})
+        frame = frame.rename_axis(index=others)
+    return [frame]
 
 
 def _tidied(frame: pd.DataFrame, settings: DataSettings, known: Sequence[str]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from numpyro.infer.util import initialize_model
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.batches import Batch
 from ppl_models.inference.compiling import jit
-from ppl_models.models.model import Model, Sites
+from ppl_models.models.model import Model
 from ppl_models.models.network import Network
 
 Vector = Float[Array, " size"]
@@ -97,17 +97,19 @@ class Density:
             for name, part in self.slices.items()
         }
 
-    def join(self, free: Sites) -> np.ndarray:
-        return np.concatenate([np.ravel(free[name]) for name in self.shapes])
-
     def start(self, data: Data, key: PRNGKeyArray) -> np.ndarray:
         """A network's weights are normal with the prior's sd, and its scales typical."""
         if isinstance(self.model, Network):
             scales = [np.log(value).ravel() for value in self.model.typical_scales().values()]
             return np.hstack([*scales, numpy_generator(key).normal(size=self.model.weight_count)])
-        return self.join(
-            jit(_near_the_priors_median, static_argnums=0)(self.model, key, data.x[:2], data.y[:2])
-        )
+        return np.array(jit(_near_the_priors_median)(self, key, data.x[:2], data.y[:2]))
+
+    def traced_start(self, data: Data, key: PRNGKeyArray) -> Vector:
+        """The same from JAX's generator, which can be vectorised, and takes a while to compile."""
+        if not isinstance(self.model, Network):
+            return _near_the_priors_median(self, key, data.x[:2], data.y[:2])
+        scales = [np.log(value).ravel() for value in self.model.typical_scales().values()]
+        return jnp.hstack([*scales, jax.random.normal(key, (self.model.weight_count,))])
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -164,6 +166,7 @@ def _sites_of_draws(density: Density, vectors: Array) -> dict[str, Array]:
     return jax.vmap(jax.vmap(density.sites))(vectors)
 
 
-def _near_the_priors_median(model: Model, key: PRNGKeyArray, x: Array, y: Array) -> dict[str, Array]:
+def _near_the_priors_median(density: Density, key: PRNGKeyArray, x: Any, y: Any) -> Vector:
     strategy = init_to_median(num_samples=5)
-    return initialize_model(key, model, init_strategy=strategy, model_args=(x, y)).param_info.z
+    free = initialize_model(key, density.model, init_strategy=strategy, model_args=(x, y)).param_info.z
+    return jnp.concatenate([jnp.ravel(free[name]) for name in density.shapes])

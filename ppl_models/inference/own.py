@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,7 +27,8 @@ def register_backend(name: str, function: Callable[..., Any], *, exact: bool = F
         name: What `inference` is to call it.
         function: `function(log_density, start, key, *, setting=default, ...)`. `log_density(vector)` is the
             log posterior of one unconstrained vector, for JAX to differentiate and compile, and `start(key)`
-            gives a vector to begin at. It returns independent draws as draws × size, or Markov chains as
+            likewise gives a vector to begin at.
+            It returns independent draws as draws × size, or Markov chains as
             chains × draws × size, whose convergence is then judged. To mark a fit as unconverged, it
             returns a pair of those and a list of reasons. Its keyword-only arguments are its settings.
         exact: Whether, run for long enough, it gives the posterior itself, and so can be a reference.
@@ -43,15 +45,15 @@ def register_backend(name: str, function: Callable[..., Any], *, exact: bool = F
     def fit(model: Model, data: Data, key: PRNGKeyArray, settings: Settings) -> WeightDraws:
         density, (x, y) = Density(model, len(data.y)), jax.device_put((data.x, data.y))
         log_density = jax.jit(lambda vector: density(vector, x, y))
-        result = function(
-            log_density, lambda key: jnp.asarray(density.start(data, key)), key, **dict(settings)
-        )
+        result = function(log_density, jax.jit(partial(density.traced_start, data)), key, **dict(settings))
         draws, problems = result if isinstance(result, tuple) else (result, ())
         if np.ndim(draws) not in (2, 3) or np.shape(draws)[-1] != density.size or not np.size(draws):
             raise FitError(
                 f"{name} returned an array of shape {np.shape(draws)}. It should be draws × {density.size}, "
                 f"or chains × draws × {density.size}."
             )
+        if not np.isfinite(draws).all():
+            raise FitError(f"{name} returned draws that are not finite. Check it, or lower its step size.")
         stats = {}
         if np.ndim(draws) == 3:
             stats["lp"] = np.array([jax.lax.map(log_density, jnp.asarray(chain)) for chain in draws])

@@ -197,3 +197,32 @@ def test_durations_are_numbers():
     frame = pd.DataFrame({"wait": pd.to_timedelta(np.arange(6) * 12, "h"), "y": np.arange(6.0)})
     encoding = learn_encoding(frame, ["y"], None, DataSettings(standardize=False))
     np.testing.assert_array_equal(encoding.encode_inputs(frame)[:, 0], np.arange(6) / 2)
+
+
+def test_an_index_is_an_input_only_if_it_is_named():
+    indexed = TABLE.set_index("site")
+    np.testing.assert_array_equal(as_frame(indexed, DataSettings(), ["site"]).site, TABLE.site)
+    with pytest.warns(DataWarning, match="Left out the index 'site'"):
+        learn_encoding(as_frame(indexed, DataSettings()), ["response"], None, DataSettings())
+
+
+def test_numbers_that_are_mostly_one_word_get_a_warning():
+    frame = pd.DataFrame({"level": ["ND"] * 6 + ["1", "2", "5"], "y": np.arange(9.0)})
+    with pytest.warns(DataWarning, match="numbers but for 'ND'"):
+        learn_encoding(frame, ["y"], None, DataSettings())
+
+
+def test_columns_may_be_divided_by_spaces(tmp_path):
+    (path := tmp_path / "rows.txt").write_text("x   y\n1   2\n30  4\n")
+    with pytest.raises(InputError, match="separator=space"):
+        labelled_rows(as_frame(path, DataSettings()), ["y"])
+    assert as_frame(path, DataSettings(separator="space")).to_dict("list") == {
+        "x": ["1", "30"],
+        "y": ["2", "4"],
+    }
+
+
+def test_a_calendar_of_360_days_is_counted_in_days():
+    days = xr.date_range("1970-02-29", periods=3, calendar="360_day", use_cftime=True)
+    frame = as_frame(xr.Dataset({"y": ("time", [1.0, 2, 3])}, {"time": days}), DataSettings(), ["y"])
+    assert frame.time.tolist() == [58, 59, 60]

@@ -46,7 +46,7 @@ def test_the_manuals_backend_is_exact_and_its_run_opens_without_it(tmp_path, mon
 
 def test_its_own_doubts_make_a_run_unconverged():
     def guess(log_density, start, key):
-        return np.array([start(own) for own in jax.random.split(key, 10)]), ["It only guessed."]
+        return jax.vmap(start)(jax.random.split(key, 10)), ["It only guessed."]
 
     ppl.register_backend("guess", guess)
     with pytest.warns(ppl.ConvergenceWarning, match="only guessed"):
@@ -57,6 +57,9 @@ def test_mistakes_are_named():
     ppl.register_backend("flat", lambda log_density, start, key: start(key))
     with pytest.raises(ppl.FitError, match="draws × 3"):
         LINEAR.fit("flat")
+    ppl.register_backend("lost", lambda log_density, start, key: np.full((9, 3), np.nan))
+    with pytest.raises(ppl.FitError, match="not finite"):
+        LINEAR.fit("lost")
     with pytest.raises(ppl.InputError, match="already"):
         ppl.register_backend("nuts", lambda log_density, start, key: None)
     with pytest.raises(ppl.InputError, match="no default"):
