@@ -45,6 +45,9 @@ IDENTICAL = Distances(overconfidence=1.0, underconfidence=1.0, mean_error=0.0)
 PROBABILITY_RESOLUTION = 0.05
 """Added in quadrature to a probability's sd. One effective draw in 400 that changes class gives as much."""
 
+CHAIN_COARSENESS = 2
+"""A run of Markov chains has few effective draws too, so it is judged at this many times that resolution."""
+
 
 def distances(reference: Moments, run: Moments, resolution: float = 0.0) -> Distances:
     reference, run = (Moments(part.mean, np.hypot(part.sd, resolution)) for part in (reference, run))

@@ -9,6 +9,7 @@ import numpy as np
 from ppl_models.data.targets import Classes
 from ppl_models.diagnostics.convergence import levelled_off, mixing_by_region
 from ppl_models.diagnostics.distances import (
+    CHAIN_COARSENESS,
     IDENTICAL,
     PROBABILITY_RESOLUTION,
     Distances,
@@ -129,11 +130,12 @@ class Judge:
     def standing(self, run: NetworkRun, score: Score | None) -> Standing:
         moments, sound = self.moments_of(run, self.probes.x), run.check().converged
         measured, verdicts = {}, {}
+        resolution = self.resolution * (CHAIN_COARSENESS if run.posterior.is_markov else 1)
         reasons = {name: f"No probe lies {PLACES[name]}." for name in REGIONS if name not in self.members}
         for name, yardstick in self.yardsticks.items():
             own = moments.at(self.members[name])
-            measured[name] = distances(self.moments.at(self.members[name]), own, self.resolution)._replace(
-                overconfidence=distances(yardstick.moments, own, self.resolution).overconfidence
+            measured[name] = distances(self.moments.at(self.members[name]), own, resolution)._replace(
+                overconfidence=distances(yardstick.moments, own, resolution).overconfidence
             )
             verdicts[name] = yardstick.verdict(measured[name], run_is_sound=sound)
             if not np.isfinite(measured[name]).all():

@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppl_models.diagnostics.distances import (
+    CHAIN_COARSENESS,
     IDENTICAL,
+    PROBABILITY_RESOLUTION,
     Distances,
     Moments,
     Yardstick,
@@ -62,3 +64,16 @@ def test_limits_rise_to_the_noise_floor():
 def test_a_run_gets_the_worst_verdict_of_its_regions():
     assert worst_verdict(["faithful", "unknown"]) == "unknown"
     assert worst_verdict(["underconfident", "biased", "unknown"]) == "biased"
+
+
+@pytest.mark.parametrize("chance", [0.002, 0.005, 0.01, 0.02])
+def test_chains_are_seldom_convicted_for_how_often_they_drew_a_rare_class(chance):
+    convicted = []
+    for first, second in np.random.default_rng(0).random((300, 2, 4, 225, 1)) < chance:
+        floor = noise_floor(first, mixed=True, resolution=PROBABILITY_RESOLUTION)
+        yardstick = Yardstick(Moments.pooled(first), floor, True, True)
+        apart = distances(
+            yardstick.moments, Moments.pooled(second), CHAIN_COARSENESS * PROBABILITY_RESOLUTION
+        )
+        convicted.append(yardstick.verdict(apart, run_is_sound=True) != "faithful")
+    assert np.mean(convicted) < 0.08
