@@ -25,6 +25,7 @@ from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Integer
 
 _WARMUP_SHARE = 0.15
+_OVERTIME = 1.6
 _MOST_FEATURES = 4096
 _MOST_CELLS = 5e7
 _FULL_SECONDS, _QUICK_SECONDS = 180, 15
@@ -45,8 +46,8 @@ class AutoSettings(SamplingSettings):
     max_evaluations: Count | None = Field(
         None,
         description="the cap on each chain's likelihood and gradient evaluations. Unset, it follows from the "
-        "size of the problem, and comes to about three minutes on two cores; MCLMC chains that are not on "
-        "course to converge by then stop much sooner",
+        "size of the problem, and comes to three or four minutes on two cores; chains that are not on "
+        "course to converge by then stop sooner",
     )
     fix_scales: bool = Field(
         False,
@@ -130,7 +131,8 @@ def _explored(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings)
 
 
 def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
-    cap = settings.max_evaluations or default_cap(model, len(data.y))
+    usual = settings.max_evaluations or default_cap(model, len(data.y))
+    cap = settings.max_evaluations or int(_OVERTIME * usual)
     rng, target = numpy_generator(key), Target.of(model, data)
     with (
         chain_pool(chain_count(settings)) as each_chain,
@@ -141,10 +143,10 @@ def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings
 
         def begin(model: Any) -> Sampling:
             chains.aim_at(Target.of(model, data))
-            thinning = warm_up(chains, int(_WARMUP_SHARE * cap))
-            return Sampling(chains, thinning, data.probes.region, settings.draws, cap)
+            thinning = warm_up(chains, int(_WARMUP_SHARE * usual))
+            return Sampling(chains, thinning, data.probes.region, settings.draws, usual)
 
-        return _sample(model, begin, cap, cap, settings)
+        return _sample(model, begin, usual, cap, settings)
 
 
 def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
@@ -176,10 +178,16 @@ def _sample(
 ) -> WeightDraws:
     """Go past `quick` evaluations only while the chains are on course to converge within the cap."""
     if settings.fix_scales and model.inferred:
-        fitted, sampling, notes = with_pilot(model, begin, cap)
+        fitted, sampling, notes = with_pilot(model, begin, quick)
     else:
         fitted, sampling, notes = model, begin(model), []
-        if not sampling.run(quick) and quick < cap and sampling.projected < cap:
+        sampling.run(quick)
+    if not sampling.mixing.converged and quick < cap:
+        sampling.cap = cap
+        # The collapsed sampler's warm-up is short, and a chain may have been late to leave a minor mode.
+        if sampling.projected >= cap and isinstance(sampling.chains, collapsed.Ensemble):
+            sampling.extend_warmup()
+        if not sampling.mixing.converged and sampling.projected < cap:
             sampling.run(cap, give_up_beyond=1.5 * cap)
     facts = sampling.facts() | {
         "fixed_by_pilot": fitted != model,

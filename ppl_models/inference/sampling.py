@@ -77,14 +77,24 @@ class Sampling:
             self._extend()
             out_of_budget = chains.evaluations + chains.cost(self.thinning) > until
             if out_of_budget or chains.evaluations >= look_at:
-                f = np.concatenate([stretch.f for stretch in self.stretches], axis=1)
-                self.mixing = Mixing.worst(list(mixing_by_region(f, self.region).values()))
-                chains.note = f"R-hat {self.mixing.r_hat:.3f}, ESS {self.mixing.ess_bulk:.0f}"
+                self._judge()
                 if out_of_budget or self.mixing.converged or self.projected > give_up_beyond:
                     return self.mixing.converged
                 look_at = self.start + (chains.evaluations - self.start) * np.clip(
                     self.mixing.shortfall, 1.2, 1.7
                 )
+
+    def extend_warmup(self) -> None:
+        """Count the first third of the draws as warm-up, whatever they hold."""
+        dropped = len(self.stretches) // 3
+        self.start += (self.chains.evaluations - self.start) * dropped // len(self.stretches)
+        self.stretches = self.stretches[dropped:]
+        self._judge()
+
+    def _judge(self) -> None:
+        f = np.concatenate([stretch.f for stretch in self.stretches], axis=1)
+        self.mixing = Mixing.worst(list(mixing_by_region(f, self.region).values()))
+        self.chains.note = f"R-hat {self.mixing.r_hat:.3f}, ESS {self.mixing.ess_bulk:.0f}"
 
     def _extend(self) -> None:
         """Add a stretch. When the store is full, keep every other draw and double the gap between draws."""

@@ -23,12 +23,10 @@ Kernel = tuple[Callable[[Any], Any], Any, dict[str, float]]
 
 
 def collapsed(name: str) -> Kernel:
+    """With the determinant's part, at a start where the Gram matrix is formed in float32."""
     task = problem(name, {}, 0)
     target, (rows, inputs), units = Target.of(task.model, task.data), task.data.x.shape, task.model.width + 1
-    counts = {
-        "float64": 2 * rows * units**2 + 10 / 3 * units**3,
-        "float32": 2 * rows * units * (units + 2 * inputs),
-    }
+    counts = {"float64": 10 / 3 * units**3, "float32": 4 * rows * units * (units + inputs)}
     return target.force, target.start(np.random.default_rng(0)), counts
 
 

@@ -13,6 +13,7 @@ from ppl_models.inference.collapsed.target import Position, Target
 
 _DIVERGENCE = 1000.0
 _LEAPFROGS_A_PASS = 25  # of exchanges
+_LEAPFROGS_A_MIRROR = 21
 
 
 class State(NamedTuple):
@@ -61,21 +62,32 @@ class CrankNicolson(eqx.Module):
 
 
 class Hamiltonian(eqx.Module):
-    """Hamiltonian Monte Carlo, followed by a centred update of the scales, and perhaps by exchanges.
+    """Hamiltonian Monte Carlo, then a centred update of the scales, and perhaps moves of whole units.
 
     `mobility` is a square root of the inverse mass. For the first layer it is one dense matrix that all
     hidden units share; elsewhere it multiplies elementwise.
+
+    The determinant's force costs as much as the misfit's and changes far more slowly. So it acts only in the
+    middle of each `stride` leapfrogs, and that many times as hard. For the trajectory to be reversible,
+    `stride` must be odd and divide `leapfrogs`.
     """
 
     mobility: Position
     leapfrogs: Any
+    stride: Any = 1
 
-    def passes(self, target: Target) -> Any:
-        return -(-self.leapfrogs // _LEAPFROGS_A_PASS) * exchange.is_worthwhile(target.architecture)
+    def passes(self, target: Target) -> list[tuple[Any, Any, int]]:
+        """Each move of whole units that suits the model, how often it follows a trajectory, and its cost."""
+        model, moves = target.architecture, []
+        if exchange.exchanges_help(model):
+            moves.append((exchange.exchange, -(-self.leapfrogs // _LEAPFROGS_A_PASS), exchange.EXCHANGE_COST))
+        if exchange.mirrors_help(model):
+            moves.append((exchange.mirror, self.leapfrogs // _LEAPFROGS_A_MIRROR, exchange.MIRROR_COST))
+        return moves
 
     def cost(self, target: Target) -> int:
         """In evaluations of the likelihood or its gradient."""
-        return int(self.leapfrogs + 1 + exchange.EVALUATIONS * self.passes(target))
+        return int(self.leapfrogs + 1 + sum(count * cost for _, count, cost in self.passes(target)))
 
     def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
         return State(position, log_likelihood)
@@ -95,9 +107,9 @@ class Hamiltonian(eqx.Module):
                 self.mobility,
             )
 
-        def leapfrog(_: int, carry: tuple[Position, ...]) -> tuple[Position, ...]:
+        def leapfrog(index: Array, carry: tuple[Position, ...]) -> tuple[Position, ...]:
             position = drift(*carry[:2])
-            force = target.force(position)
+            force = target.force(position, self.stride * (index % self.stride == self.stride // 2))
             momentum = jax.tree.map(
                 lambda p, g, m: p + step * (g @ m if m.ndim == 2 else g * m), carry[1], force, self.mobility
             )
@@ -114,16 +126,18 @@ class Hamiltonian(eqx.Module):
         log_ratio = log_joint(proposal, last_momentum) - log_joint(state, momentum)
         state, accepted = _metropolis(threshold, log_ratio, proposal, state)
         state = state._replace(position=rescale(target, state.position, rescale_key))
-        if exchange.is_worthwhile(target.architecture):
-            position = jax.lax.fori_loop(
-                0,
-                self.passes(target),
-                lambda index, own: exchange.exchange(target, own, jax.random.fold_in(key, 1000 + index)),
-                state.position,
-            )
-            state = State(position, target.regress(position).log_likelihood)
+        for kind, (move, count, _) in enumerate(self.passes(target), 1):
+            state = _repeated(move, count, target, state, jax.random.fold_in(key, 1000 * kind))
         force = jax.tree.map(lambda leaf: jnp.where(accepted, leaf, 0), force)
         return state, Outcome(_acceptance(log_ratio), ~(log_ratio > -_DIVERGENCE), force)
+
+
+def _repeated(move: Any, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
+    def once(index: Array, state: State) -> State:
+        position = move(target, state.position, jax.random.fold_in(key, index))
+        return State(position, target.regress(position).log_likelihood)
+
+    return jax.lax.fori_loop(0, count, once, state)
 
 
 def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:

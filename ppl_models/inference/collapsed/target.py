@@ -21,6 +21,8 @@ from ppl_models.models.bnn import BNN
 
 # With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
 _SINGLE_PRECISION_NOISE = 2e-3
+# The Gram matrix's trace, in units of the prior. In float32, 1e6 lost 2% of the acceptances and 2e8 all.
+_SINGLE_PRECISION_TRACE = 2e6
 _FEW_ROWS = 64
 
 
@@ -102,7 +104,8 @@ class Target(eqx.Module):
         return total
 
     def regress(self, position: Position) -> Regression:
-        return _regress(*self._design(position, self.x), self.y, self._rows)
+        features, precision, variance = self._design(position, self.x)
+        return _regress(_products(features, self.y), precision, variance, self._rows)
 
     def gram(self, position: Position) -> Array:
         """Of the bias, the last layer's units and the target, in units of the prior and of the noise.
@@ -118,15 +121,16 @@ class Target(eqx.Module):
         joined = jnp.concatenate(scaled)
         return joined @ joined.T / variance + jnp.eye(len(joined))
 
-    def force(self, position: Position) -> Position:
-        """The gradient of the log density, in mixed precision.
+    def force(self, position: Position, volume: Any = 1.0) -> Position:
+        """The gradient of the log density, in mixed precision, with the determinant's part times `volume`.
 
-        Only the Gram matrix and its factor need float64. Rounding in the rest costs no exactness: leapfrog
-        is reversible and keeps volume under any force, and the Metropolis test is all in float64.
+        Only the factor needs float64, and the Gram matrix where it is ill-conditioned. Rounding costs no
+        exactness: leapfrog is reversible and keeps volume under any force, and the Metropolis test is all in
+        float64.
         """
         x = self.x.astype(self.force_dtype)
         design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
-        (likelihood,) = pull_back(_design_gradient(*design, self.y, self._rows))
+        (likelihood,) = pull_back(_design_gradient(*design, self.y, self._rows, volume))
         return jax.tree.map(jnp.add, likelihood, jax.grad(self.log_prior)(position))
 
     def complete(self, position: Position, regression: Regression, normals: Array) -> dict[str, Array]:
@@ -164,11 +168,16 @@ class Target(eqx.Module):
         return with_ones, self._output_sd(scales) ** -2, variance
 
 
-def _regress(features: Array, precision: Array, variance: Array, y: Array, rows: Array) -> Regression:
-    """One product and one factorisation: with `y` as a last feature, the last pivot is the misfit."""
+def _products(features: Array, y: Array) -> Array:
+    """In the precision of `y`."""
     joined = jnp.concatenate([features.astype(y.dtype), y[None]])
+    return joined @ joined.T
+
+
+def _regress(products: Array, precision: Array, variance: Array, rows: Array) -> Regression:
+    """One factorisation: with `y` as a last feature, the last pivot is the misfit."""
     # The 1 keeps the last pivot away from zero, and comes off again below.
-    gram = joined @ joined.T / variance + jnp.diag(jnp.append(precision, 1.0))
+    gram = products / variance + jnp.diag(jnp.append(precision, 1.0))
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     pivots = jnp.diag(factor) ** 2
     volume = rows * jnp.log(2 * jnp.pi * variance) + jnp.sum(jnp.log(pivots[:-1] / precision))
@@ -176,20 +185,32 @@ def _regress(features: Array, precision: Array, variance: Array, y: Array, rows:
 
 
 def _design_gradient(
-    features: Array, precision: Array, variance: Array, y: Array, rows: Array
+    features: Array, precision: Array, variance: Array, y: Array, rows: Array, volume: Any
 ) -> tuple[Array, ...]:
     """The gradient of `_regress(...).log_likelihood`, in closed form."""
-    cholesky, whitened_mean, _ = _regress(features, precision, variance, y, rows)
-    root = solve_triangular(cholesky, jnp.eye(len(precision)), lower=True)
-    covariance, mean = root.T @ root, whitened_mean @ root
+    products = jax.lax.cond(
+        jnp.sum(jnp.sum(features**2, axis=1) / precision) < _SINGLE_PRECISION_TRACE * variance,
+        lambda: _products(features, y.astype(features.dtype)).astype(y.dtype),
+        lambda: _products(features, y),
+    )
+    cholesky, whitened_mean, _ = _regress(products, precision, variance, rows)
+    mean = solve_triangular(cholesky, whitened_mean, lower=True, trans=1)
     residual = y - mean.astype(features.dtype) @ features
-    determined = 1 - precision * jnp.diag(covariance)
 
     def rounded(value: Array) -> Array:
         return value.astype(features.dtype)
 
+    def of_determinant() -> tuple[Array, Array]:
+        root = solve_triangular(cholesky, jnp.eye(len(precision)), lower=True)
+        covariance = root.T @ root
+        spread = rounded(volume * covariance / variance) @ features
+        return spread, volume * (1 - precision * jnp.diag(covariance))
+
+    spread, determined = jax.lax.cond(
+        volume > 0, of_determinant, lambda: (jnp.zeros_like(features), jnp.zeros_like(precision))
+    )
     return (
-        rounded(mean / variance)[:, None] * rounded(residual) - rounded(covariance / variance) @ features,
+        rounded(mean / variance)[:, None] * rounded(residual) - spread,
         0.5 * (determined / precision - mean**2),
         0.5 * (residual @ residual / variance - rows + determined.sum()) / variance,
     )

@@ -14,6 +14,7 @@ _LEAST_TURN = 0.05  # Below this, a gradient is worth its cost.
 _TURN_ACCEPTANCE = 0.25
 _ACCEPTANCE = 0.75
 _MOST_LEAPFROGS = 80
+_STRIDE, _STRIDING_LEAPFROGS = 3, 20  # A stride of 5 cost a fifth of the acceptances on yacht, and 3 none.
 _SCALE_BOOST = 2.0  # The step is set by the stiffest few weights, so a scale can afford to move further.
 
 
@@ -57,9 +58,7 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
 
     most, log_density = int(np.clip((limit - chains.evaluations) // 100, 2, _MOST_LEAPFROGS)), []
     while True:
-        chains.kernel = Hamiltonian(
-            mobility, _leapfrogs(mobility, chains.steps, min(schedule.pop(0) if schedule else 40, most))
-        )
+        chains.kernel = _kernel(mobility, chains.steps, min(schedule.pop(0) if schedule else 40, most))
         draws, forces = chains.advance(1, 0.5, _ACCEPTANCE)
         mobility, stiffening = _estimate_mobility(mobility, forces)
         chains.steps = np.exp(np.log(draws.stats["step_size"][:, -10:]).mean(axis=1)) / stiffening
@@ -68,10 +67,10 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
             break
 
     chains.steps = np.full(1, _pooled(chains.steps))
-    chains.kernel = Hamiltonian(mobility, _leapfrogs(mobility, chains.steps, most))
+    chains.kernel = _kernel(mobility, chains.steps, most)
     draws, _ = chains.advance(1, 0.25, _ACCEPTANCE)
     chains.steps = np.full(1, _pooled(draws.stats["step_size"][:, 5:]))
-    chains.kernel = Hamiltonian(mobility, _leapfrogs(mobility, chains.steps, most))
+    chains.kernel = _kernel(mobility, chains.steps, most)
 
 
 def _first_mobility(position: Position) -> Position:
@@ -126,11 +125,13 @@ def _settled(log_density: np.ndarray) -> bool:
     return levelled_off(log_density) and bool(spread < 3 * np.median(log_density.std(axis=1)))
 
 
-def _leapfrogs(mobility: Position, steps: np.ndarray, most: int) -> np.int64:
+def _kernel(mobility: Position, steps: np.ndarray, most: int) -> Hamiltonian:
     """Enough steps for a typical weight to cross its prior."""
     lengths = [np.linalg.norm(leaf, axis=0) if leaf.ndim == 2 else leaf for leaf in mobility.layers]
     typical = _pooled(np.hstack(lengths)) if lengths else 1.0
-    return np.int64(np.clip(np.ceil(1.5 / (typical * _pooled(steps))), 2, most))
+    leapfrogs = np.int64(np.clip(np.ceil(1.5 / (typical * _pooled(steps))), 2, most))
+    stride = np.int64(_STRIDE if leapfrogs >= _STRIDING_LEAPFROGS else 1)
+    return Hamiltonian(mobility, -(-leapfrogs // stride) * stride, stride)
 
 
 def _pooled(values: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """If data are drawn from the model, an exact sampler's draws are distributed as the true parameters are."""
 
 from dataclasses import replace
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from support import FIXED, encoded
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.inference import auto
 from ppl_models.inference.backend import Data
-from ppl_models.inference.collapsed.exchange import exchange
+from ppl_models.inference.collapsed.exchange import exchange, mirror
 from ppl_models.inference.collapsed.kernels import CrankNicolson, Hamiltonian
 from ppl_models.inference.collapsed.target import Position, Target
 from ppl_models.models.settings import ModelSettings
@@ -23,7 +24,7 @@ from ppl_models.models.settings import ModelSettings
 X = np.random.default_rng(0).normal(size=(8, 2))
 
 
-@pytest.mark.parametrize("kernel_name", ["pCN", "HMC"])
+@pytest.mark.parametrize("kernel_name", ["pCN", "HMC", "HMC in strides"])
 def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kernel_name, float64):
     """Geweke's (2004) test, on the scales, the weights' size and the fit to the data."""
     scales = FIXED if kernel_name == "pCN" else {"noise_floor": 0.2}
@@ -41,7 +42,8 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
         )
         mobility = jax.tree.map(lambda _: jnp.ones(()), position)
         mobility = mobility._replace(layers=(jnp.tril(jnp.full((3, 3), 0.7)), mobility.layers[1]))
-        kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(mobility, 4)
+        leapfrogs = (4,) if kernel_name == "HMC" else (6, 3)
+        kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(mobility, *leapfrogs)
         start = kernel.start(position, target.regress(position).log_likelihood, start_key)
         end, acceptance = jax.lax.scan(
             lambda state, key: ((moved := kernel(target, state, 0.3, key))[0], moved[1].acceptance),
@@ -92,6 +94,25 @@ def test_exchanges_from_the_truth_leave_the_joint_distribution_unchanged(float64
     np.testing.assert_array_less(
         np.abs(changes.mean(axis=0)), 4 * changes.std(axis=0) / np.sqrt(len(changes))
     )
+
+
+def test_mirroring_visits_each_pattern_of_signs_in_proportion_to_its_likelihood(float64):
+    model, rng = ModelSettings(width=3, **FIXED | {"noise": 0.7}).build(2), np.random.default_rng(1)
+    target = Target.of(model, encoded(X, rng.normal(size=len(X))))
+    start, signs = target.start(rng), np.array(list(product([1, -1], repeat=3)))
+    exact = jax.nn.softmax(
+        jax.vmap(lambda own: target.regress(Position((own[:, None] * start.layers[0],), {})).log_likelihood)(
+            signs
+        )
+    )
+    _, layers = jax.lax.scan(
+        lambda own, key: (own := mirror(target, own, key), own.layers[0]),
+        start,
+        jax.random.split(jax.random.key(0), 20_000),
+    )
+    visits = (layers[:, None] == signs[:, :, None] * start.layers[0]).all(axis=(2, 3)).mean(axis=0)
+    assert np.ptp(exact) > 0.1
+    np.testing.assert_allclose(visits, exact, atol=0.015)
 
 
 def test_auto_passes_simulation_based_calibration_on_function_values():
