@@ -131,7 +131,8 @@ def _explored(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings)
 
 
 def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
-    usual = settings.max_evaluations or default_cap(model, len(data.y))
+    default = default_cap(model, len(data.y))
+    usual = settings.max_evaluations or default
     cap = settings.max_evaluations or int(_OVERTIME * usual)
     rng, target = numpy_generator(key), Target.of(model, data)
     with (
@@ -143,7 +144,7 @@ def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings
 
         def begin(model: Any) -> Sampling:
             chains.aim_at(Target.of(model, data))
-            thinning = warm_up(chains, int(_WARMUP_SHARE * usual))
+            thinning = warm_up(chains, int(_WARMUP_SHARE * usual), trifle=_WARMUP_SHARE * default)
             return Sampling(chains, thinning, data.probes.region, settings.draws, usual)
 
         return _sample(model, begin, usual, cap, settings)

@@ -12,25 +12,34 @@ from ppl_models.inference.collapsed.target import Position
 
 _LEAST_TURN = 0.05  # Below this, a gradient is worth its cost.
 _TURN_ACCEPTANCE = 0.25
+_DRAWS = 1000  # about as many as a chain takes to converge
 _ACCEPTANCE = 0.75
 _MOST_LEAPFROGS = 80
 _STRIDE, _STRIDING_LEAPFROGS = 3, 20  # A stride of 5 cost a fifth of the acceptances on yacht, and 3 none.
 _SCALE_BOOST = 2.0  # The step is set by the stiffest few weights, so a scale can afford to move further.
 
 
-def warm_up(chains: Ensemble, allowance: int) -> int:
-    """Tune the chains in about `allowance` evaluations at most. Returns the transitions between draws."""
+def warm_up(chains: Ensemble, allowance: int, trifle: float) -> int:
+    """Tune the chains in about `allowance` evaluations at most. Returns the transitions between draws.
+
+    If Crank–Nicolson would be done within a `trifle` of evaluations, HMC is not compiled to compare with it.
+    """
     limit = chains.evaluations + allowance
     if not jax.tree.leaves(chains.positions[0]):  # Linear, with fixed scales: every draw is already exact.
         chains.kernel, chains.steps = CrankNicolson(), np.ones(1)
         return 1
-    if isinstance(chains.kernel, CrankNicolson) and not chains.target.inferred:
-        turn = _tune_crank_nicolson(chains, limit)
-        if turn >= _LEAST_TURN:
-            # A weight forgets its value in about 8/turn² transitions, and the function in about 1/turn².
-            return math.ceil(0.5 / turn**2)
-    _tune_hamiltonian(chains, limit)
-    return 1
+    may_turn = isinstance(chains.kernel, CrankNicolson) and not chains.target.inferred
+    if not may_turn or (turn := _tune_crank_nicolson(chains, limit)) < _LEAST_TURN:
+        _tune_hamiltonian(chains, limit)
+        return 1
+
+    # A weight forgets its value in about 8/turn² transitions, and the function in about 1/turn².
+    thinning = math.ceil(0.5 / turn**2)
+    is_dear = _DRAWS * thinning > trifle and chains.evaluations < limit
+    if is_dear and _tune_hamiltonian(chains, limit) < thinning:
+        return 1
+    chains.kernel, chains.steps = CrankNicolson(), np.full(1, turn)
+    return thinning
 
 
 def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
@@ -44,8 +53,11 @@ def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
     return turn
 
 
-def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
-    """Short trajectories first, while the chains fall into the posterior; then until they stop climbing."""
+def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
+    """Short trajectories first, while the chains fall into the posterior; then until they stop climbing.
+
+    Returns the leapfrogs that a trajectory would take if nothing limited them.
+    """
     if isinstance(chains.kernel, Hamiltonian):
         known = chains.kernel.mobility
         mobility, schedule = (
@@ -71,6 +83,7 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> None:
     draws, _ = chains.advance(1, 0.25, _ACCEPTANCE)
     chains.steps = np.full(1, _pooled(draws.stats["step_size"][:, 5:]))
     chains.kernel = _kernel(mobility, chains.steps, most)
+    return _crossing(mobility, chains.steps)
 
 
 def _first_mobility(position: Position) -> Position:
@@ -125,11 +138,15 @@ def _settled(log_density: np.ndarray) -> bool:
     return levelled_off(log_density) and bool(spread < 3 * np.median(log_density.std(axis=1)))
 
 
-def _kernel(mobility: Position, steps: np.ndarray, most: int) -> Hamiltonian:
-    """Enough steps for a typical weight to cross its prior."""
+def _crossing(mobility: Position, steps: np.ndarray) -> float:
+    """The leapfrogs in which a typical weight crosses its prior."""
     lengths = [np.linalg.norm(leaf, axis=0) if leaf.ndim == 2 else leaf for leaf in mobility.layers]
     typical = _pooled(np.hstack(lengths)) if lengths else 1.0
-    leapfrogs = np.int64(np.clip(np.ceil(1.5 / (typical * _pooled(steps))), 2, most))
+    return 1.5 / (typical * _pooled(steps))
+
+
+def _kernel(mobility: Position, steps: np.ndarray, most: int) -> Hamiltonian:
+    leapfrogs = np.int64(np.clip(np.ceil(_crossing(mobility, steps)), 2, most))
     stride = np.int64(_STRIDE if leapfrogs >= _STRIDING_LEAPFROGS else 1)
     return Hamiltonian(mobility, -(-leapfrogs // stride) * stride, stride)
 
