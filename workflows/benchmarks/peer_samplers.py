@@ -1,4 +1,4 @@
-"""NumPyro's NUTS and BlackJAX's adjusted MCLMC as they come, with four chains in parallel.
+"""NumPyro's NUTS and BlackJAX's adjusted MCLMC, with four chains in parallel.
 
 Each yields the seconds so far and its latest draws of the sites, for as long as it is asked.
 """
@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import initialize_model
+from numpyro.optim import Adam
 
 CHAINS = 4
-_TUNING_STEPS, _KEPT, _GAP = 50_000, 250, 100
+_ADAM_STEPS, _FIRST_STEP = 1000, 0.01
+_KEPT, _GAP = 250, 100
 
 Draws = Iterator[tuple[float, Any]]
 
@@ -30,9 +32,15 @@ def nuts(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
 
 
 def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
-    """Tuned by its own tuner, to the acceptance rate of 0.9 that its authors advise."""
+    """Tuned by its own tuner, to the acceptance rate of 0.9 that its authors advise.
+
+    It gets two aids: Adam brings each chain near the data, and the tuner starts from a small step. From its
+    own first step, it holds a trajectory's length while the step shrinks, to thousands of leapfrogs.
+    """
     from blackjax import adjusted_mclmc_find_L_and_step_size
+    from blackjax.adaptation.mclmc_adaptation import MCLMCAdaptationState
     from blackjax.mcmc import adjusted_mclmc_dynamic as method
+    from blackjax.util import pytree_size
 
     start, key = time.perf_counter(), jax.random.key(seed)
     first, potential, *_ = initialize_model(jax.random.split(key, CHAINS), model, model_args=(x, y))
@@ -43,8 +51,15 @@ def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
 
     @jax.pmap
     def tune(sites: Any, key: Any) -> Any:
+        def descend(_: int, state: Any) -> Any:
+            return adam.update(jax.grad(potential)(adam.get_params(state)), state)
+
+        adam = Adam(0.03)
+        sites = adam.get_params(jax.lax.fori_loop(0, _ADAM_STEPS, descend, adam.init(sites)))
         state = method.init(sites, log_density, key)
-        return adjusted_mclmc_find_L_and_step_size(kernel, log_density, _TUNING_STEPS, state, key, 0.9)[:2]
+        guess = MCLMCAdaptationState(2 * _FIRST_STEP, _FIRST_STEP, jnp.ones(pytree_size(sites)))
+        given = kernel, log_density, 100 * draws, state, key, 0.9
+        return adjusted_mclmc_find_L_and_step_size(*given, params=guess)[:2]
 
     @jax.pmap
     def advance(state: Any, tuned: Any, key: Any) -> Any:

@@ -1,5 +1,6 @@
 """The exact sampler: whether it converges, and how soon beside its peers. Times include compilation."""
 
+import multiprocessing
 import warnings
 from typing import Any
 
@@ -17,8 +18,9 @@ from ppl_models.runs.problem import Problem
 NAVAL, RELU_NAVAL = "55 rows of naval", "55 rows of naval, ReLU"
 DROPOUT = {"yacht": -1.25, "energy": -1.21, "concrete": -2.93}  # Gal's published test log-likelihoods
 THESIS = {"data.standardize": False, "model.width": 50, "model.activation": "relu", "model.bias_scale": 1}
-_PEERS = {"nuts": ("NumPyro NUTS", 20), "blackjax": ("BlackJAX adjusted MCLMC", 1)}
+_PEERS = {"blackjax": ("BlackJAX adjusted MCLMC", 1), "nuts": ("NumPyro NUTS", 20)}
 _MINUTES = 5
+_GRACE = 3
 
 
 def on_clusters(depth: int) -> dict[str, Any]:
@@ -72,22 +74,40 @@ def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") ->
     return found | {"converged": run.check().converged, "scales": scales, "log_likelihood": score}
 
 
-def theirs(
-    sampler: str, name: str, settings: dict[str, Any], seed: int, draws: int, patience: float = 0.0
-) -> dict[str, Any]:
-    """It goes on until it converges or has had `patience` seconds. The checks are not timed."""
+def _report(looks: Any, sampler: str, name: str, settings: dict[str, Any], seed: int, draws: int) -> None:
+    """Send the measures of all the draws so far, after each round. The checks are not timed."""
     import jax
     import peer_samplers
 
     jax.config.update("jax_num_cpu_devices", peer_samplers.CHAINS)
     task, parts = problem(name, settings, seed), []
     at_probes = jax.jit(jax.vmap(jax.vmap(lambda sites: task.model.outputs(sites, task.data.probes.x)[:, 0])))
+    looks.send({"seconds": 0.0, "converged": False, "mixing": "still tuning", "sd": np.nan})
     for seconds, sites in getattr(peer_samplers, sampler)(task.model, task.data.x, task.data.y, seed, draws):
         parts.append(np.asarray(at_probes(sites)))
-        found = measured(task, np.concatenate(parts, axis=1), seconds)
-        if found["converged"] or seconds >= patience:
-            break
-    return found
+        looks.send(measured(task, np.concatenate(parts, axis=1), seconds))
+
+
+def theirs(*given: Any, patience: float | None = None) -> dict[str, Any]:
+    """A peer in a fresh process: for one round, or until it converges or has had `patience` seconds.
+
+    A round that is under way then may finish, unless it takes `_GRACE` times as long.
+    """
+    looks, sender = multiprocessing.Pipe(duplex=False)
+    with sender:
+        (
+            process := multiprocessing.get_context("spawn").Process(target=_report, args=(sender, *given))
+        ).start()
+    try:
+        found = looks.recv()
+        while not found["converged"] and found["seconds"] <= (patience or 0):
+            if patience and not looks.poll(_GRACE * patience - found["seconds"]):
+                return found | {"seconds": _GRACE * patience}
+            found = looks.recv()
+        return found
+    finally:
+        process.kill()
+        process.join()
 
 
 def references(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
@@ -118,7 +138,7 @@ def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             given = budget["clusters"], on_clusters(depth), seed
             own, peer = (
                 in_fresh_process(ours, *given),
-                in_fresh_process(theirs, "nuts", *given, budget["nuts_draws"]),
+                theirs("nuts", *given, budget["nuts_draws"]),
             )
             ratio, (cost, their_cost) = (
                 _sd_ratio(own, peer),
@@ -141,8 +161,9 @@ def convergence(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         own, results = in_fresh_process(ours, name, scales, seed) if scales else own, []
         for sampler, (beside, target) in _PEERS.items():
             patience = budget[f"patience.{sampler}"] * own["seconds"]
-            peer = in_fresh_process(theirs, sampler, name, scales, seed, budget["nuts_draws"], patience)
-            answer = f"{own['mixing']}; theirs {peer['mixing']}; sd ÷ theirs {_sd_ratio(own, peer):.2f}"
+            peer = theirs(sampler, name, scales, seed, budget["nuts_draws"], patience=patience)
+            answer, ratio = f"{own['mixing']}; theirs {peer['mixing']}", _sd_ratio(own, peer)
+            answer += f"; sd ÷ theirs {ratio:.2f}" if np.isfinite(ratio) else ""
             times = beside, peer["seconds"], target
             results.append(
                 Result(work, own["seconds"], answer, own["converged"], *times, "s", not peer["converged"])
