@@ -39,12 +39,12 @@ def spread(values: pd.Series) -> str:
 
 
 def as_table(rows: pd.DataFrame) -> str:
-    """Medians and ranges. The answer shown is that of the worst repeat."""
+    """Medians and ranges. The answer shown is the first wrong one, or else the first."""
     lines = ["| Work | Beside | Ours | Theirs | Ratio | Target | Met | Answer |", "|---" * 8 + "|"]
     rows = rows.fillna({"beside": ""}).assign(ratio=rows.theirs / rows.ours)
     for race in RACES:
         for (work, beside), own in rows[rows.race == race].groupby(["work", "beside"], sort=False):
-            first, more = own.sort_values("is_right").iloc[0], "> " * bool(own.is_cut_off.any())
+            first, more = own.iloc[own.is_right.argmin()], "> " * bool(own.is_cut_off.any())
             is_met = own.is_right.all() and not own.ratio.median() < first.target
             is_met &= not (beside and own.theirs.isna().any())
             cells = [work, beside, f"{spread(own.ours)} {first.unit}", more + spread(own.theirs)]
