@@ -160,7 +160,8 @@ def convergence(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         scales = {} if name == RELU_NAVAL else own["scales"]
         own, results = in_fresh_process(ours, name, scales, seed) if scales else own, []
         for sampler, (beside, target) in _PEERS.items():
-            patience = budget[f"patience.{sampler}"] * own["seconds"]
+            # If ours has not converged, the row is a miss however long the peer is given.
+            patience = (budget[f"patience.{sampler}"] if own["converged"] else 1) * own["seconds"]
             peer = theirs(sampler, name, scales, seed, budget["nuts_draws"], patience=patience)
             answer, ratio = f"{own['mixing']}; theirs {peer['mixing']}", _sd_ratio(own, peer)
             answer += f"; sd ÷ theirs {ratio:.2f}" if np.isfinite(ratio) else ""
