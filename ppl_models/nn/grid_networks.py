@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.devices import on_accelerator
 from ppl_models.nn import convolutions
 from ppl_models.nn.convolutions import STRIDED_WIDTH
 from ppl_models.nn.dense import Dense, Parameter, filled, leaky_relu, normal
@@ -130,6 +131,12 @@ class Separable(GridNetwork):
         self.mixers = tuple(Dense(hidden, hidden, rng) for _ in range(blocks))
 
     def __call__(self, maps: Array) -> Array:
+        """To stay in its cache, a CPU takes a latent's draws in turn, and redoes each for the gradient."""
+        if on_accelerator() or maps.ndim <= self.filters[0].ndim + 1:
+            return self._at_once(maps)
+        return jax.lax.map(jax.checkpoint(lambda draw: self._at_once(draw)), maps)
+
+    def _at_once(self, maps: Array) -> Array:
         maps = leaky_relu(self.first(maps))
         for weight, bias, mix in zip(self.filters, self.biases, self.mixers, strict=True):
             maps = leaky_relu(mix(convolutions.depthwise(maps, jnp.asarray(weight)) + bias))
