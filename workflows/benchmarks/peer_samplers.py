@@ -5,30 +5,50 @@ Each yields the seconds so far and its latest draws of the sites, for as long as
 
 import time
 from collections.abc import Iterator
+from math import gcd
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import NUTS
 from numpyro.infer.util import initialize_model
 from numpyro.optim import Adam
+
+from ppl_models.inference.chains import join_draws
 
 CHAINS = 4
 _ADAM_STEPS, _FIRST_STEP = 1000, 0.01
 _KEPT, _GAP = 250, 100
+_STRETCH = 50
 
 Draws = Iterator[tuple[float, Any]]
 
 
 def nuts(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
-    mcmc = MCMC(NUTS(model), num_warmup=draws, num_samples=draws, num_chains=CHAINS, progress_bar=False)
-    key, seconds = jax.random.key(seed), 0.0
+    """What `MCMC.run` does, in stretches: with more chains than cores, memory grows until a call returns."""
+    start, seconds, kernel, length = time.perf_counter(), 0.0, NUTS(model), gcd(draws, _STRETCH)
+
+    @jax.pmap
+    def advance(state: Any) -> Any:
+        def step(state: Any, _: None) -> Any:
+            state = kernel.sample(state, (x, y), {})
+            return state, kernel.postprocess_fn((x, y), {})(state.z)
+
+        return jax.lax.scan(step, state, length=length)
+
+    def a_round(state: Any) -> Any:
+        parts = []
+        for _ in range(draws // length):
+            state, sites = advance(state)
+            parts.append(jax.device_get(sites))
+        return state, join_draws(parts)
+
+    keys = jax.random.split(jax.random.key(seed), CHAINS)
+    state, _ = a_round(jax.pmap(lambda key: kernel.init(key, draws, None, (x, y), {}))(keys))
     while True:
-        start = time.perf_counter()
-        mcmc.run(key, x, y)
-        sites = jax.device_get(mcmc.get_samples(group_by_chain=True))
+        state, sites = a_round(state)
         yield (seconds := seconds + time.perf_counter() - start), sites
-        mcmc.post_warmup_state, key = mcmc.last_state, mcmc.last_state.rng_key
+        start = time.perf_counter()
 
 
 def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
