@@ -114,7 +114,7 @@ class Process:
         x = low + (high - low) * jax.random.uniform(keys[1], low.shape)
         normals = jax.random.normal(keys[2], x.shape)
         if self.name in KERNELS:
-            y = jnp.linalg.cholesky(self._covariance(x)) @ normals
+            y = jnp.matmul(jnp.linalg.cholesky(self._covariance(x)), normals, precision="highest")
         else:
             y = self._sawtooth(keys[3], x) + self._noise**0.5 * normals
         fewest, most = jnp.array([self.context, self.targets]).T

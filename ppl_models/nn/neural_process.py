@@ -77,7 +77,8 @@ class NeuralProcess(eqx.Module):
         if self.frequencies is None:
             return Predictive(mean, self.noise_floor + sd, None)
         assert encoded.grid is not None
-        phase = (encoded.grid.position(target.x) @ self.frequencies.T / 8)[..., None, :]
+        position = encoded.grid.position(target.x)  # Hundreds of cells, which TF32 would round.
+        phase = (jnp.matmul(position, self.frequencies.T, precision="highest") / 8)[..., None, :]
         amplitude, free = jnp.split(outputs[..., 2:], [len(self.frequencies)], axis=-1)
         factor = jnp.concatenate([amplitude * jnp.sin(phase), amplitude * jnp.cos(phase), free], axis=-1)
         return Predictive(mean, self.noise_floor + sd, factor / factor.shape[-1] ** 0.5)

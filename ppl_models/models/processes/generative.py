@@ -40,7 +40,8 @@ def log_likelihood(
     with numpyro.validation_enabled(False), handlers.block():
         model = handlers.substitute(neural_process, {"z": latent})
         site = handlers.trace(model).get_trace(network, encoded, target, cap)["y"]
-        return site["fn"].log_prob(site["value"])
+        with jax.default_matmul_precision("highest"):
+            return site["fn"].log_prob(site["value"])
 
 
 def observation(predictive: Predictive, target: Points) -> dist.Distribution:
@@ -50,7 +51,8 @@ def observation(predictive: Predictive, target: Points) -> dist.Distribution:
     if predictive.factor is None:
         return dist.Normal(mean, jnp.sqrt(variance)).to_event(1)
     factor = jnp.where(target.live[..., None], predictive.factor, 0)
-    return dist.LowRankMultivariateNormal(mean, factor.reshape(*mean.shape, -1), variance)
+    with jax.default_matmul_precision("highest"):  # Even in training, a covariance is kept out of TF32.
+        return dist.LowRankMultivariateNormal(mean, factor.reshape(*mean.shape, -1), variance)
 
 
 def _flat(values: Array) -> Array:
