@@ -24,11 +24,16 @@ _STRETCH = 50
 Draws = Iterator[tuple[float, Any]]
 
 
+def _each_chain(function: Any) -> Any:
+    """On a device each or, as both libraries advise for one GPU, vectorised."""
+    return jax.pmap(function) if jax.local_device_count() >= CHAINS else jax.jit(jax.vmap(function))
+
+
 def nuts(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
     """What `MCMC.run` does, in stretches: with more chains than cores, memory grows until a call returns."""
     start, seconds, kernel, length = time.perf_counter(), 0.0, NUTS(model), gcd(draws, _STRETCH)
 
-    @jax.pmap
+    @_each_chain
     def advance(state: Any) -> Any:
         def step(state: Any, _: None) -> Any:
             state = kernel.sample(state, (x, y), {})
@@ -44,7 +49,7 @@ def nuts(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
         return state, join_draws(parts)
 
     keys = jax.random.split(jax.random.key(seed), CHAINS)
-    state, _ = a_round(jax.pmap(lambda key: kernel.init(key, draws, None, (x, y), {}))(keys))
+    state, _ = a_round(_each_chain(lambda key: kernel.init(key, draws, None, (x, y), {}))(keys))
     while True:
         state, sites = a_round(state)
         yield (seconds := seconds + time.perf_counter() - start), sites
@@ -69,7 +74,7 @@ def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
     def log_density(sites: Any) -> Any:
         return -potential(sites)
 
-    @jax.pmap
+    @_each_chain
     def tune(sites: Any, key: Any) -> Any:
         def descend(_: int, state: Any) -> Any:
             return adam.update(jax.grad(potential)(adam.get_params(state)), state)
@@ -81,7 +86,7 @@ def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
         given = kernel, log_density, 100 * draws, state, key, 0.9
         return adjusted_mclmc_find_L_and_step_size(*given, params=guess)[:2]
 
-    @jax.pmap
+    @_each_chain
     def advance(state: Any, tuned: Any, key: Any) -> Any:
         def step(state: Any, key: Any) -> Any:
             own = tuned.step_size, jnp.inf, tuned.inverse_mass_matrix, (tuned.L / tuned.step_size,)
