@@ -25,7 +25,7 @@ Draws = Iterator[tuple[float, Any]]
 
 
 def _each_chain(function: Any) -> Any:
-    """On a device each or, as both libraries advise for one GPU, vectorised."""
+    """On a device each, or vectorised where there are too few, as with one GPU."""
     return jax.pmap(function) if jax.local_device_count() >= CHAINS else jax.jit(jax.vmap(function))
 
 
