@@ -33,13 +33,13 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def without_marks(column: pd.Series, marks: Sequence[str], decimal: str) -> pd.Series:
+def without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
     """With the user's own `marks` made missing values. A number matches however it is spelled."""
     numbers = pd.to_numeric(pd.Series(marks), errors="coerce").dropna().to_numpy(float)
     if pd.api.types.is_float_dtype(column) or pd.api.types.is_integer_dtype(column):
         return column.mask(column.isin(numbers.astype("f4" if column.dtype == "f4" else float)))
     text = as_text(column)
-    return column.mask((text.isin(marks) | _parse(text, decimal).isin(numbers)).to_numpy(bool))
+    return column.mask((text.isin(marks) | _parse(text).isin(numbers)).to_numpy(bool))
 
 
 def some_cells(column: pd.Series) -> pd.Series:
@@ -48,20 +48,20 @@ def some_cells(column: pd.Series) -> pd.Series:
     return filled.iloc[:: len(filled) // _SAMPLE + 1]
 
 
-def holds_numbers(column: pd.Series, decimal: str) -> bool:
+def holds_numbers(column: pd.Series) -> bool:
     """Whether a column is meant to be numeric, even if some or all of its cells do not parse."""
     if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
         return False
     if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_timedelta64_dtype(column):
         return True
     text = as_text(some_cells(column)).dropna()
-    numeric = _parse(text, decimal).notna() | text.str.fullmatch(_NUMBER_LIKE)
+    numeric = _parse(text).notna() | text.str.fullmatch(_NUMBER_LIKE)
     mostly_distinct_numbers = text[numeric].nunique() > max(10, text[~numeric].nunique())
     has_measurements = text[text.str.fullmatch(_MEASUREMENT)].nunique() > 2
     return text.empty or bool(numeric.mean() >= 0.5) or mostly_distinct_numbers or has_measurements
 
 
-def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
+def as_numbers(column: pd.Series) -> np.ndarray:
     """Floats, NaN where missing. Text and infinities are refused. Durations count in days."""
     if pd.api.types.is_timedelta64_dtype(column):
         column = column / pd.Timedelta(days=1)
@@ -69,13 +69,13 @@ def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         text = as_text(column)
-        numbers = _parse(text, decimal).to_numpy(dtype=float, na_value=np.nan)
+        numbers = _parse(text).to_numpy(dtype=float, na_value=np.nan)
         if (stray := np.isnan(numbers) & text.notna().to_numpy()).any():
             raise InputError(
                 f"Column {column.name!r} should hold numbers, but {first_fault(column, stray)}. "
                 "Write plain numbers, without units or thousands marks, and leave missing ones empty. "
-                f"The decimal mark is taken to be {decimal!r}; for another set data.decimal, for a word that "
-                "means missing data.na_values, and for labels data.categorical."
+                "For decimal commas set data.decimal, for a word that means missing data.na_values, and for "
+                "labels data.categorical."
             )
     if (infinite := np.abs(numbers) > 1e150).any():
         raise InputError(
@@ -85,15 +85,20 @@ def as_numbers(column: pd.Series, decimal: str) -> np.ndarray:
     return numbers
 
 
+def with_decimal_points(column: pd.Series) -> pd.Series:
+    """Swapping the two marks makes a point, which may mark thousands here, unreadable."""
+    if not pd.api.types.is_string_dtype(column) or not as_text(column).str.contains(r"^[^a-z]*\d,\d").any():
+        return column
+    return column.str.translate(str.maketrans(",.", ".,"))
+
+
 def as_labels(column: pd.Series) -> pd.Series:
     """Category labels, spelled alike whether they came from a file or from a typed DataFrame."""
     text = as_text(column).str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     return text.mask(text.str.lower().isin(["true", "false"]), text.str.lower()).fillna(MISSING_CATEGORY)
 
 
-def _parse(text: pd.Series, decimal: str) -> pd.Series:
-    if decimal == ",":  # Swapping makes a point, which may mark thousands here, unreadable.
-        text = text.str.translate(str.maketrans(",.", ".,"))
+def _parse(text: pd.Series) -> pd.Series:
     return pd.to_numeric(text.str.replace("−", "-"), errors="coerce")
 
 

@@ -28,7 +28,7 @@ class Coordinate(BaseModel, frozen=True):
 
     def read(self, column: pd.Series, settings: DataSettings) -> np.ndarray:
         """In the user's units, and NaN where missing."""
-        return as_days(column, settings.date_format) if self.is_date else as_numbers(column, settings.decimal)
+        return as_days(column, settings.date_format) if self.is_date else as_numbers(column)
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
         return (values - self.centre) / self.unit

@@ -25,8 +25,8 @@ class ErrorBar(BaseModel, frozen=True):
     unit: float
     typical: float
 
-    def encode(self, frame: pd.DataFrame, decimal: str, is_weight: bool = False) -> np.ndarray:
-        values = as_numbers(frame[self.name], decimal) if self.name in frame else np.full(len(frame), np.nan)
+    def encode(self, frame: pd.DataFrame, is_weight: bool = False) -> np.ndarray:
+        values = as_numbers(frame[self.name]) if self.name in frame else np.full(len(frame), np.nan)
         if (values <= 0).any():
             raise InputError(
                 f"The error bars in {self.name!r} must be above zero. Correct or drop those rows."
@@ -50,7 +50,6 @@ class Encoding(BaseModel, frozen=True):
     inputs: tuple[Feature, ...]
     unused: tuple[str, ...]
     target: Numbers | Classes
-    decimal: str
     error_bars: tuple[ErrorBar, ...] = ()
     dates: tuple[str, ...] = ()
     date_format: str | None = None
@@ -73,13 +72,13 @@ class Encoding(BaseModel, frozen=True):
     def encode_inputs(self, frame: pd.DataFrame) -> np.ndarray:
         require_columns(frame, [column.name for column in self.inputs], "input")
         frame = with_days(frame, self.dates, self.date_format)
-        blocks = [column.encode(frame[column.name], self.decimal) for column in self.inputs]
-        return np.hstack([*blocks, *(bar.encode(frame, self.decimal) for bar in self.error_bars)])
+        blocks = [column.encode(frame[column.name]) for column in self.inputs]
+        return np.hstack([*blocks, *(bar.encode(frame) for bar in self.error_bars)])
 
     def encode_rows(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Inputs and targets of the rows that have a target."""
         frame = labelled_rows(frame, self.target.names)
-        return self.encode_inputs(frame), self.target.encode(frame, self.decimal)
+        return self.encode_inputs(frame), self.target.encode(frame)
 
     def decode_inputs(self, x: np.ndarray) -> pd.DataFrame:
         columns = {column.name: column.decode(block) for column, block in self._blocks(x)}
@@ -154,15 +153,14 @@ def learn_encoding(
         inputs=used,
         unused=tuple(frame.columns.drop([*targets, *(column.name for column in used)])),
         target=target,
-        decimal=settings.decimal,
-        error_bars=learn_error_bars(frame, noise_columns, target, settings.decimal),
+        error_bars=learn_error_bars(frame, noise_columns, target),
         dates=tuple(column.name for column in used if column.name in dates),
         date_format=settings.date_format,
     )
 
 
 def learn_error_bars(
-    frame: pd.DataFrame, names: Sequence[str], target: Numbers | Classes, decimal: str
+    frame: pd.DataFrame, names: Sequence[str], target: Numbers | Classes
 ) -> tuple[ErrorBar, ...]:
     if not names:
         return ()
@@ -171,7 +169,7 @@ def learn_error_bars(
         raise InputError("model.noise_column should name one column of error bars for each numeric target.")
     bars = []
     for name, column in zip(names, target.columns, strict=True):
-        values = as_numbers(frame[name], decimal)
+        values = as_numbers(frame[name])
         if (unusable := ~(values > 0)).any():
             raise InputError(
                 f"{unusable.sum()} training row(s) have an error bar in {name!r} that is missing, zero or "

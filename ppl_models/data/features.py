@@ -50,8 +50,8 @@ class Numeric(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.centre
 
-    def encode(self, column: pd.Series, decimal: str) -> np.ndarray:
-        values = as_numbers(column, decimal)
+    def encode(self, column: pd.Series) -> np.ndarray:
+        values = as_numbers(column)
         gaps = np.isnan(values)
         if gaps.any() and not self.has_gaps:
             warn(
@@ -76,7 +76,7 @@ class Categorical(BaseModel, frozen=True):
     def features(self) -> list[str]:
         return [f"{self.name} = {category}" for category in self.categories]
 
-    def encode(self, column: pd.Series, decimal: str) -> np.ndarray:
+    def encode(self, column: pd.Series) -> np.ndarray:
         codes = label_codes(column, self.categories)
         if (unseen := codes < 0).any():
             warn(
@@ -98,8 +98,8 @@ def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
     name = str(column.name)
     if holds_images(column):
         return Image.from_column(column, settings.standardize)
-    if name not in settings.categorical and holds_numbers(column, settings.decimal):
-        values = as_numbers(column, settings.decimal)
+    if name not in settings.categorical and holds_numbers(column):
+        values = as_numbers(column)
         if len(np.unique(values)) > 1:
             return Numeric.from_values(name, values, settings.standardize)
     else:

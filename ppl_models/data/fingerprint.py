@@ -27,7 +27,7 @@ def fingerprint(frame: pd.DataFrame, encoding: Encoding) -> str:
         if isinstance(column, Categorical | Classes):
             codes, labels = pd.factorize(as_labels(cells))
             return np.array([zlib.crc32(folded(label).encode()) for label in labels])[codes]
-        fraction, exponent = np.frexp(as_numbers(cells, encoding.decimal))
+        fraction, exponent = np.frexp(as_numbers(cells))
         return np.nan_to_num(np.ldexp(np.round(fraction * 2**33), exponent - 33), nan=np.inf) + 0.0
 
     target, rows = encoding.target, np.zeros(len(frame), "<u8")

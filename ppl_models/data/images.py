@@ -68,7 +68,7 @@ class Image(BaseModel, frozen=True):
     def features(self) -> list[str]:
         return [f"{self.name} {index}" for index in range(prod(self.shape))]
 
-    def encode(self, column: pd.Series, decimal: str) -> np.ndarray:
+    def encode(self, column: pd.Series) -> np.ndarray:
         if other := {np.shape(cell) for cell in column} - {self.shape}:
             raise InputError(
                 f"The images in {self.name!r} should have shape {self.shape}, not {other.pop()}. Resize them."

@@ -97,7 +97,7 @@ def _sheet(path: Path, settings: DataSettings) -> Lines:
     for line, cells in islice(enumerate(sheets[first].to_numpy().tolist(), 1), settings.skip_rows, None):
         yield (
             line,
-            [str(own).replace(".", settings.decimal) if type(own) is float else str(own) for own in cells],
+            [str(own) for own in cells],
         )
 
 

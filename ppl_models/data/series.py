@@ -56,18 +56,18 @@ class SeriesEncoding(BaseModel, frozen=True):
         )
         y = np.zeros((len(frame), len(self.target.columns)))
         if observed:
-            values = read_values(frame, self.target.names, settings).T
+            values = read_values(frame, self.target.names).T
             y = np.column_stack([one.to_model(v) for one, v in zip(self.target.columns, values, strict=True)])
         live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
         if observed and not (used := live.any(axis=1)).all():
             warn(f"Dropped {np.sum(~used)} of {len(frame)} rows, which lack a coordinate or every target.")
 
         kept, numbered = live.any(axis=1), with_places(frame, self.coordinates, places)
-        blocks = [column.encode(numbered[column.name][kept], settings.decimal) for column in self.inputs]
+        blocks = [column.encode(numbered[column.name][kept]) for column in self.inputs]
         side, error = np.zeros((len(frame), sum(block.shape[1] for block in blocks))), np.zeros(y.shape)
         side[kept] = np.hstack([side[kept, :0], *blocks])
         for index, bar in enumerate(self.error_bars):
-            error[live[:, index], index] = bar.encode(frame[live[:, index]], settings.decimal, observed)[:, 0]
+            error[live[:, index], index] = bar.encode(frame[live[:, index]], observed)[:, 0]
         return Rows(Points(x, side, np.nan_to_num(y), error, live), members(frame, self.series, kept))
 
 
@@ -90,9 +90,9 @@ def read_places(frame: pd.DataFrame, axes: Sequence[Coordinate], settings: DataS
     return np.column_stack([axis.read(frame[axis.name], settings) for axis in axes])
 
 
-def read_values(frame: pd.DataFrame, names: Sequence[str], settings: DataSettings) -> np.ndarray:
+def read_values(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     require_columns(frame, list(names), "target")
-    return np.column_stack([as_numbers(frame[name], settings.decimal) for name in names])
+    return np.column_stack([as_numbers(frame[name]) for name in names])
 
 
 def with_places(frame: pd.DataFrame, axes: Sequence[Coordinate], places: np.ndarray) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import LINE, UNNAMED, as_text, folded, without_marks
+from ppl_models.data.columns import LINE, UNNAMED, as_text, folded, with_decimal_points, without_marks
 from ppl_models.data.images import as_column, holds_images, read_archive
 from ppl_models.data.netcdf import as_rows, for_rows, is_gridded, opened, reading
 from ppl_models.data.reading import other_separator, read_blocks
@@ -173,11 +173,13 @@ def _tidied(frame: pd.DataFrame, settings: DataSettings, known: Sequence[str]) -
         name if name in exact or alike[folded(name)] > 1 else absent.get(folded(name), name) for name in names
     ]
     frame = frame.set_axis(names, axis=1)
+    if settings.decimal == ",":
+        frame = frame.apply(with_decimal_points)
     if not settings.na_values:
         return frame
     return pd.DataFrame(
         {
-            name: own if holds_images(own) else without_marks(own, settings.na_values, settings.decimal)
+            name: own if holds_images(own) else without_marks(own, settings.na_values)
             for name, own in frame.items()
         }
     )

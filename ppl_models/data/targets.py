@@ -47,8 +47,8 @@ class Numbers(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + np.squeeze([column.centre for column in self.columns])
 
-    def encode(self, frame: pd.DataFrame, decimal: str) -> np.ndarray:
-        y = np.hstack([column.encode(frame[column.name], decimal) for column in self.columns])
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        y = np.hstack([column.encode(frame[column.name]) for column in self.columns])
         if self.counts and (other := (y < 0) | (y % 1 != 0)).any():
             raise InputError(
                 f"Poisson counts are whole numbers from 0 up, and {self.name!r} has {y[other][0]:g}. "
@@ -86,7 +86,7 @@ class Classes(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def encode(self, frame: pd.DataFrame, decimal: str) -> np.ndarray:
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
         codes = label_codes(frame[self.name], self.outputs)
         if (codes < 0).any():
             unseen = as_labels(frame[self.name][codes < 0]).unique()
@@ -103,11 +103,7 @@ def learn_target(
     """Without a `likelihood`, text means classes."""
     if images := [name for name in names if holds_images(frame[name])]:
         raise InputError(f"The target {listing(images)} holds images. Choose numbers or labels.")
-    labelled = [
-        name
-        for name in names
-        if name in settings.categorical or not holds_numbers(frame[name], settings.decimal)
-    ]
+    labelled = [name for name in names if name in settings.categorical or not holds_numbers(frame[name])]
     if not labelled and likelihood != "categorical":
         counts = likelihood == "poisson"
         columns = tuple(_numeric(frame[name], settings, counts) for name in names)
@@ -123,7 +119,7 @@ def learn_target(
 
 
 def _numeric(column: pd.Series, settings: DataSettings, counts: bool) -> Numeric:
-    values = as_numbers(column, settings.decimal)
+    values = as_numbers(column)
     if values.min() == values.max():
         raise InputError(
             f"The target {column.name!r} is constant ({values[0]:g} in every row). Choose one that varies."

@@ -73,7 +73,7 @@ def prepare(
     For a `centred` model the targets' unit is their sd within a piece, and not over the table.
     """
     frame, axes = _usable(frame, roles, settings)
-    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets, settings)
+    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
     series, rng = (
         list(members(frame, roles.series, np.ones(len(frame), bool)).values()),
         np.random.default_rng(seed),
@@ -106,7 +106,7 @@ def prepare(
         ],
         inputs=filter(None, [learn_input(numbered[name], settings) for name in roles.inputs]),
         target=target,
-        error_bars=learn_error_bars(frame, roles.error_bars, target, settings.decimal),
+        error_bars=learn_error_bars(frame, roles.error_bars, target),
         window=span.size / units if span.is_window else None,
         bounds=[
             column.to_model(np.array([np.nanmin(own), np.nanmax(own)]))
@@ -156,10 +156,10 @@ def _usable(
         raise InputError(f"The target {listing(twice)} also has another role. Give it only as the target.")
     if twice := set(roles.series) & set(roles.coordinates):
         raise InputError(f"{listing(twice)} cannot both name a series and place a point in it. Choose one.")
-    if text := [name for name in roles.targets if not holds_numbers(frame[name], settings.decimal)]:
+    if text := [name for name in roles.targets if not holds_numbers(frame[name])]:
         raise InputError(f"A neural process predicts numbers, and {listing(text)} holds labels. Use bnn.")
     axes = [Coordinate.of(frame[name], settings) for name in roles.coordinates]
-    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets, settings)
+    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
     kept = ~np.isnan(places).any(axis=1) & ~np.isnan(values).all(axis=1)
     if not kept.all():
         warn(f"Dropped {np.sum(~kept)} of {len(frame)} rows, which lack a coordinate or every target.")
@@ -175,7 +175,7 @@ def _usable(
     columns = zip((*roles.coordinates, *roles.targets), np.hstack([places, values])[rows].T, strict=True)
     if flat := [name for name, own in columns if len(np.unique(own[~np.isnan(own)])) < 2]:
         raise InputError(f"{listing(flat)} is the same in every usable row. Choose a column that varies.")
-    errors = [as_numbers(frame[name], settings.decimal)[rows] for name in roles.error_bars]
+    errors = [as_numbers(frame[name])[rows] for name in roles.error_bars]
     return frame.iloc[rows[np.lexsort([*errors, *values[rows].T, *places[rows].T])]], axes
 
 

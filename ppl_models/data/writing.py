@@ -24,7 +24,9 @@ def save_table(blocks: Iterable[pd.DataFrame], path: Path, settings: DataSetting
 def write_table(blocks: Iterable[pd.DataFrame], file: TextIO, settings: DataSettings) -> None:
     """Text that a spreadsheet would run as a formula starts with an apostrophe."""
     for index, block in enumerate(blocks):
-        pd.DataFrame({name: _inert(block[name]) for name in block.columns}).to_csv(
+        pd.DataFrame(
+            {name: _inert(_with_mark(block[name], settings.decimal)) for name in block.columns}
+        ).to_csv(
             file,
             index=False,
             header=False if index else _inert(block.columns.to_series()).tolist(),
@@ -32,6 +34,13 @@ def write_table(blocks: Iterable[pd.DataFrame], file: TextIO, settings: DataSett
             decimal=settings.decimal,
             lineterminator="\n",
         )
+
+
+def _with_mark(cells: pd.Series, decimal: str) -> pd.Series:
+    """Numbers that were read as text have decimal points."""
+    if decimal == "." or pd.api.types.is_numeric_dtype(cells):
+        return cells
+    return cells.astype("string").str.replace(r"^([-+]?\d*)\.(\d+(?:[eE][-+]?\d+)?)$", r"\1,\2", regex=True)
 
 
 def _inert(cells: pd.Series) -> pd.Series:

@@ -139,7 +139,7 @@ def _points(run: ProcessRun, rows: pd.DataFrame | None, target: str) -> list[Any
     places = zip(axes, read_places(rows, axes, settings).T, strict=True)
     return [
         *(axis.to_user(axis.to_model(own)) for axis, own in places),
-        read_values(rows, [target], settings)[:, 0],
+        read_values(rows, [target])[:, 0],
     ]
 
 

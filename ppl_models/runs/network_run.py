@@ -88,7 +88,7 @@ class NetworkRun(Run):
         if is_text:
             numeric = [column.name for column in self.encoding.inputs if isinstance(column, Numeric)]
             for name in set(numeric) - set(self.encoding.dates):
-                frame[name] = as_numbers(frame[name], self.encoding.decimal)
+                frame[name] = as_numbers(frame[name])
         return joined(frame, columns)
 
     def score(
@@ -124,7 +124,7 @@ class NetworkRun(Run):
         return replace(
             self,
             record=self.record.model_copy(update={"config": self.record.config | {"data": data}}),
-            encoding=self.encoding.model_copy(update={key: data[key] for key in ("decimal", "date_format")}),
+            encoding=self.encoding.model_copy(update={"date_format": data["date_format"]}),
         )
 
     @property

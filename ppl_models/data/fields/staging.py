@@ -103,9 +103,7 @@ def _readers(
         if role == "context" and any(own in source.dataset for source in sources for own in encoding.names):
             raise InputError("The context has the target both in a field and in a table. Give one of them.")
         return [
-            Stations(places, as_numbers(table[own], settings.decimal), f"The table of {role}")
-            if own in table
-            else None
+            Stations(places, as_numbers(table[own]), f"The table of {role}") if own in table else None
             for own in encoding.names
         ]
     layers = [Layer.find(own, sources, names) for own in encoding.names]

@@ -35,7 +35,7 @@ class Places:
         """A longitude is taken within half a turn of the `middle` one."""
         names = [find_axis(name, table.columns) or name for name in encoding.lattice.names]
         require_columns(table, names, "coordinate")
-        points = np.column_stack([as_numbers(table[name], settings.decimal) for name in names])
+        points = np.column_stack([as_numbers(table[name]) for name in names])
         if encoding.lattice.names[1].lower() in ("longitude", "lon", "long"):
             points[:, 1] -= 360 * np.round((points[:, 1] - middle) / 360)
         frames = {dim: as_labels(table[dim]).to_numpy() for dim in encoding.dims if dim in table.columns}

@@ -68,9 +68,7 @@ class FieldRun(Run):
                 return filled(answers, wanted, level, draws, smooth)
             table = wanted.table
             if any(is_path(own) and not is_gridded(own) for own in several(data)):
-                table = table.assign(
-                    **{name: as_numbers(table[name], self.file_settings.decimal) for name in wanted.columns}
-                )
+                table = table.assign(**{name: as_numbers(table[name]) for name in wanted.columns})
             return joined(table, at_places(answers, wanted, level, draws, smooth))
 
     def score(

@@ -141,7 +141,7 @@ def _as_run(
     target = Numbers(columns=(process.encoding.target.columns[0].model_copy(update=unscaled),))
     return NetworkRun(
         posterior=posterior,
-        encoding=Encoding(inputs=(), unused=(), target=target, decimal="."),
+        encoding=Encoding(inputs=(), unused=(), target=target),
         record=process.record.model_copy(update=record),
         probes=probes,
         function=posterior.draws(probes.x),

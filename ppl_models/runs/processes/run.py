@@ -72,9 +72,7 @@ class ProcessRun(Run):
         answers.warn_if_unconverged()
         if is_path(data):
             numeric = [axis.name for axis in self.encoding.coordinates if not axis.is_date]
-            frame = frame.assign(
-                **{name: as_numbers(frame[name], self.file_settings.decimal) for name in numeric}
-            )
+            frame = frame.assign(**{name: as_numbers(frame[name]) for name in numeric})
         return joined(frame, columns)
 
     def score(
