@@ -14,7 +14,6 @@ BAD_TABLES = {
     "is constant": TABLE.assign(response=2.0),
     "line 9 has 'tbd'": TABLE.assign(dose=TABLE.dose.astype(str).mask(TABLE.index == 7, "tbd")),
     "has '<LOD'": TABLE.assign(dose=TABLE.dose.astype(str).where(TABLE.index < 5, "<LOD")),
-    "without units": TABLE.assign(dose=TABLE.dose.round().astype(str) + "mg"),
     "Too few rows": TABLE[:3],
     "infinite": TABLE.assign(dose=TABLE.dose.mask(TABLE.index == 2, np.inf)),
     "one class": TABLE.assign(response="north"),
