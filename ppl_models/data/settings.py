@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from ppl_models.settings import Integer, Settings
 
-FILE_SETTINGS = ("separator", "decimal", "encoding", "skip_rows", "date_format", "na_values")
+FILE_SETTINGS = ("separator", "decimal", "encoding", "skip_rows", "date_format", "na_values", "real_values")
 
 
 def as_list(names: Any) -> Any:
@@ -43,4 +43,7 @@ class DataSettings(Settings):
     )
     na_values: Annotated[tuple[str, ...], BeforeValidator(_as_marks)] = Field(
         (), description='further words or numbers that mark a missing value, as in [-999, "none"]'
+    )
+    real_values: Annotated[tuple[float, ...], BeforeValidator(_as_marks)] = Field(
+        (), description="numbers that look like codes for a missing value, such as -999, but were measured"
     )
