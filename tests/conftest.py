@@ -1,8 +1,23 @@
-import jax
+import os
+from importlib.metadata import version
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
-import ppl_models.models  # noqa: F401  NumPyro, before any test imports ArviZ.
+# Most of a small fit is compilation. So the tests optimise less, and they and the commands that they start
+# share one cache, which also serves the next run. JAX reads these when it is imported.
+XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+if version("jaxlib").startswith("0.10."):
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each core already has a process of tests.
+
+import jax  # noqa: E402
+
+import ppl_models.models  # noqa: E402, F401  NumPyro, before any test imports ArviZ.
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")

@@ -17,6 +17,15 @@ FIXED = {"weight_scale": 2.0, "bias_scale": 1.0, "noise": 0.3}
 QUICK = {"width": 10, **FIXED}
 
 
+def slow(*values):
+    """A case that only the full run takes. The test's other cases are its quick counterparts."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def slow_but(quick, values):
+    return [value if value in quick else slow(value) for value in values]
+
+
 def public_file(name):
     path = Path(os.environ.get("PPL_DATA_DIR", "")) / name
     if not path.is_file():
