@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,26 +11,45 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ppl_models.errors import InputError
+from ppl_models.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 
 AXIS = "devices"
 
 _mesh: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
+_choice: ContextVar[str] = ContextVar("choice", default="")
 
 
 @contextmanager
 def on_device(name: str | None) -> Iterator[None]:
-    """A kind such as `gpu` means all of them, and `gpu:0,2` those two. None leaves the choice to JAX."""
-    if name is None:
-        yield
-        return
-    devices = _named(name)
-    token = _mesh.set(Mesh(np.array(devices), (AXIS,)) if len(devices) > 1 else None)
-    try:
-        with jax.default_device(devices[0]):
+    """A kind such as `gpu` means all of them, and `gpu:0,2` those two. None leaves the choice as it is.
+
+    Within it, a device that runs out of memory raises a `MemoryError`.
+    """
+    with ExitStack() as stack:
+        if name is not None:
+            devices = _named(name)
+            stack.callback(_mesh.reset, _mesh.set(Mesh(np.array(devices), (AXIS,)) if devices[1:] else None))
+            stack.callback(_choice.reset, _choice.set(name))
+            stack.enter_context(jax.default_device(devices[0]))
+        try:
             yield
-    finally:
-        _mesh.reset(token)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise MemoryError(OUT_OF_MEMORY) from error
+            raise
+
+
+def chosen_device() -> str:
+    """The name that `on_device` was given, or the empty string."""
+    return _choice.get()
+
+
+def as_fitted(choice: str) -> AbstractContextManager[None]:
+    """On the device that a fit chose, unless another has been chosen since or this machine lacks it."""
+    with suppress(InputError):
+        if choice and jax.config.jax_default_device is None and _named(choice):  # type: ignore[attr-defined]
+            return on_device(choice)
+    return on_device(None)
 
 
 def current_device() -> Any:

@@ -20,6 +20,17 @@ class ConvergenceWarning(UserWarning):
     """A run has not converged, so its uncertainty may be wrong."""
 
 
+OUT_OF_MEMORY = "Out of memory. Give fewer rows, keep fewer draws, or take a smaller model."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA reports it as a RuntimeError, in the words of whichever allocator failed."""
+    marks = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc", "Cannot allocate memory")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(own in str(error) for own in marks)
+    )
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that `word` is most likely a slip for."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -1,20 +1,50 @@
-"""Writing files so that a failure leaves what was there before."""
+"""Writing files so that nothing is lost: not to a failure, to another writer or to a slip in a path."""
 
 import errno
 import os
+import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ppl_models.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_KINDS = (".csv", ".html", ".nc", ".npz", ".parquet", ".toml", ".xls", ".xlsx")
 _NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
+_PARTIAL = re.compile(r"(\.[0-9a-f]{12}\.partial)(\.[^.]*)?")
+
+
+class Kind(NamedTuple):
+    """A kind of output: what a message calls it, and whether a file is one that this package wrote."""
+
+    name: str
+    recognises: Callable[[Path], bool]
+
+
+def netcdf_kind(name: str, attribute: str, start: str) -> Kind:
+    """That of files with a global `attribute` that has this `start`."""
+
+    def recognises(path: Path) -> bool:
+        import netCDF4
+
+        with suppress(OSError), netCDF4.Dataset(path.absolute()) as file:
+            return str(getattr(file, attribute, "")).startswith(start)
+        return False
+
+    return Kind(name, recognises)
+
+
+def marked_kind(name: str, mark: bytes) -> Kind:
+    """That of files which hold the regular expression `mark`, and are no larger than a report or a plot."""
+    return Kind(name, lambda path: path.stat().st_size < 2**28 and bool(re.search(mark, path.read_bytes())))
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
 
 
 def is_netcdf(source: object) -> bool:
@@ -29,61 +59,108 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ppl-models")
 
 
-def check_output(path: PathLike, *, kind: str | None = None, inputs: Iterable[object] = ()) -> None:
+def check_output(path: PathLike, kind: Kind | None, inputs: Iterable[object] = ()) -> None:
     """Refuse, before any work, a file that could not be written or whose loss cannot be meant.
 
-    That is one of the inputs, or an existing file of another `kind`, as its suffix tells.
+    That is one of the `inputs`, or an existing file that is not of this `kind`. Without a kind, the caller
+    owns the name. With one, the folder is also cleared of what killed writers left.
     """
     try:
-        fault = _fault(Path(path), kind, [Path(own) for own in inputs if isinstance(own, str | os.PathLike)])
+        fault = _fault(path, kind, [as_path(own) for own in inputs if isinstance(own, str | os.PathLike)])
     except OSError as error:
         fault = f"cannot be written ({error.strerror})"
     if fault:
         raise InputError(f"The output {path} {fault}. Choose another output path.")
+    if kind:
+        _remove_partial_files(as_path(path).resolve().parent)
 
 
 @contextmanager
-def replacing(path: PathLike, *, kind: str | None = None) -> Iterator[Path]:
+def replacing(path: PathLike, kind: Kind | None = None) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block succeeds."""
-    check_output(path, kind=kind)
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{uuid.uuid4().hex[:12]}.partial{Path(path).suffix}")
+    check_output(path, kind)
+    target, stem = as_path(path).resolve(), f".{uuid.uuid4().hex[:12]}.partial"
+    temporary = target.with_name(stem + Path(path).suffix)
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())  # Some file systems report a full disk only now.
-        temporary.replace(target)
+        with _locked(target.with_name(f"{stem}-lock")):
+            try:
+                yield temporary
+                with temporary.open("rb+") as file:
+                    os.fsync(file.fileno())  # Some file systems report a full disk only now.
+                temporary.replace(target)
+            finally:
+                temporary.unlink(missing_ok=True)
     except OSError as error:
         if error.errno is None:
             raise
         raise OSError(
             f"Cannot write {path}: {error.strerror}. Any earlier file there is unchanged."
         ) from None
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
-def save_netcdf(data: Any, path: PathLike) -> None:
+@contextmanager
+def exclusive(path: PathLike | None) -> Iterator[None]:
+    """Refuse to start work on an output while another command or thread is at work on it."""
+    with ExitStack() as stack:
+        if path is not None:
+            target = as_path(path).resolve()
+            try:
+                stack.enter_context(_locked(target.with_name(f".{target.name[:200]}.lock")))
+            except TimeoutError:
+                raise InputError(
+                    f"Another command is still writing {path}. Wait for it, or choose another output path."
+                ) from None
+        yield
+
+
+def save_netcdf(data: Any, path: PathLike, kind: Kind) -> None:
     """Of an xarray Dataset or DataTree."""
-    with replacing(path, kind=".nc") as temporary:
+    with replacing(path, kind) as temporary:
         try:
             data.to_netcdf(temporary, engine="netcdf4")
         except RuntimeError as error:
             raise OSError(errno.EIO, f"{error}, which is what a full disk gives") from None
 
 
-def _fault(path: Path, kind: str | None, inputs: list[Path]) -> str | None:
-    if any(
-        path.resolve() == own.resolve() or (path.exists() and own.exists() and path.samefile(own))
-        for own in inputs
-    ):
-        return "is also an input"
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system frees the lock if its holder is killed. Folders made for it go again if they stay empty."""
+    from filelock import FileLock
+
+    made = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path, blocking=False)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    with suppress(OSError):
+        for found in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
+            with suppress(OSError), _locked(folder / f"{found[1]}-lock"):  # A live writer holds it.
+                (folder / found[0]).unlink()
+
+
+def _fault(given: PathLike, kind: Kind | None, inputs: list[Path]) -> str | None:
+    path = as_path(given)
+    if os.fspath(given).endswith(("/", os.sep)) or path.is_dir():
+        return "is a folder, and a file's name is needed"
+    for own in inputs:
+        if own.resolve() == path.resolve() or (path.exists() and own.exists() and path.samefile(own)):
+            return "is also an input"
     if path.exists():
         if not path.is_file():
-            return "is a folder" if path.is_dir() else "is not an ordinary file"
-        if kind and path.suffix.lower() in set(_KINDS) - {kind}:
-            return f"exists, and is not a {kind} file"
+            return "is not an ordinary file"
+        if kind and path.stat().st_size and not kind.recognises(path):
+            return f"exists, and is not {kind.name} that ppl-models wrote, so it would be lost"
         if not os.access(path, os.W_OK):
             return "is read-only"
     folder = next(parent for parent in path.resolve().parents if parent.exists())

@@ -3,13 +3,12 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ppl_models.errors import InputError, nearest
-from ppl_models.files import PathLike
+from ppl_models.files import PathLike, as_path
 
 
 def _refuse_flag(value: object) -> object:
@@ -92,7 +91,7 @@ def read_settings(path: PathLike) -> dict[str, Any]:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(as_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:

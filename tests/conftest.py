@@ -18,6 +18,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each core already has a pr
 import jax  # noqa: E402
 
 import ppl_models.models  # noqa: E402, F401  NumPyro, before any test imports ArviZ.
+from ppl_models import memory  # noqa: E402
+
+memory._MOST_EXECUTABLES *= 4  # The tests share much of what they compile.
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")

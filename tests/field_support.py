@@ -9,6 +9,7 @@ from ppl_models.data.fields.frames import Frames
 from ppl_models.data.fields.lattice import Box, Lattice
 from ppl_models.data.fields.training_fields import prepare
 from ppl_models.data.netcdf import opened
+from ppl_models.data.settings import DataSettings
 from ppl_models.files import several
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
 from ppl_models.models.fields.architecture import FieldArchitecture
@@ -53,10 +54,17 @@ def prepared(data, target, inputs=(), likelihood=None):
     """With its training values, since the files are closed afterwards."""
     with opened(several(data), "data") as sources:
         own = prepare(
-            sources, ([target], inputs, ()), likelihood, standardize=True, share=0.15, climatology=True
+            sources, ([target], inputs, ()), likelihood, DataSettings(), share=0.15, climatology=True
         )
         return own, own.read(own.training.keys, own.encoding.box)
 
 
 def hidden(field, share, seed=0):
     return field.where(xr.DataArray(np.random.default_rng(seed).random(field.shape) > share, dims=field.dims))
+
+
+def curvilinear(data):
+    """With index dimensions, and the positions as maps."""
+    north, east = xr.broadcast(data.latitude, data.longitude)
+    maps = {"lat": north + 0.1 * east, "lon": east - 0.1 * north}
+    return data.assign_coords(maps).drop_vars(["latitude", "longitude"]).rename(latitude="y", longitude="x")

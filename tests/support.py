@@ -15,6 +15,7 @@ from ppl_models.inference.backend import Data
 
 FIXED = {"weight_scale": 2.0, "bias_scale": 1.0, "noise": 0.3}
 QUICK = {"width": 10, **FIXED}
+EARLIER_RUN = (Path(__file__).parent / "fixtures/format-1/table-classes.nc").read_bytes()
 
 
 def slow(*values):

@@ -9,10 +9,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
-from ppl_models.devices import current_mesh, on_device, shared_out
+from ppl_models.devices import current_device, current_mesh, on_device, shared_out
 
 
 def network(inference, **settings):
@@ -42,24 +42,32 @@ FITS = {
 }
 
 
-@pytest.fixture(scope="module")
-def answers(tmp_path_factory):
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
-    path = tmp_path_factory.mktemp("devices") / "answers.npz"
-    subprocess.run([sys.executable, Path(__file__), path], env=os.environ | flags, check=True, timeout=900)
-    return dict(np.load(path))
-
-
-@pytest.mark.parametrize("name", FITS)
-def test_two_devices_give_the_answers_of_one(name, answers):
-    assert np.ptp(answers[name][0]) > 0.1
-    # Adam magnifies the rounding in a gradient of nearly zero.
-    differences = np.abs(np.subtract(*answers[name]))
-    np.testing.assert_array_less(np.quantile(differences, [0.99, 1]), [1e-4, 1e-3])
-
-
-def test_a_batch_is_really_divided(answers):
+@pytest.mark.parametrize("names", [["minibatches"], slow(list(FITS))], ids=["one fit", "every fit"])
+def test_two_devices_give_the_answers_of_one_and_a_run_predicts_where_it_was_fitted(names, tmp_path):
+    flags = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=2"}
+    command = [sys.executable, Path(__file__), tmp_path, *names]
+    subprocess.run(command, env=os.environ | flags | {"JAX_PLATFORMS": "cpu"}, check=True, timeout=900)
+    answers = np.load(tmp_path / "answers.npz")
+    for name in names:
+        assert np.ptp(answers[name][0]) > 0.1
+        # Adam magnifies the rounding in a gradient of nearly zero.
+        differences = np.abs(np.subtract(*answers[name]))
+        np.testing.assert_array_less(np.quantile(differences, [0.99, 1]), [1e-4, 1e-3], name)
     assert answers["shards"].tolist() == [[4, 3], [4, 3]]
+    assert answers["places"].tolist() == [1, 1, 0]
+    assert len(ppl.load(tmp_path / "run.nc").predict(sine_table(3))) == 3  # Here there is no second device.
+
+
+def places_of_predictions(path):
+    run = ppl.fit(sine_table(32), "y", model=QUICK, inference="nngp", device="cpu:1")
+    run.save(path)
+    places, marginals = [], type(run.posterior).marginals
+    type(run.posterior).marginals = lambda *given: (places.append(current_device().id), marginals(*given))[1]
+    run.predict(sine_table(3))
+    ppl.load(path).score(sine_table(3))
+    with on_device("cpu:0"):
+        run.predict(sine_table(3))
+    return places
 
 
 def test_a_device_that_is_absent_is_refused():
@@ -71,5 +79,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ppl.ConvergenceWarning)
     with on_device("cpu:0,1"):
         divided = jax.jit(shared_out, static_argnums=1)(np.zeros((8, 3)), current_mesh())
-    found = {name: [fit("cpu"), fit("cpu:0,1")] for name, fit in FITS.items()}
-    np.savez(sys.argv[1], **found, shards=[shard.data.shape for shard in divided.addressable_shards])
+    found = {name: [FITS[name]("cpu"), FITS[name]("cpu:0,1")] for name in sys.argv[2:]}
+    found["places"] = places_of_predictions(Path(sys.argv[1], "run.nc"))
+    np.savez(
+        Path(sys.argv[1], "answers.npz"),
+        **found,
+        shards=[shard.data.shape for shard in divided.addressable_shards],
+    )

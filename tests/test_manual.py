@@ -1,5 +1,7 @@
 """Each page's `sh` and `python` blocks run, in order, in an empty folder. Training is cut short."""
 
+import ast
+import inspect
 import re
 import shlex
 import tomllib
@@ -7,9 +9,10 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+import typer.main
 
 import ppl_models as ppl
-from ppl_models.cli.main import main
+from ppl_models.cli.main import app, main
 from ppl_models.inference import registry
 from ppl_models.runs.config import resolve
 from ppl_models.sweeps.grid import expand
@@ -21,6 +24,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
 def test_its_examples_run(page, tmp_path, monkeypatch):
@@ -45,3 +49,21 @@ def test_its_examples_run(page, tmp_path, monkeypatch):
                 main(arguments)
             assert (program, stop.value.code) == ("ppl", 0), line
     plt.close("all")
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_its_examples_use_names_and_flags_that_exist(page):
+    verbs, settings = typer.main.get_command(app).commands, ppl.catalogue()["settings"]
+    for kind, text in BLOCKS[page]:
+        for call in ast.walk(ast.parse(text)) if kind == "python" else ():
+            if (
+                isinstance(call, ast.Call)
+                and (name := ast.unparse(call.func)).startswith("ppl.")
+                and name.count(".") == 1
+            ):
+                arguments = dict.fromkeys(own.arg for own in call.keywords if own.arg)
+                inspect.signature(getattr(ppl, name[4:])).bind_partial(*call.args, **arguments)
+        for line in text.splitlines() if kind == "sh" else ():
+            _, verb, *arguments = shlex.split(line, comments=True)
+            given = verbs[verb].make_context(verb, arguments).params
+            assert {own.partition("=")[0] for own in given.get("assignments") or ()} <= set(settings)

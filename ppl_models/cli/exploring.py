@@ -1,6 +1,5 @@
 """The verbs that need no fit."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -45,10 +44,9 @@ def list_(
 def example(
     name: Annotated[str, Argument(help="gap, two-clusters, visits or weather.")] = "gap",
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A CSV file, or for weather a .nc file; by default, stdout.")
+        str | None, Option(metavar="FILE", help="A CSV file, or for weather a .nc file; by default, stdout.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Another seed gives other rows.")] = 0,
 ) -> None:
     """Write generated data to try things on. A table's last column is its target."""
-    outputs.check_result(out, name == "weather", [])
-    outputs.write_result([ppl.example(name, seed=seed)], out)
+    outputs.write_example(name, seed, out)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import ppl_models as ppl
 from ppl_models.cli import options, printing
-from ppl_models.files import check_output
+from ppl_models.files import as_path, check_output, exclusive
 from ppl_models.settings import parse_assignments
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def audit(
 def fit(
     data: options.Data,
     target: options.Target,
-    out: Annotated[Path, Option(metavar="RUN.nc", help="The run file to write.", show_default=False)],
+    out: Annotated[str, Option(metavar="RUN.nc", help="The run file to write.", show_default=False)],
     inference: Annotated[str | None, Option(metavar="NAME", help="The backend; by default, auto.")] = None,
     inputs: options.Inputs = None,
     series: options.Series = None,
@@ -68,12 +68,15 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Fit one model by one method, and save the run. A fit that was cut off goes on."""
-    check_output(out, kind=".nc", inputs=[*data, config])
-    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    from ppl_models.runs.record import RUN_FILE
+
+    check_output(out, RUN_FILE, [*data, config])
+    checkpoint = as_path(f"{out}.checkpoint")
     common = _fit_arguments(inputs, model, inference, config, assignments, seed)
-    run = ppl.fit(data, target, series=series, coords=coords, checkpoint=checkpoint, **common)
-    run.save(out, training_rows=training_rows)
-    checkpoint.unlink(missing_ok=True)
+    with exclusive(out):
+        run = ppl.fit(data, target, series=series, coords=coords, checkpoint=checkpoint, **common)
+        run.save(out, training_rows=training_rows)
+        checkpoint.unlink(missing_ok=True)
     printing.show(run.check(), printing.check, json)
     logger.info("The run is %s", out)
 

@@ -33,11 +33,12 @@ Data = Annotated[
     list[Path],
     Argument(
         metavar="DATA...",
-        help="CSV, TSV, Excel, Parquet, .npz or netCDF files. For a field, any of them may hold side inputs.",
+        help="CSV, TSV, Excel, Parquet, .npz, netCDF or Zarr files. For a field, any may hold side inputs.",
         show_default=False,
     ),
 ]
-Table = Annotated[Path | None, Option(metavar="FILE", help="A CSV file to write; by default, stdout.")]
+# An output is text, since a Path would drop the slash that shows a folder was meant.
+Table = Annotated[str | None, Option(metavar="FILE", help="A CSV file to write; by default, stdout.")]
 Target = Annotated[
     str,
     Option(
@@ -70,7 +71,7 @@ LatentInference = Annotated[
     str | None,
     Option("--inference", metavar="NAME", help="A backend to infer a latent with; by default, the encoder."),
 ]
-Picture = Annotated[Path, Option(metavar="FILE.png", help="A .png, .pdf or .svg file.", show_default=False)]
+Picture = Annotated[str, Option(metavar="FILE.png", help="A .png, .pdf or .svg file.", show_default=False)]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings; --set and flags beat them.")]
 Test = Annotated[Path | None, Option(metavar="DATA", help="Held-out rows to score on.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same numbers; by default, 0.")]

@@ -1,47 +1,97 @@
 """Writing the command's results: tables, fields and pictures."""
 
+import filecmp
+import io
 import logging
+import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppl_models.errors import InputError
-from ppl_models.files import check_output, is_netcdf, replacing, save_netcdf
+from ppl_models.files import Kind, check_output, is_netcdf, marked_kind, netcdf_kind, replacing, save_netcdf
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ppl_models.data.settings import DataSettings
 
+_MARK = "drawn by ppl-models"
+_PICTURE = marked_kind("a plot", _MARK.encode())
+_PREDICTED_FIELD = netcdf_kind("a predicted field", "source", "ppl-models, ")
+_EXAMPLE_MARK = "an example of ppl-models"
+_EXAMPLE_SEEDS = 10  # An example table bears no mark, so it is known by being that of one of the first seeds.
+
 logger = logging.getLogger(__name__)
 
 
-def check_result(out: Path | None, is_field: bool, inputs: Iterable[object]) -> None:
-    """Before any work."""
-    from ppl_models.data.reading import PARQUET, SPREADSHEETS
+def check_result(out: str | None, kind: Kind, is_field: bool, inputs: Iterable[object] = ()) -> None:
+    """Before any work. Only a field can go to a netCDF file."""
+    from ppl_models.data.reading import PARQUET
+    from ppl_models.data.spreadsheets import SPREADSHEETS
 
     if out is None:
         return
-    if out.suffix.lower() in (*PARQUET, *SPREADSHEETS, ".npz", ".zip"):
+    if Path(out).suffix.lower() in (*PARQUET, *SPREADSHEETS, ".npz", ".zip", ".zarr"):
         raise InputError(
             f"Results are written as text, so not to {out}. Give a name that ends in .csv or .tsv."
         )
-    check_output(out, kind=".nc" if is_field and is_netcdf(out) else ".csv", inputs=inputs)
+    check_output(out, kind, inputs)
     if is_netcdf(out) and not is_field:
         raise InputError(
             f"The result is a table, and {out} names a netCDF file. Give a name that ends in .csv."
         )
-    if is_netcdf(out) and out.exists():
-        import netCDF4
-
-        with suppress(OSError), netCDF4.Dataset(out.absolute()) as file:
-            if "inference_library" in file.ncattrs():
-                raise InputError(f"The output {out} holds a run. Choose another output path.")
 
 
-def write_result(parts: Iterable[Any], out: Path | None, settings: "DataSettings | None" = None) -> None:
+def predictions_kind(out: str | None, on_grid: bool) -> Kind:
+    """A table of them ends in our columns. One to which someone has added their own is no longer ours."""
+    from ppl_models.data.writing import table_kind
+    from ppl_models.runs.prediction import NUMERIC
+
+    endings = [NUMERIC, *([[name for name in NUMERIC if not name.startswith("sd_")]] if on_grid else [])]
+
+    def is_ours(names: list[str]) -> bool:
+        names = list(dropwhile(re.compile(r"score|(.*_)?(draw_\d+|p_dry)").fullmatch, reversed(names)))[::-1]
+        classes = list(dropwhile(lambda name: name.startswith("p_"), reversed(names)))
+        return (classes[:1] == ["label"] and len(classes) < len(names) - 1) or any(
+            names[-len(own) :] == [names[-1].removesuffix("upper") + name for name in own]
+            for own in endings
+            if names
+        )
+
+    return _PREDICTED_FIELD if is_netcdf(out) else table_kind("a table of predictions", is_ours)
+
+
+def write_example(name: str, seed: int, out: str | None) -> None:
+    from ppl_models.data.synthetic import example
+
+    def is_example(path: Path) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            for own in dict.fromkeys((seed, *range(_EXAMPLE_SEEDS))):
+                write_result(
+                    [example(name, seed=own)], str(again := Path(folder, f"{own}{path.suffix}")), kind
+                )
+                if filecmp.cmp(again, path, shallow=False):
+                    return True
+        return False
+
+    data = example(name, seed=seed)
+    kind = (
+        netcdf_kind("an example", "source", _EXAMPLE_MARK)
+        if is_netcdf(out)
+        else Kind("this example", is_example)
+    )
+    check_result(out, kind, name == "weather")
+    write_result([data.assign_attrs(source=_EXAMPLE_MARK) if is_netcdf(out) else data], out, kind)
+
+
+def write_result(
+    parts: Iterable[Any], out: str | None, kind: Kind, settings: "DataSettings | None" = None
+) -> None:
     """A field goes to a netCDF file if one is named, and is otherwise a table of its cells."""
     import xarray as xr
 
@@ -50,11 +100,13 @@ def write_result(parts: Iterable[Any], out: Path | None, settings: "DataSettings
 
     tables = (_cells(part) if isinstance(part, xr.Dataset) else part for part in parts)
     if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A table is data, so it loses no letter to a code page.
+            sys.stdout.reconfigure(encoding="utf-8")
         write_table(tables, sys.stdout, settings or DataSettings())
     elif is_netcdf(out):
-        save_netcdf(next(iter(parts)), out)
+        save_netcdf(next(iter(parts)), out, kind)
     else:
-        save_table(tables, out, settings or DataSettings())
+        save_table(tables, out, kind, settings or DataSettings())
 
 
 def _cells(field: Any) -> Any:
@@ -66,10 +118,11 @@ def _cells(field: Any) -> Any:
 
 
 @contextmanager
-def picture(out: Path, inputs: Iterable[object]) -> Iterator[Callable[["Figure"], None]]:
-    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+def picture(out: str, inputs: Iterable[object]) -> Iterator[Callable[["Figure"], None]]:
+    if (suffix := Path(out).suffix.lower()) not in (".png", ".pdf", ".svg"):
         raise InputError(f"Cannot draw into {out}. Give a name that ends in .png, .pdf or .svg.")
-    check_output(out, inputs=inputs)
-    with replacing(out) as temporary:
-        yield lambda figure: figure.savefig(temporary, dpi=130)
+    check_output(out, _PICTURE, inputs)
+    metadata = {"Software" if suffix == ".png" else "Creator": _MARK}
+    with replacing(out, _PICTURE) as temporary:
+        yield lambda figure: figure.savefig(temporary, dpi=130, metadata=metadata)
     logger.info("The plot is %s", out)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import ppl_models as ppl
 from ppl_models.cli import options, outputs, printing
-from ppl_models.files import check_output, is_netcdf
+from ppl_models.files import check_output
 from ppl_models.settings import parse_assignments
 
 if TYPE_CHECKING:
@@ -24,15 +24,20 @@ def predict(
     draws: Annotated[int, Option(metavar="N", min=0, help="For a neural process, joint draws to add.")] = 0,
     smooth: Annotated[bool, Option("--smooth", help="Draw the curve, without the noise.")] = False,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A CSV file, or for a field a .nc file; by default, stdout.")
+        str | None, Option(metavar="FILE", help="A CSV file, or for a field a .nc file; by default, stdout.")
     ] = None,
     assignments: options.Assignments = None,
     seed: options.Seed = None,
     device: options.Device = None,
 ) -> None:
     """Give each row or cell a mean, sds and an interval, or a label and each class's probability."""
+    from ppl_models.data.netcdf import is_field
+
     fitted = _load(run, assignments)
-    outputs.check_result(out, fitted.on_grid and all(map(is_netcdf, data)), [run, *data, *(context or [])])
+    kind = outputs.predictions_kind(out, fitted.on_grid)
+    outputs.check_result(
+        out, kind, fitted.on_grid and all(map(is_field, data)), [run, *data, *(context or [])]
+    )
     parts = fitted.predictions(
         _files(data),
         level=level,
@@ -42,7 +47,7 @@ def predict(
         smooth=smooth,
         seed=seed,
     )
-    outputs.write_result(parts, out, fitted.file_settings)
+    outputs.write_result(parts, out, kind, fitted.file_settings)
 
 
 def suggest(
@@ -66,8 +71,9 @@ def suggest(
     device: options.Device = None,
 ) -> None:
     """Say where to measure next, best first."""
-    outputs.check_result(out, False, [run, *pool, *(context or [])])
     fitted = _load(run, assignments)
+    kind = outputs.predictions_kind(out, fitted.on_grid)
+    outputs.check_result(out, kind, False, [run, *pool, *(context or [])])
     choice: dict[str, Any] = {
         "strategy": strategy,
         "n": n,
@@ -77,7 +83,7 @@ def suggest(
     }
     given = {"exploration": exploration, "context": _files(context), "inference": inference, "seed": seed}
     rows = ppl.suggest(fitted, fitted.read(_files(pool)), **choice, **given)
-    outputs.write_result([rows], out, fitted.file_settings)
+    outputs.write_result([rows], out, kind, fitted.file_settings)
 
 
 def score(
@@ -126,16 +132,18 @@ def compare(
         str | None,
         Option(metavar="A,B", help="Backends for a latent; the first, by default nuts, is the reference."),
     ] = None,
-    out: Annotated[Path | None, Option(metavar="report.html", help="Also write the report.")] = None,
+    out: Annotated[str | None, Option(metavar="report.html", help="Also write the report.")] = None,
     assignments: options.Assignments = None,
     seed: options.Seed = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Measure how far saved runs are from a reference, or a neural process's encoder from a sampler."""
+    from ppl_models.runs.comparison import REPORT_FILE
+
     paths = [reference, *(runs or [])]
     if out:
-        check_output(out, kind=".html", inputs=[*paths, at, test, *(context or [])])
+        check_output(out, REPORT_FILE, [*paths, at, test, *(context or [])])
     comparison = ppl.compare(
         *(_load(path, assignments) for path in paths),
         at=at,

@@ -6,16 +6,21 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import as_numbers
-from ppl_models.data.dates import as_days, holds_dates
+from ppl_models.data.columns import as_quantities, require_unit
+from ppl_models.data.dates import TIME_OF_DAY, ZONED, as_days, holds_dates, time_scale
+from ppl_models.data.missing_codes import refuse_codes
 from ppl_models.data.settings import DataSettings
 
 
 class Coordinate(BaseModel, frozen=True):
-    """Dates count in days. `low` and `high` bound the training rows, in the user's units."""
+    """Dates count in days. `low` and `high` bound the training rows, in the user's units.
+
+    `scale` is the dates' `time_scale` or the unit typed beside the numbers, if that is known.
+    """
 
     name: str
     is_date: bool = False
+    scale: str | None = None
     centre: float = 0.0
     unit: float = 1.0
     low: float = 0.0
@@ -24,15 +29,26 @@ class Coordinate(BaseModel, frozen=True):
     @classmethod
     def of(cls, column: pd.Series, settings: DataSettings) -> Self:
         """With no scaling yet."""
-        return cls(name=str(column.name), is_date=holds_dates(column, settings.date_format))
+        is_date = holds_dates(column, settings.date_format)
+        scale = time_scale(column) if is_date else as_quantities(column)[1]
+        return cls(name=str(column.name), is_date=is_date, scale=scale)
 
     def read(self, column: pd.Series, settings: DataSettings) -> np.ndarray:
         """In the user's units, and NaN where missing."""
-        return as_days(column, settings.date_format) if self.is_date else as_numbers(column)
+        if self.is_date:
+            return as_days(column, settings.date_format, self.scale)
+        values, unit = as_quantities(column)
+        if self.scale is not None:
+            require_unit(self.name, unit, self.scale)
+        known = (self.low, self.high) if self.low < self.high else ()
+        refuse_codes(values, f"Column {self.name!r}", settings.real_values, known)
+        return values
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
         return (values - self.centre) / self.unit
 
     def to_user(self, values: np.ndarray) -> np.ndarray | pd.DatetimeIndex:
         own = values * self.unit + self.centre
-        return pd.to_datetime(own, unit="D").round("ms") if self.is_date else own
+        if not self.is_date or self.scale == TIME_OF_DAY:
+            return own
+        return pd.to_datetime(own, unit="D", utc=self.scale == ZONED).round("ms")

@@ -1,15 +1,16 @@
 """The map between a user's table and the arrays that a model sees."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import LINE, UNNAMED, as_numbers, as_text, warn
-from ppl_models.data.dates import as_days, holds_dates
+from ppl_models.data.columns import LINE, UNNAMED, as_numbers, is_missing, warn
+from ppl_models.data.dates import as_days, holds_dates, time_scale
 from ppl_models.data.features import Feature, Numeric, learn_input
 from ppl_models.data.images import Image, holds_images
+from ppl_models.data.missing_codes import refuse_codes
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import require_columns, require_size
 from ppl_models.data.targets import Classes, Numbers, learn_target
@@ -44,15 +45,17 @@ class Encoding(BaseModel, frozen=True):
     """How each column becomes features. All its statistics come from the training rows.
 
     A row of `x` is the features and then any `error_bars`. `unused` names the training table's other columns,
-    and `dates` the inputs whose numbers are days since 1970.
+    and `dates` the inputs whose numbers are days since 1970, each with its `time_scale` if that is known.
+    `date_format` and `real_values` are the settings of those names.
     """
 
     inputs: tuple[Feature, ...]
     unused: tuple[str, ...]
     target: Numbers | Classes
     error_bars: tuple[ErrorBar, ...] = ()
-    dates: tuple[str, ...] = ()
+    dates: dict[str, str | None] = {}
     date_format: str | None = None
+    real_values: tuple[float, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -70,32 +73,34 @@ class Encoding(BaseModel, frozen=True):
         return first.shape if isinstance(first, Image) and len(self.inputs) == 1 else ()
 
     def encode_inputs(self, frame: pd.DataFrame) -> np.ndarray:
+        """With NaN for a gap or a category that no training row had."""
         require_columns(frame, [column.name for column in self.inputs], "input")
         frame = with_days(frame, self.dates, self.date_format)
-        blocks = [column.encode(frame[column.name]) for column in self.inputs]
+        blocks = [column.encode(frame[column.name], self.real_values) for column in self.inputs]
         return np.hstack([*blocks, *(bar.encode(frame) for bar in self.error_bars)])
 
     def encode_rows(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Inputs and targets of the rows that have a target."""
         frame = labelled_rows(frame, self.target.names)
-        return self.encode_inputs(frame), self.target.encode(frame)
+        return self.encode_inputs(frame), self.target.encode(frame, self.real_values)
 
     def decode_inputs(self, x: np.ndarray) -> pd.DataFrame:
-        columns = {column.name: column.decode(block) for column, block in self._blocks(x)}
+        columns = {column.name: column.decode(block) for column, block in self.blocks(x)}
         bars = zip(self.error_bars, x[:, len(self.features) :].T, strict=True)
         return pd.DataFrame(columns | {bar.name: values * bar.unit for bar, values in bars})
 
     def continuous(self, x: np.ndarray) -> np.ndarray:
         """Which features of `x` can be moved and still describe a valid row."""
         masks = []
-        for column, block in self._blocks(x):
+        for column, block in self.blocks(x):
             mask = np.full(block.shape, isinstance(column, Image))
             if isinstance(column, Numeric):
                 mask[:, 0] = ~np.isnan(column.decode(block))
             masks.append(mask)
         return np.hstack(masks)
 
-    def _blocks(self, x: np.ndarray) -> list[tuple[Feature, np.ndarray]]:
+    def blocks(self, x: np.ndarray) -> list[tuple[Feature, np.ndarray]]:
+        """Each input, with a view of its features in `x`."""
         ends = np.cumsum([len(column.features) for column in self.inputs])
         return list(zip(self.inputs, np.split(x, ends, axis=1), strict=False))
 
@@ -105,7 +110,7 @@ def labelled_rows(frame: pd.DataFrame, targets: Sequence[str]) -> pd.DataFrame:
     require_columns(frame, list(targets), "target")
     missing = np.zeros(len(frame), dtype=bool)
     for name in targets:
-        missing |= False if holds_images(frame[name]) else as_text(frame[name]).isna().to_numpy()
+        missing |= False if holds_images(frame[name]) else is_missing(frame[name])
     what = f"the target {targets[0]!r}" if len(targets) == 1 else f"one of the targets {listing(targets)}"
     if missing.all():
         raise InputError(f"Every row lacks a value of {what}. Give rows where it was measured.")
@@ -127,7 +132,7 @@ def learn_encoding(
     others = [name for name in frame.columns if name not in (*targets, *noise_columns)]
     if inputs is None:
         inputs = [name for name in others if not name.startswith(UNNAMED)]
-        if unnamed := [name for name in others if name not in inputs]:
+        if unnamed := [name for name in others if name.startswith(UNNAMED)]:
             warn(f"Left out {listing(unnamed)}: a column without a name is taken for row labels.")
         if levels := [name for name in frame.index.names if name not in (None, LINE, *frame.columns)]:
             warn(f"Left out the index {listing(levels)}. To use it, list it in inputs, or call reset_index.")
@@ -141,7 +146,7 @@ def learn_encoding(
         )
     target = learn_target(frame, targets, settings, likelihood)
     free = [name for name in inputs if name not in settings.categorical and not holds_images(frame[name])]
-    dates = [name for name in free if holds_dates(frame[name], settings.date_format)]
+    dates = {name: time_scale(frame[name]) for name in free if holds_dates(frame[name], settings.date_format)}
     frame = with_days(frame, dates, settings.date_format)
     used = tuple(filter(None, [learn_input(frame[name], settings) for name in dict.fromkeys(inputs)]))
     require_size(len(frame), sum(len(column.features) for column in used if not isinstance(column, Image)))
@@ -153,14 +158,15 @@ def learn_encoding(
         inputs=used,
         unused=tuple(frame.columns.drop([*targets, *(column.name for column in used)])),
         target=target,
-        error_bars=learn_error_bars(frame, noise_columns, target),
-        dates=tuple(column.name for column in used if column.name in dates),
+        error_bars=learn_error_bars(frame, noise_columns, target, settings),
+        dates={column.name: dates[column.name] for column in used if column.name in dates},
+        real_values=settings.real_values,
         date_format=settings.date_format,
     )
 
 
 def learn_error_bars(
-    frame: pd.DataFrame, names: Sequence[str], target: Numbers | Classes
+    frame: pd.DataFrame, names: Sequence[str], target: Numbers | Classes, settings: DataSettings
 ) -> tuple[ErrorBar, ...]:
     if not names:
         return ()
@@ -170,6 +176,7 @@ def learn_error_bars(
     bars = []
     for name, column in zip(names, target.columns, strict=True):
         values = as_numbers(frame[name])
+        refuse_codes(values, f"Column {name!r}", settings.real_values)
         if (unusable := ~(values > 0)).any():
             raise InputError(
                 f"{unusable.sum()} training row(s) have an error bar in {name!r} that is missing, zero or "
@@ -179,8 +186,8 @@ def learn_error_bars(
     return tuple(bars)
 
 
-def with_days(frame: pd.DataFrame, dates: Sequence[str], date_format: str | None) -> pd.DataFrame:
+def with_days(frame: pd.DataFrame, dates: Mapping[str, str | None], date_format: str | None) -> pd.DataFrame:
     frame = frame.copy(deep=False)
-    for name in dates:
-        frame[name] = as_days(frame[name], date_format)
+    for name, scale in dates.items():
+        frame[name] = as_days(frame[name], date_format, scale)
     return frame

@@ -7,9 +7,19 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import MISSING_CATEGORY, as_labels, as_numbers, as_text, holds_numbers, warn
+from ppl_models.data.columns import (
+    MISSING_CATEGORY,
+    as_labels,
+    as_quantities,
+    holds_numbers,
+    is_constant,
+    is_missing,
+    require_unit,
+    warn,
+)
 from ppl_models.data.images import Image, holds_images
 from ppl_models.data.labels import distinct_labels, label_codes, warn_of_spellings
+from ppl_models.data.missing_codes import refuse_codes
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing
 
@@ -22,7 +32,10 @@ _DECIMALS = 8
 
 
 class Numeric(BaseModel, frozen=True):
-    """A number, centred and scaled. Where training rows lack it, a second feature marks the gaps."""
+    """A number, centred and scaled. Where training rows lack it, a second feature marks the gaps.
+
+    `unit` is what was typed beside the numbers in training, or None if that is not known.
+    """
 
     kind: Literal["numeric"] = "numeric"
     name: str
@@ -31,14 +44,21 @@ class Numeric(BaseModel, frozen=True):
     fill: float
     has_gaps: bool
     standardized: bool
+    unit: str | None = None
 
     @classmethod
-    def from_values(cls, name: str, values: np.ndarray, standardize: bool) -> Self:
-        mean = float(np.nanmean(values))
-        spread = float(np.nanstd(values)) if np.nanmin(values) < np.nanmax(values) else 1.0
-        centre, scale = (mean, spread) if standardize else (0.0, 1.0)
-        gaps = bool(np.isnan(values).any())
-        return cls(name=name, centre=centre, scale=scale, fill=mean, has_gaps=gaps, standardized=standardize)
+    def from_column(cls, column: pd.Series, settings: DataSettings) -> Self | None:
+        """None if it does not vary."""
+        name, (values, unit) = str(column.name), as_quantities(column)
+        gaps = np.isnan(values)
+        if gaps.all() or ((is_flat := is_constant(values)) and not gaps.any()):
+            return None
+        refuse_codes(values, f"Column {name!r}", settings.real_values)
+        mean = float(values[~gaps].mean())
+        spread = (abs(mean) if abs(mean) > 1e-12 else 1.0) if is_flat else float(values[~gaps].std())
+        centre, scale = (mean, spread) if settings.standardize else (0.0, 1.0)
+        about = {"has_gaps": gaps.any(), "standardized": settings.standardize, "unit": unit}
+        return cls(name=name, centre=centre, scale=scale, fill=mean, **about)
 
     @property
     def features(self) -> list[str]:
@@ -50,16 +70,22 @@ class Numeric(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.centre
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        values = as_numbers(column)
+    def read(self, column: pd.Series, real_values: Sequence[float]) -> np.ndarray:
+        """In the user's units, and NaN where missing."""
+        values, unit = as_quantities(column)
+        if self.unit is not None:
+            require_unit(self.name, unit, self.unit)
+        usual = self.fill + 2 * self.scale * self.standardized * np.array([-1, 1])
+        refuse_codes(values, f"Column {self.name!r}", real_values, usual.tolist())
+        return values
+
+    def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
+        """A gap stays NaN unless training rows had some too."""
+        values = self.read(column, real_values)
+        if not self.has_gaps:
+            return self.to_model(values)[:, None]
         gaps = np.isnan(values)
-        if gaps.any() and not self.has_gaps:
-            warn(
-                f"{gaps.sum()} row(s) lack {self.name!r}, which no training row did. Its mean stands in, "
-                "and those rows' intervals do not allow for the guess."
-            )
-        filled = self.to_model(np.where(gaps, self.fill, values))
-        return np.column_stack([filled, gaps] if self.has_gaps else [filled])
+        return np.column_stack([self.to_model(np.where(gaps, self.fill, values)), gaps])
 
     def decode(self, block: np.ndarray) -> np.ndarray:
         return np.where(self.has_gaps & (block[:, -1] > 0.5), np.nan, self.to_user(block[:, 0]))
@@ -76,15 +102,16 @@ class Categorical(BaseModel, frozen=True):
     def features(self) -> list[str]:
         return [f"{self.name} = {category}" for category in self.categories]
 
-    def encode(self, column: pd.Series) -> np.ndarray:
+    def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
+        """A category that training rows lacked is NaN."""
         codes = label_codes(column, self.categories)
-        if (unseen := codes < 0).any():
+        unseen = as_labels(column[codes < 0]).unique() if (codes < 0).any() else ()
+        if unseen := [label for label in unseen if label != MISSING_CATEGORY]:
             warn(
-                f"{unseen.sum()} row(s) have a category of {self.name!r} unseen in training: "
-                f"{listing(as_labels(column[unseen]).unique())}. They are predicted as belonging "
-                "to none of the known categories; do not rely on their intervals."
+                f"Column {self.name!r} has categories unseen in training: {listing(unseen)}. Their rows' "
+                "predictions average over the known ones."
             )
-        return (codes[:, None] == np.arange(len(self.categories))).astype(float)
+        return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(self.categories)))
 
     def decode(self, block: np.ndarray) -> np.ndarray:
         return np.array(self.categories, dtype=object)[block.argmax(axis=1)]
@@ -99,9 +126,8 @@ def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
     if holds_images(column):
         return Image.from_column(column, settings.standardize)
     if name not in settings.categorical and holds_numbers(column):
-        values = as_numbers(column)
-        if len(np.unique(values)) > 1:
-            return Numeric.from_values(name, values, settings.standardize)
+        if numeric := Numeric.from_column(column, settings):
+            return numeric
     else:
         is_listed = name in settings.categorical
         categories = distinct_labels(column, exact=is_listed)
@@ -118,7 +144,7 @@ def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
             _warn_of_numbers(name, categories)
         if len(categories) > 1:
             return Categorical(name=name, categories=categories)
-    state = "empty" if as_text(column).isna().all() else "the same"
+    state = "empty" if is_missing(column).all() else "the same"
     warn(f"Left out {name!r}, which is {state} in every training row.")
     return None
 

@@ -1,6 +1,7 @@
 """Images as a column of a table, each cell an array."""
 
 import zipfile
+from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal, Self
 
@@ -9,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike
+from ppl_models.files import PathLike, as_path
 
 
 def as_column(values: Any) -> Any:
@@ -24,7 +25,7 @@ def holds_images(column: pd.Series) -> bool:
 def read_archive(path: PathLike, beside: str | None) -> pd.DataFrame:
     """The columns of an .npz file that are as long as `beside`. A matrix `X` gives `X0`, `X1` and so on."""
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with np.load(as_path(path), allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive.files}
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from None
@@ -60,7 +61,7 @@ class Image(BaseModel, frozen=True):
                 f"Each cell of {plain.name!r} has shape {plain.shape}. An image is height × width, "
                 "or height × width × colours."
             )
-        pixels = plain.encode(column, ".")
+        pixels = plain.encode(column)
         centre, scale = float(pixels.mean(dtype=float)), float(pixels.std()) or 1.0
         return plain.model_copy(update={"centre": centre, "scale": scale}) if standardize else plain
 
@@ -68,7 +69,7 @@ class Image(BaseModel, frozen=True):
     def features(self) -> list[str]:
         return [f"{self.name} {index}" for index in range(prod(self.shape))]
 
-    def encode(self, column: pd.Series) -> np.ndarray:
+    def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
         if other := {np.shape(cell) for cell in column} - {self.shape}:
             raise InputError(
                 f"The images in {self.name!r} should have shape {self.shape}, not {other.pop()}. Resize them."

@@ -54,9 +54,8 @@ def refuse_codes(
 ) -> None:
     """`subject` names the values in the message, as in "Column 'x'"."""
     if (code := undeclared_code(values, real, known)) is not None:
-        count = np.isclose(values, code, rtol=_ROUNDING, atol=0).sum()
         raise InputError(
-            f"{subject} has {code:.12g} in {count:,} cell(s), far from its other values, which looks like a "
+            f"{subject} holds {code:.12g}, far from its other values, which looks like a "
             f"code for a missing value. If it is one, add --set data.na_values={code:.12g}. If it was "
             f"measured, add --set data.real_values={code:.12g}."
         )

@@ -25,9 +25,24 @@ def without_codes(
             "valid_max."
         )
     own = pd.to_numeric(pd.Series(marks), errors="coerce").dropna() if marks else ()
-    for mark in (*own, netCDF4.default_fillvals["f8"]):  # A cell that was never written holds the last.
+    for mark in own:
         is_code |= np.isclose(values, mark, rtol=_ROUNDING, atol=0)
+    is_code |= _is_unwritten(values, variable)
     return np.where(is_code, np.nan, values) if is_code.any() else values
+
+
+def _is_unwritten(values: np.ndarray, variable: xr.DataArray) -> np.ndarray:
+    """Without a `_FillValue`, netCDF fills with a default for each type, though bytes may use theirs."""
+    packing = variable.encoding
+    stored, is_default = np.dtype(packing.get("dtype", variable.dtype)), packing.get("_FillValue") is None
+    unwritten = np.isclose(values, netCDF4.default_fillvals["f8"], rtol=_ROUNDING, atol=0)
+    if is_default and stored.kind in "iu" and stored.itemsize > 1:
+        fill = np.array(netCDF4.default_fillvals[stored.str[1:]], stored)
+        if str(packing.get("_Unsigned")).lower() == "true":
+            fill = fill.view(f"u{stored.itemsize}")
+        scale, offset = float(packing.get("scale_factor", 1)), float(packing.get("add_offset", 0))
+        unwritten |= np.abs(values - (float(fill) * scale + offset)) < abs(scale) / 2
+    return unwritten
 
 
 def _valid_range(variable: xr.DataArray) -> list[float]:

@@ -1,4 +1,4 @@
-"""Opening netCDF files and xarray objects: without reading their values, or as rows."""
+"""Opening netCDF files, Zarr stores and xarray objects: without reading their values, or as rows."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns import folded, warn
+from ppl_models.data.conventions import decoded, holds_stations
 from ppl_models.data.missing_values import without_codes
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, is_netcdf
-
-_PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
+from ppl_models.files import PathLike, as_path, is_netcdf
 
 
 class Source(NamedTuple):
@@ -27,7 +26,19 @@ class Source(NamedTuple):
 
 
 def is_gridded(source: object) -> bool:
-    return is_netcdf(source) or isinstance(source, xr.Dataset | xr.DataArray)
+    return is_stored(source) or isinstance(source, xr.Dataset | xr.DataArray)
+
+
+def is_stored(source: object) -> bool:
+    return is_netcdf(source) or _is_zarr(source)
+
+
+def is_field(source: object) -> bool:
+    """Gridded, and not of stations."""
+    if not is_gridded(source):
+        return False
+    with opened([source], "data") as (own,):
+        return not holds_stations(own.dataset)
 
 
 @contextmanager
@@ -38,11 +49,13 @@ def opened(
     with ExitStack() as stack:
         sources = []
         for own in given:
-            if is_netcdf(own):
-                sources.append(Source(os.fspath(own), stack.enter_context(_open(own)), marks))
+            if is_stored(own):
+                name, dataset = os.fspath(own), stack.enter_context(_open(own))
             else:
+                name = f"the {role}"
                 dataset = own if isinstance(own, xr.Dataset) else own.to_dataset(name=own.name or unnamed)
-                sources.append(Source(f"the {role}", _decoded(dataset), marks))
+            with reading(name):
+                sources.append(Source(name, decoded(dataset), marks))
         yield sources
 
 
@@ -56,9 +69,7 @@ def reading(name: PathLike) -> Iterator[None]:
         reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
         remedy = "It may be cut off, or not netCDF. Copy or download it again."
         if "decode time" in reason:
-            remedy = (
-                "Count its times in days, or in Python pass xarray.open_dataset(..., decode_times=False)."
-            )
+            remedy = "Correct the units of its times, as to 'days since 1970-01-01'."
         raise InputError(f"Cannot read {name} ({reason}). {remedy}") from None
 
 
@@ -78,29 +89,33 @@ def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
     dataset = dataset.assign(
         {name: (own.dims, without_codes(own.to_numpy(), own, (), source)) for name, own in numbers.items()}
     )
-    for name, index in dataset.indexes.items():
-        if getattr(index, "calendar", None) in ("360_day", "all_leap"):  # Not all of its dates exist.
-            dataset = dataset.assign_coords({name: index.asi8 / 86_400e6})
-    return dataset.to_dataframe().reset_index().drop(columns=list(set(dataset.dims) - set(dataset.coords)))
+    mappings = {own.encoding.get("grid_mapping") for own in numbers.values()} & set(dataset.coords)
+    frame = dataset.drop_vars(mappings).to_dataframe().reset_index()
+    for name in frame.columns[frame.dtypes == "object"]:
+        if pd.api.types.infer_dtype(frame[name]) == "bytes":
+            frame[name] = frame[name].str.decode("utf-8", "replace")
+    return frame.drop(columns=list(set(dataset.dims) - set(dataset.coords)))
 
 
-def _decoded(dataset: xr.Dataset) -> xr.Dataset:
-    """An object may have been opened without unpacking, or built by hand."""
-    if not (raw := [name for name, own in dataset.data_vars.items() if _PACKING & set(own.attrs)]):
-        return dataset
-    decoded = xr.decode_cf(dataset[raw], decode_times=False, decode_timedelta=False, decode_coords=False)
-    return dataset.assign({name: decoded[name].variable for name in raw})
+def _is_zarr(source: object) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = as_path(source)
+    return path.suffix.lower() == ".zarr" or any(
+        os.path.exists(path / own) for own in ("zarr.json", ".zgroup")
+    )
 
 
 def _open(given: PathLike) -> xr.Dataset:
-    path = Path(given).expanduser().absolute()
-    if not path.is_file():
+    """Undecoded, and with no value read."""
+    path = as_path(given).absolute()
+    if not (path.is_dir() if _is_zarr(path) else path.is_file()):
         raise InputError(f"There is no file at {given}. Check the path.")
     with reading(given):
+        if _is_zarr(path):
+            return xr.open_dataset(path, engine="zarr", cache=False, decode_cf=False, consolidated=False)
         _require_whole_data(path)
-        return xr.open_dataset(
-            path, engine="netcdf4", cache=False, decode_coords="all", decode_timedelta=False
-        )
+        return xr.open_dataset(path, engine="netcdf4", cache=False, decode_cf=False)
 
 
 def _require_whole_data(path: Path) -> None:

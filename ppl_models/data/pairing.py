@@ -9,7 +9,7 @@ import numpy as np
 from ppl_models.data.columns import warn
 from ppl_models.data.series import Name, Rows, SeriesEncoding
 from ppl_models.data.tasks import Points, Task
-from ppl_models.errors import listing
+from ppl_models.errors import InputError, listing
 
 
 class Pair(NamedTuple):
@@ -20,11 +20,11 @@ class Pair(NamedTuple):
     rows: np.ndarray
     shift: np.ndarray
 
-    @property
-    def repeats(self) -> int:
-        """How many targets are in the context too."""
-        seen, wanted = ([row.tobytes() for row in np.hstack([own.x, own.y])] for own in self.task)
-        return sum(map(set(seen).__contains__, wanted))
+    def at(self, targets: np.ndarray) -> "Pair":
+        """With only some of its targets."""
+        return self._replace(
+            task=self.task._replace(target=self.task.target.at(targets)), rows=self.rows[targets]
+        )
 
     def seed(self, run_seed: int) -> int:
         """Its own, so that a series' result does not depend on which others are asked for."""
@@ -52,6 +52,22 @@ def pair_up(encoding: SeriesEncoding, wanted: Rows, context: Rows | None) -> lis
     if far := sum(len(pair.rows) for pair in blind if pair.name[: len(encoding.series)] not in absent):
         warn(f"{far} row(s) are further from any context than the model looks, and get its prior.")
     return pairs
+
+
+def without_repeats(pairs: list[Pair]) -> list[Pair]:
+    """Without the targets that are in their context too, since a score on those would flatter."""
+    kept, count = [], 0
+    for pair in pairs:
+        seen, wanted = ([row.tobytes() for row in np.hstack([own.x, own.y])] for own in pair.task)
+        is_new = ~np.array(list(map(set(seen).__contains__, wanted)), bool)
+        count += int(np.sum(~is_new))
+        if is_new.any():
+            kept.append(pair.at(is_new))
+    if not kept:
+        raise InputError("Every row to score is also in the context. Score other rows, or give no context.")
+    if count:
+        warn(f"Left out {count:,} row(s) from the score, which are also in the context.")
+    return kept
 
 
 def split_at_random(rows: Rows, seed: int) -> tuple[Rows, Rows]:

@@ -1,104 +1,47 @@
-"""Reading a table from a file, a block of rows at a time. Its name says its format, and nothing is guessed.
+"""Reading a table from a file, a block of rows at a time. Its name says its format.
 
 A cell of a text file or a spreadsheet is the text that was typed; `columns.py` decides what it means.
 """
 
-import bz2
-import csv
-import gzip
 import lzma
 import zlib
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from ppl_models.data.columns import LINE, UNNAMED, warn
+from ppl_models.data.columns import LINE, UNNAMED
+from ppl_models.data.margins import HEADER_SEARCH, Line, without_notes, without_units
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike
+from ppl_models.data.spreadsheets import SPREADSHEETS, sheet_lines
+from ppl_models.data.text_files import text_lines
+from ppl_models.errors import InputError
+from ppl_models.files import PathLike, as_path
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 
 _BLOCK_CELLS = 200_000
-_SEPARATORS = {";": "';'", "\t": "tab", "|": "'|'", ",": "','"}
-
-Lines = Iterator[tuple[int, list[str]]]
+_LAST_LINES = 30  # that are held back from a block, since they may be notes or totals
 
 
-def read_blocks(path: PathLike, settings: DataSettings) -> Iterator[pd.DataFrame]:
-    """At least one block. Where the file has lines, they are the index."""
-    file = Path(path).expanduser()
+def is_text_file(path: PathLike) -> bool:
+    return Path(path).suffix.lower() not in (*PARQUET, *SPREADSHEETS, ".npz")
+
+
+def read_blocks(path: PathLike, settings: DataSettings, known: Sequence[str]) -> Iterator[pd.DataFrame]:
+    """At least one block. Where the file has lines, they are the index, and `known` names find the header."""
+    file = as_path(path)
     try:
         if file.suffix.lower() in PARQUET:
             yield from _parquet(file)
         else:
-            lines = _sheet if file.suffix.lower() in SPREADSHEETS else _text
-            yield from _tables(lines(file, settings), path)
+            lines = text_lines if is_text_file(file) else sheet_lines
+            yield from _tables(lines(file, settings, known), settings, path)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         if reason := getattr(error, "strerror", None):
             raise InputError(f"Cannot read {path}: {reason}. Check the path.") from None
         raise InputError(f"Cannot unpack {path}: {error}. Copy or save it again.") from None
-
-
-def separator_of(path: PathLike | None, settings: DataSettings) -> str:
-    is_tabbed = bool({".tsv", ".tab"} & {*Path(str(path).lower()).suffixes[-2:]})
-    return settings.separator or ("\t" if is_tabbed else ",")
-
-
-def other_separator(header: list[str]) -> str | None:
-    """The remedy for a header that was read as one cell, if it has a mark that may divide its columns."""
-    for mark, typed in _SEPARATORS.items():
-        if any(cell.count(mark) >= min(len(header), 2) for cell in header):
-            commas = ", and for decimal commas --set data.decimal=," if mark != "," else ""
-            return f"If {mark!r} divides the columns, add --set data.separator={typed}{commas}."
-    return None
-
-
-def _text(path: Path, settings: DataSettings) -> Lines:
-    opener, skipped = OPENERS.get(path.suffix.lower(), open), settings.skip_rows
-    line = skipped + 1
-    try:
-        with opener(path, "rt", encoding=settings.encoding, newline="") as file:
-            rows = csv.reader(
-                islice(file, skipped, None),
-                delimiter=(separator := separator_of(path, settings)),
-                skipinitialspace=separator != "\t",
-                strict=True,
-            )
-            for cells in rows:
-                yield line, cells
-                line = skipped + rows.line_num + 1
-    except (UnicodeError, LookupError):
-        raise InputError(
-            f"{path} is not text in the encoding {settings.encoding}. Save it as CSV in UTF-8, or name its "
-            "encoding, as in --set data.encoding=cp1252 or utf-16. An archive must be unpacked, and a "
-            "spreadsheet named as one."
-        ) from None
-    except csv.Error as error:
-        remedy = "Mend its quotation marks, or if commas do not divide the columns, set data.separator"
-        raise InputError(f"Cannot read line {line} of {path} ({error}). {remedy}.") from None
-
-
-def _sheet(path: Path, settings: DataSettings) -> Lines:
-    from python_calamine import CalamineError
-
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
-    except CalamineError as error:
-        raise InputError(f"Cannot read {path} as a spreadsheet: {error}. Save it again, or as CSV.") from None
-    first, *others = [name for name, cells in sheets.items() if cells.size] or list(sheets)[:1]
-    if others:
-        warn(f"Read the sheet {first!r} of {path}, and not {listing(others)}. For another, move it first.")
-    for line, cells in islice(enumerate(sheets[first].to_numpy().tolist(), 1), settings.skip_rows, None):
-        yield (
-            line,
-            [str(own) for own in cells],
-        )
 
 
 def _parquet(path: Path) -> Iterator[pd.DataFrame]:
@@ -120,54 +63,45 @@ def _parquet(path: Path) -> Iterator[pd.DataFrame]:
         raise InputError(f"Cannot read {path} as Parquet: {error} Copy or save it again.") from None
 
 
-def _tables(lines: Lines, path: PathLike) -> Iterator[pd.DataFrame]:
+def _tables(lines: Iterator[Line], settings: DataSettings, path: PathLike) -> Iterator[pd.DataFrame]:
     """An empty row among the others stays, so that predictions line up with the file."""
-    top, header = next(((line, cells) for line, cells in lines if _is_filled(cells)), (0, []))
-    if not header:
-        raise InputError(f"{path} is empty. Give a table with a header row and data below it.")
-    names = [name.strip() or f"{UNNAMED}{position}" for position, name in enumerate(header)]
-    blank, named = [""] * len(names), max(place for place, name in enumerate(header, 1) if name.strip())
-    block: dict[int, list[str]] = {}
-    empty, widest = list[int](), 0
+    header = next(lines)
+    width, size = len(header.cells), _BLOCK_CELLS // len(header.cells) + 1
+    first = without_units(list(islice(lines, HEADER_SEARCH)), width, settings, path)
+    rows, empty = list[Line](), list[int]()
+    for line in chain(first, lines):
+        if not any(map(str.strip, line.cells)):
+            empty += [line.number] * (len(line.cells) > 1 or width == 1)
+        elif line.cells[0].strip() == header.cells[0].strip() and line.filled == header.filled:
+            rows, empty = without_notes(rows, width, settings, path), []  # Another table was pasted below.
+        elif len(line.cells) == width or not line.cells[0].startswith("#"):
+            if empty:
+                rows += [Line(number, [""] * width) for number in empty]
+                empty.clear()
+            rows.append(line)
+            if len(rows) >= size + _LAST_LINES:
+                yield _table(rows[:-_LAST_LINES], header, path)
+                del rows[:-_LAST_LINES]
+    yield _table(without_notes(rows, width, settings, path), header, path)
 
-    def table() -> pd.DataFrame:
-        return pd.DataFrame(list(block.values()), pd.Index(list(block), int, name=LINE), names, str)
 
-    for line, cells in lines:
-        if not _is_filled(cells):
-            empty += [line] if len(cells) > 1 or len(names) == 1 else []
-            continue
-        widest = widest or max(len(cells), len(names))
-        if len(cells) != len(names):
-            if not named <= len(cells) <= widest or _is_filled(cells[len(names) :]):
+def _table(rows: list[Line], header: Line, path: PathLike) -> pd.DataFrame:
+    names = [name.strip() or f"{UNNAMED}{place}" for place, name in enumerate(header.cells)]
+    width, named = len(names), max(header.filled) + 1
+    widest = max(width, len(rows[0].cells)) if rows else width
+    for number, cells in rows:
+        if len(cells) != width:
+            if not named <= len(cells) <= widest or any(map(str.strip, cells[width:])):
                 raise InputError(
-                    f"Line {line} of {path} has {len(cells)} cell(s), and the header on line {top} has "
-                    f"{len(names)}. {_remedy(header, line, len(cells), is_first=not block)}"
+                    f"Line {number} of {path} has {len(cells)} cell(s), and the header on line "
+                    f"{header.number} has {width}. "
+                    + (
+                        "Give it an empty cell for each missing value, or delete it."
+                        if len(cells) < width
+                        else "Name every column, and put quotation marks around a cell that holds the "
+                        "separator, as a decimal comma may."
+                    )
                 )
-            cells = [*cells, *blank][: len(names)]
-        if len(block) * len(names) >= _BLOCK_CELLS:
-            yield table()
-            block.clear()
-        if empty:
-            block |= dict.fromkeys(empty, blank)
-            empty.clear()
-        block[line] = cells
-    yield table()
-
-
-def _is_filled(cells: list[str]) -> bool:
-    return any(map(str.strip, cells))
-
-
-def _remedy(header: list[str], line: int, count: int, *, is_first: bool) -> str:
-    if count < len(header):
-        return "Give it an empty cell for each missing value, or delete it."
-    if separator := other_separator(header):
-        return f"{separator} To skip a title, set data.skip_rows."
-    if len(header) == 1 or (is_first and 2 * len(header) < count):
-        return (
-            f"If a title stands above the header, skip it with --set data.skip_rows={line - 1}. "
-            "For one column with decimal commas, add --set data.separator=tab --set data.decimal=,"
-        )
-    title = f" If the header is on line {line}, add --set data.skip_rows={line - 1}." if is_first else ""
-    return f"Name every column, and put quotation marks around a cell that holds the separator.{title}"
+            cells[:] = [*cells, *[""] * width][:width]
+    index = pd.Index([line.number for line in rows], int, name=LINE)
+    return pd.DataFrame([line.cells for line in rows], index, names, str)

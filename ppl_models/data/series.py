@@ -56,14 +56,14 @@ class SeriesEncoding(BaseModel, frozen=True):
         )
         y = np.zeros((len(frame), len(self.target.columns)))
         if observed:
-            values = read_values(frame, self.target.names).T
-            y = np.column_stack([one.to_model(v) for one, v in zip(self.target.columns, values, strict=True)])
+            require_columns(frame, self.target.names, "target")
+            y = np.hstack([own.encode(frame[own.name], settings.real_values) for own in self.target.columns])
         live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
         if observed and not (used := live.any(axis=1)).all():
             warn(f"Dropped {np.sum(~used)} of {len(frame)} rows, which lack a coordinate or every target.")
 
         kept, numbered = live.any(axis=1), with_places(frame, self.coordinates, places)
-        blocks = [column.encode(numbered[column.name][kept]) for column in self.inputs]
+        blocks = [column.encode(numbered[column.name][kept], settings.real_values) for column in self.inputs]
         side, error = np.zeros((len(frame), sum(block.shape[1] for block in blocks))), np.zeros(y.shape)
         side[kept] = np.hstack([side[kept, :0], *blocks])
         for index, bar in enumerate(self.error_bars):

@@ -4,20 +4,22 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import LINE, UNNAMED, as_text, folded, with_decimal_points, without_marks
+from ppl_models.data.columns import LINE, UNNAMED, folded, is_missing, without_marks
 from ppl_models.data.images import as_column, holds_images, read_archive
 from ppl_models.data.netcdf import as_rows, for_rows, is_gridded, opened, reading
-from ppl_models.data.reading import other_separator, read_blocks
+from ppl_models.data.number_marks import with_plain_numbers
+from ppl_models.data.reading import is_text_file, read_blocks
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.totals import without_totals
 from ppl_models.errors import InputError, listing, nearest
-from ppl_models.files import PathLike, is_netcdf
+from ppl_models.files import PathLike
 
 Table: TypeAlias = (
     pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
@@ -38,22 +40,35 @@ def as_frame(
     A name that differs from a `known` one only in case or spacing takes its spelling. An array of images
     is the one column `image`. An .npz file gives its arrays that are as long as the first known one.
     """
-    blocks, rows = [], 0
-    for block in _blocks(source, settings, known, may_be_empty):
-        blocks.append(block)
-        require_size(rows := rows + len(block), block.shape[1])
-    if len(blocks) == 1:
-        return _without_blank_columns(blocks[0])
-    frame = _without_blank_columns(pd.concat(blocks))
-    return frame if frame.index.is_unique and frame.index.name == LINE else frame.reset_index(drop=True)
+    return read_table(source, settings, known, may_be_empty=may_be_empty)[0]
+
+
+def read_table(
+    source: Table, settings: DataSettings, known: Sequence[str], *, may_be_empty: bool = False
+) -> tuple[pd.DataFrame, DataSettings]:
+    """The same, and the settings by which a few more rows from the same source would be read alike."""
+    frames, rows, learned = list[pd.DataFrame](), 0, settings
+    for part in _parts(source):
+        blocks = []
+        for block, shown in _blocks(part, settings, [*known, *(frames[0] if frames else ())], may_be_empty):
+            blocks.append(block)
+            require_size(rows := rows + len(block), block.shape[1])
+            learned = shown if shown.thousands else learned
+        frames.append(_without_blank_columns(without_totals(pd.concat(blocks) if blocks[1:] else blocks[0])))
+        _require_same_columns(frames[0], frames[-1], source, part)
+    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True), learned
 
 
 def in_blocks(source: Table, settings: DataSettings, known: Sequence[str]) -> Iterator[pd.DataFrame]:
     """The same a block of rows at a time, for files of any length."""
-    columns = None
-    for block in _blocks(source, settings, known, may_be_empty=False):
-        columns = _without_blank_columns(block).columns if columns is None else columns
-        yield block.reindex(columns=columns)
+    first = None
+    for part in _parts(source):
+        blocks = _blocks(part, settings, [*known, *(() if first is None else first)], may_be_empty=False)
+        for block, following in pairwise(chain((block for block, _ in blocks), [None])):
+            assert block is not None
+            first = _without_blank_columns(block).iloc[:0] if first is None else first
+            _require_same_columns(first, block, source, part)
+            yield (without_totals(block) if following is None else block).reindex(columns=first.columns)
 
 
 def require_size(rows: int, columns: int) -> None:
@@ -108,50 +123,51 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str], role: str) -> Non
 def _remedy(frame: pd.DataFrame, name: str) -> str:
     if not frame.shape[1]:
         return "Add it."
-    for line, cells in frame.head(20).iterrows() if frame.index.name == LINE else ():
-        if folded(name) in map(folded, cells.astype(str)):
-            return f"It is on line {line}. To skip a title above that, add --set data.skip_rows={line - 1}."
-    if separator := other_separator([own for own in frame.columns if not own.startswith(UNNAMED)]):
-        return separator
-    if pd.to_numeric(frame.columns.str.replace(",", "."), errors="coerce").notna().mean() >= 0.5:
-        return (
-            "The first line looks like data. Add a header row that names the columns, or if there is one, "
-            "set data.skip_rows to the number of lines above it."
-        )
-    if frame.shape[1] == 1 and name in frame.columns[0].split():
-        return "If spaces divide the columns, add --set data.separator=space."
     return f"Did you mean {nearest(name, frame.columns)!r}? Otherwise add it."
+
+
+def _parts(source: Any) -> Sequence[Any]:
+    return source if isinstance(source, list | tuple) and source and all(map(is_path, source)) else [source]
+
+
+def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any, part: Any) -> None:
+    if different := [
+        name for name in first.columns.symmetric_difference(other.columns) if not name.startswith(UNNAMED)
+    ]:
+        raise InputError(
+            f"{source[0]} and {part} do not share the columns {listing(different)}. Give files with the "
+            "same columns."
+        )
 
 
 def _blocks(
     source: Any, settings: DataSettings, known: Sequence[str], may_be_empty: bool
-) -> Iterator[pd.DataFrame]:
-    is_several = isinstance(source, list | tuple) and source and all(map(is_path, source))
-    first = None
-    for own in source if is_several else [source]:
-        for block in _raw_blocks(own, settings, known):
-            if is_path(own) and not (len(block) or may_be_empty):
-                raise InputError(f"{own} has no rows below its header. Give a file with data in it.")
-            block = _tidied(block, settings, [*known, *settings.categorical, *(first or ())])
-            names = [name for name in block.columns if not name.startswith(UNNAMED)]
-            if different := set(names) ^ set(first := first or names):
-                raise InputError(
-                    f"{source[0]} and {own} do not share the columns {listing(sorted(different))}. "
-                    "Give files with the same columns."
-                )
-            yield block
+) -> Iterator[tuple[pd.DataFrame, DataSettings]]:
+    """Of one file or object, each with the settings that its numbers have shown so far."""
+    is_text = is_path(source) and is_text_file(source) and not is_gridded(source)
+    for index, block in enumerate(_raw_blocks(source, settings, known)):
+        if is_path(source) and not (len(block) or index or may_be_empty):
+            raise InputError(f"{source} has no rows below its header. Give a file with data in it.")
+        block = _renamed(block, [*known, *settings.categorical])
+        block, settings = with_plain_numbers(block, settings, is_text_file=is_text)
+        if marks := settings.na_values:
+            columns = {
+                name: own if holds_images(own) else without_marks(own, marks) for name, own in block.items()
+            }
+            block = pd.DataFrame(columns)
+        yield block, settings
 
 
 def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> Iterable[pd.DataFrame]:
     if is_gridded(source) and not is_unnamed(source):
-        with opened([source], "data") as (own,), reading(own.name) if is_netcdf(source) else nullcontext():
+        with opened([source], "data") as (own,), reading(own.name):
             dataset = for_rows(own, known)
             require_size(math.prod(dataset.sizes.values()), len(dataset.variables))
             return [as_rows(dataset, own.name)]
     if is_path(source) and os.fspath(source).lower().endswith(".npz"):
         return [read_archive(source, known[0] if known else None)]
     if is_path(source):
-        return read_blocks(source, settings)
+        return read_blocks(source, settings, known)
     frame = _from_values(source)
     if levels := [name for name in frame.index.names if name in known and name not in frame.columns]:
         others = [None if name in levels else name for name in frame.index.names]
@@ -160,7 +176,7 @@ def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> It
     return [frame]
 
 
-def _tidied(frame: pd.DataFrame, settings: DataSettings, known: Sequence[str]) -> pd.DataFrame:
+def _renamed(frame: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:
     require_size(0, frame.shape[1])
     names = [str(name).strip() for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -172,22 +188,14 @@ def _tidied(frame: pd.DataFrame, settings: DataSettings, known: Sequence[str]) -
     names = [
         name if name in exact or alike[folded(name)] > 1 else absent.get(folded(name), name) for name in names
     ]
-    frame = frame.set_axis(names, axis=1)
-    if settings.decimal == ",":
-        frame = frame.apply(with_decimal_points)
-    if not settings.na_values:
-        return frame
-    return pd.DataFrame(
-        {
-            name: own if holds_images(own) else without_marks(own, settings.na_values)
-            for name, own in frame.items()
-        }
-    )
+    return frame.set_axis(names, axis=1)
 
 
 def _without_blank_columns(frame: pd.DataFrame) -> pd.DataFrame:
     unnamed = [name for name in frame.columns if name.startswith(UNNAMED)]
-    return frame.drop(columns=[name for name in unnamed if as_text(frame[name]).isna().all()])
+    return (
+        frame.drop(columns=[name for name in unnamed if is_missing(frame[name]).all()]) if unnamed else frame
+    )
 
 
 def _from_values(source: Any) -> pd.DataFrame:

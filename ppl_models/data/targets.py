@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns import as_labels, as_numbers, folded, holds_numbers
+from ppl_models.data.columns import as_labels, folded, holds_numbers
 from ppl_models.data.features import MOST_CATEGORIES, Numeric
 from ppl_models.data.images import holds_images
 from ppl_models.data.labels import distinct_labels, label_codes, warn_of_spellings
@@ -47,8 +47,8 @@ class Numbers(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + np.squeeze([column.centre for column in self.columns])
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        y = np.hstack([column.encode(frame[column.name]) for column in self.columns])
+    def encode(self, frame: pd.DataFrame, real_values: Sequence[float] = ()) -> np.ndarray:
+        y = np.hstack([column.encode(frame[column.name], real_values) for column in self.columns])
         if self.counts and (other := (y < 0) | (y % 1 != 0)).any():
             raise InputError(
                 f"Poisson counts are whole numbers from 0 up, and {self.name!r} has {y[other][0]:g}. "
@@ -86,7 +86,7 @@ class Classes(BaseModel, frozen=True):
     def to_user(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+    def encode(self, frame: pd.DataFrame, real_values: Sequence[float] = ()) -> np.ndarray:
         codes = label_codes(frame[self.name], self.outputs)
         if (codes < 0).any():
             unseen = as_labels(frame[self.name][codes < 0]).unique()
@@ -119,12 +119,12 @@ def learn_target(
 
 
 def _numeric(column: pd.Series, settings: DataSettings, counts: bool) -> Numeric:
-    values = as_numbers(column)
-    if values.min() == values.max():
+    scaling = settings.model_copy(update={"standardize": settings.standardize and not counts})
+    if (numeric := Numeric.from_column(column, scaling)) is None:
         raise InputError(
-            f"The target {column.name!r} is constant ({values[0]:g} in every row). Choose one that varies."
+            f"The target {column.name!r} is constant ({column.iloc[0]} in every row). Choose one that varies."
         )
-    return Numeric.from_values(str(column.name), values, settings.standardize and not counts)
+    return numeric
 
 
 def _classes(column: pd.Series, is_listed: bool) -> Classes:

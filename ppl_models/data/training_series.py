@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import as_numbers, folded, holds_numbers, warn
+from ppl_models.data.columns import as_numbers, folded, holds_numbers, is_constant, warn
 from ppl_models.data.coordinates import Coordinate
 from ppl_models.data.encoding import learn_error_bars
 from ppl_models.data.features import Numeric, learn_input
@@ -94,7 +94,7 @@ def prepare(
         for own in places.T
     ]
     columns = tuple(
-        _target(name, own, training if centred else [], settings.standardize)
+        _target(frame[name], own, training if centred else [], settings)
         for name, own in zip(roles.targets, values.T, strict=True)
     )
     numbered, target = with_places(frame, axes, places), Numbers(columns=columns)
@@ -106,7 +106,7 @@ def prepare(
         ],
         inputs=filter(None, [learn_input(numbered[name], settings) for name in roles.inputs]),
         target=target,
-        error_bars=learn_error_bars(frame, roles.error_bars, target),
+        error_bars=learn_error_bars(frame, roles.error_bars, target, settings),
         window=span.size / units if span.is_window else None,
         bounds=[
             column.to_model(np.array([np.nanmin(own), np.nanmax(own)]))
@@ -173,7 +173,7 @@ def _usable(
     if len(rows) < FEWEST_ROWS:
         raise InputError(f"Too few rows: {len(rows)} are usable, and training needs {FEWEST_ROWS}. Add more.")
     columns = zip((*roles.coordinates, *roles.targets), np.hstack([places, values])[rows].T, strict=True)
-    if flat := [name for name, own in columns if len(np.unique(own[~np.isnan(own)])) < 2]:
+    if flat := [name for name, own in columns if is_constant(own)]:
         raise InputError(f"{listing(flat)} is the same in every usable row. Choose a column that varies.")
     errors = [as_numbers(frame[name])[rows] for name in roles.error_bars]
     return frame.iloc[rows[np.lexsort([*errors, *values[rows].T, *places[rows].T])]], axes
@@ -192,8 +192,9 @@ def _held_out(
     return [start for start, _ in halves], ends, f"the last {share:.0%} of each series"
 
 
-def _target(name: str, values: np.ndarray, pieces: list[tuple], standardize: bool) -> Numeric:
-    column = Numeric.from_values(name, values, standardize)
+def _target(cells: pd.Series, values: np.ndarray, pieces: list[tuple], settings: DataSettings) -> Numeric:
+    column, standardize = Numeric.from_column(cells, settings), settings.standardize
+    assert column is not None
     within = [own - own.mean() for rows, _ in pieces if len(own := values[rows][~np.isnan(values[rows])]) > 1]
     spread = np.sqrt(np.mean(np.concatenate(within) ** 2)) if within and standardize else column.scale
     return column.model_copy(update={"has_gaps": False, "scale": float(max(spread, column.scale / 100))})

@@ -1,24 +1,45 @@
 """Writing a table as text that a spreadsheet opens safely."""
 
-from collections.abc import Iterable
+import csv
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
-from ppl_models.data.reading import OPENERS, separator_of
 from ppl_models.data.settings import DataSettings
-from ppl_models.files import replacing
+from ppl_models.data.text_files import OPENERS
+from ppl_models.files import Kind, PathLike, replacing
 
 
-def save_table(blocks: Iterable[pd.DataFrame], path: Path, settings: DataSettings) -> None:
+def table_kind(name: str, is_ours: Callable[[list[str]], bool]) -> Kind:
+    """That of tables whose columns' names pass a test, whichever separator they were written with."""
+
+    def recognises(path: Path) -> bool:
+        opener = OPENERS.get(path.suffix.lower(), open)
+        with (
+            suppress(OSError, EOFError, UnicodeError, csv.Error),
+            opener(path, "rt", encoding="utf-8") as file,
+        ):
+            header = file.readline(2**24)
+            marks = {mark for mark in header if not mark.isalnum()} - set('_"\r\n')
+            return any(is_ours(next(csv.reader([header], delimiter=mark))) for mark in marks)
+        return False
+
+    return Kind(name, recognises)
+
+
+def save_table(blocks: Iterable[pd.DataFrame], path: PathLike, kind: Kind, settings: DataSettings) -> None:
     """In UTF-8, and compressed if its name says so."""
-    opener = OPENERS.get(path.suffix.lower(), open)
+    opener = OPENERS.get(Path(path).suffix.lower(), open)
+    if not settings.separator and {".tsv", ".tab"} & {suffix.lower() for suffix in Path(path).suffixes[-2:]}:
+        settings = settings.model_copy(update={"separator": "\t"})
     with (
-        replacing(path, kind=".csv") as temporary,
+        replacing(path, kind) as temporary,
         opener(temporary, "wt", encoding="utf-8", newline="") as file,
     ):
-        write_table(blocks, file, settings.model_copy(update={"separator": separator_of(path, settings)}))
+        write_table(blocks, file, settings)
 
 
 def write_table(blocks: Iterable[pd.DataFrame], file: TextIO, settings: DataSettings) -> None:
@@ -30,7 +51,7 @@ def write_table(blocks: Iterable[pd.DataFrame], file: TextIO, settings: DataSett
             file,
             index=False,
             header=False if index else _inert(block.columns.to_series()).tolist(),
-            sep=separator_of(None, settings),
+            sep=settings.separator or ",",
             decimal=settings.decimal,
             lineterminator="\n",
         )

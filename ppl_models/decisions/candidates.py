@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import LINE
+from ppl_models.data.columns import LINE, warn
+from ppl_models.data.features import Numeric
 from ppl_models.data.fields.stations import Places
 from ppl_models.data.tables import is_path
-from ppl_models.inference.posterior import row_blocks
 from ppl_models.runs.fields.run import FieldRun
+from ppl_models.runs.missing_inputs import imputer_of, marginals, with_unknowns
 from ppl_models.runs.network_run import NetworkRun, refuse_for_network
 from ppl_models.runs.prediction import prefixes
 from ppl_models.runs.processes.run import ProcessRun
 from ppl_models.runs.run import Run
 
 _MOST_NETWORK_DRAWS = 2000
+_VERSIONS = 8
 
 
 @dataclass(frozen=True)
@@ -83,18 +85,32 @@ def _of_network(run: NetworkRun, pool: Any, seed: int) -> Candidates:
         return chosen.set_axis(rows) if frame.index.name == LINE else chosen
 
     def draws(rows: np.ndarray, count: int) -> np.ndarray:
-        own = run.posterior.draws(x[rows])
-        own = own.reshape(own.shape[0] * own.shape[1], *own.shape[2:])
-        own = own[np.random.default_rng(seed).permutation(len(own))[: max(count, _MOST_NETWORK_DRAWS)]]
-        return np.atleast_3d(target.to_user(own))
+        """A candidate of an unseen category takes one of the known ones in each draw."""
+        rng, points = np.random.default_rng(seed), x[rows]
+        blank = np.flatnonzero(np.isnan(points).any(axis=1))
+        if len(blank):
+            imputer = imputer_of(run)
+            versions = np.array([imputer.versions(row, _VERSIONS) for row in points[blank]])
+            points = np.vstack([np.nan_to_num(points), *versions])
+        own = np.concatenate(run.posterior.draws(points))
+        own = own[rng.permutation(len(own))[: max(count, _MOST_NETWORK_DRAWS)]]
+        each = np.arange(len(own))[:, None]
+        own[:, blank] = own[each, len(rows) + _VERSIONS * np.arange(len(blank)) + each % _VERSIONS]
+        return np.atleast_3d(target.to_user(own[:, : len(rows)]))
 
     mean, sd = np.empty((2, len(x), len(names)))
-    for rows in row_blocks(len(x)):
-        mixture = run.posterior.marginals(x[rows])
+    for rows, mixture in marginals(run, x):
         mean[rows] = target.to_user(mixture.mean).reshape(-1, len(names))
         sd[rows] = (mixture.sd_function * target.scale).reshape(-1, len(names))
     scale = np.broadcast_to(target.scale, len(names))
-    return Candidates(table, names, scale, mean, sd, [np.arange(len(x))], draws)
+    numbers = [
+        block[:, 0]
+        for own, block in run.encoding.blocks(with_unknowns(run.encoding, x, run.imputed))
+        if isinstance(own, Numeric)
+    ]
+    if (vague := np.isnan([np.zeros(len(x)), *numbers]).any(axis=0)).any():
+        warn(f"Left out {vague.sum():,} candidate(s) with a blank input, which name no one experiment.")
+    return Candidates(table, names, scale, mean, sd, [np.flatnonzero(~vague)], draws)
 
 
 def _of_field(run: FieldRun, pool: Any, predicted: Any, options: dict[str, Any], seed: int) -> Candidates:

@@ -9,6 +9,7 @@ import pandas as pd
 from ppl_models.data.columns import warn
 from ppl_models.decisions.batches import Belief, Strategy, choose, first_scores
 from ppl_models.decisions.candidates import Candidates, candidates_of
+from ppl_models.devices import as_fitted
 from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike
 from ppl_models.runs.loading import load
@@ -54,7 +55,21 @@ def suggest(
     run = run if isinstance(run, Run) else load(run)
     _require_sense(strategy, n, minimize, exploration)
     seed = run.record.seed if seed is None else checked_seed(seed)
-    candidates = candidates_of(run, pool, {"context": context, "inference": inference}, seed)
+    with as_fitted(run.record.device_choice):
+        candidates = candidates_of(run, pool, {"context": context, "inference": inference}, seed)
+        return _best(candidates, strategy, n, minimize, target, exploration, each, seed)
+
+
+def _best(
+    candidates: Candidates,
+    strategy: Strategy,
+    n: int,
+    minimize: bool,
+    target: str | None,
+    exploration: float,
+    each: bool,
+    seed: int,
+) -> pd.DataFrame:
     outputs = _outputs(candidates, strategy, target)
     weight = (-1 if minimize else 1) / (candidates.scale[outputs] if len(outputs) > 1 else 1)
     mean, sd = weight * candidates.mean[:, outputs], np.abs(weight) * candidates.sd[:, outputs]

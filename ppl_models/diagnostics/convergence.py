@@ -4,12 +4,17 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtri
+from scipy.stats import rankdata
 
 R_HAT_AIM = 1.01
 ESS_AIM = 400
 
-_MOST_DIVERGENCES = 0.1
+MOST_DIVERGENCES = 0.05  # of transitions, even if they are shown not to move f
+
+# Divergences lie apart if their mean normal score is this large, and this many standard errors. Chance passes
+# the second in one run of 400, on 180 probes.
+_APART, _STANDARD_ERRORS = 0.5, 4.5
 
 
 def r_hat_limit(probes: int, chains: int) -> float:
@@ -96,9 +101,32 @@ def chain_faults(f: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         found.append(
             f"Chain(s) {', '.join(map(str, frozen))} froze, so their narrow spread is not a posterior's."
         )
-    if (rate := np.mean(stats.get("divergence_rate", stats.get("diverging", 0)))) > _MOST_DIVERGENCES:
+    diverged = divergence_rates(stats)
+    if (rate := np.mean(diverged)) > MOST_DIVERGENCES:
         found.append(f"{rate:.0%} of transitions diverged, so parts of the posterior may have been missed.")
+    elif rate and np.isfinite(f).all() and _lie_apart(f, diverged):
+        found.append(
+            f"{rate:.1%} of transitions diverged, and at functions unlike the others, so the chains may have "
+            "been kept from part of the posterior."
+        )
     return found
+
+
+def divergence_rates(stats: dict[str, np.ndarray]) -> np.ndarray:
+    """For each draw, the share of the transitions since the last one that diverged."""
+    flags = np.asarray(stats.get("diverging", 0), float)
+    return np.where(stats.get("divergence_rate", 0) > 0, stats.get("divergence_rate", 0), flags)
+
+
+def _lie_apart(f: np.ndarray, diverged: np.ndarray) -> bool:
+    """Whether at some probe the divergent draws differ from the rest in level or in spread.
+
+    If not, they are scattered over the posterior, and whatever they hide does not move f.
+    """
+    f = f[:, : diverged.shape[1]].reshape(diverged.size, -1)
+    weights = diverged.ravel() / diverged.sum()
+    scores = ndtri((rankdata(np.hstack([f, np.abs(f - np.median(f, axis=0))]), axis=0) - 0.5) / len(f))
+    return bool(np.abs(weights @ scores).max() > max(_APART, _STANDARD_ERRORS * np.linalg.norm(weights)))
 
 
 def levelled_off(log_density: np.ndarray) -> bool:

@@ -5,7 +5,10 @@ import warnings
 import numpy as np
 from scipy.special import logsumexp
 
-PARETO_K_LIMIT = 0.7
+
+def pareto_k_limit(draws: int) -> float:
+    """The largest k at which so many draws give a reliable estimate (Vehtari et al. 2024), as in ArviZ."""
+    return min(1 - 1 / float(np.log10(max(draws, 2))), 0.7)
 
 
 def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.inference.posterior import Posterior
+from ppl_models.memory import memory_limit
 from ppl_models.models.model import Model
 from ppl_models.settings import Count, Settings
 
@@ -91,11 +91,11 @@ def sized_for(model: Model, settings: Settings) -> Settings:
 
 
 def beyond_memory(size: float, what: str, alternatives: str) -> str | None:
-    """An objection to `what`, which takes `size` bytes, if this machine has too few."""
-    limit = 0.75 * psutil.virtual_memory().total
+    """An objection to `what`, which takes `size` bytes, if there are too few."""
+    limit = 0.75 * memory_limit()
     if size <= limit:
         return None
-    sizes = f"{size / 1e9:,.0f} GB of memory, and {limit / 1e9:,.0f} GB can be used"
+    sizes = f"{size / 1e9:,.1f} GB of memory, and {limit / 1e9:,.1f} GB can be used"
     return f"{what} would take {sizes}. {alternatives}"
 
 

@@ -22,13 +22,21 @@ import jax
 import numpy as np
 
 from ppl_models.errors import InputError
-from ppl_models.files import PathLike
+from ppl_models.files import Kind, PathLike, as_path
 
 _APPLICATION = int.from_bytes(b"PPLc")
 _WAIT = 5  # seconds between writes, so that a quick fit makes only one
 _TABLE = (
     "CREATE TABLE IF NOT EXISTS entries (fit, digest, number, seconds, arrays, PRIMARY KEY (fit, number))"
 )
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(72)[68:] == _APPLICATION.to_bytes(4)  # where SQLite keeps a file's application
+
+
+CHECKPOINT_FILE = Kind("a checkpoint", _is_checkpoint)
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +51,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: PathLike | None, fit: str, identity: object) -> None:
-        self.path, self.fit, self.start = None if path is None else Path(path), fit, time.perf_counter()
+        self.path, self.fit, self.start = None if path is None else as_path(path), fit, time.perf_counter()
         described = json.dumps([identity, version("ppl-models"), jax.__version__], default=repr)
         self.digest = hashlib.sha256(described.encode()).hexdigest()[:16]
         self.calls, self.written_at, self.pending = 0, self.start, dict[int, bytes]()

@@ -55,6 +55,12 @@ class GaussianProcess(Posterior):
             x, y - (y - posterior.mean) / share, posterior.sd_function**2 / share
         ), share > 1e-6
 
+    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Leave-one-out takes each row alone, so the draws need not be joint."""
+        own = self.marginals(x)
+        f = np.random.default_rng(self.seed).normal(own.mean, own.sd_function, (1, len(draws), len(x)))
+        return -0.5 * (((y - f) / own.sd_noise) ** 2 + np.log(2 * np.pi)) - np.log(own.sd_noise)
+
     @property
     def jitter(self) -> float:
         """What had to be added to the noise variance to factorise the covariance."""

@@ -8,7 +8,7 @@ from numpyro.infer.util import log_density
 from pydantic import Field
 
 from ppl_models.diagnostics.convergence import ESS_AIM
-from ppl_models.diagnostics.weights import PARETO_K_LIMIT, evidence, smooth
+from ppl_models.diagnostics.weights import evidence, pareto_k_limit, smooth
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.guides import GuideSettings, draw_many, fit_guide, infers_scales, objection
@@ -40,7 +40,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
 
     log_weight, pareto_k = smooth(log_ratios)
     log_evidence, error, effective = evidence(log_ratios)
-    degenerate = pareto_k > PARETO_K_LIMIT or effective < min(ESS_AIM, settings.draws / 10)
+    limit = pareto_k_limit(settings.draws)
+    degenerate = pareto_k > limit or effective < min(ESS_AIM, settings.draws / 10)
     facts: dict[str, Any] = {
         "guide": family,
         "elbo": descent.history[-1],
@@ -54,7 +55,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         del facts["log_evidence"], facts["log_evidence_se"]
     problem = (
         f"The importance weights are degenerate: {settings.draws:,} draws count as {effective:.1f}, and "
-        f"Pareto k is {pareto_k:.2g} (at most {PARETO_K_LIMIT} is usable). Do not use its intervals; its "
+        f"Pareto k is {pareto_k:.2g} (at most {limit:.2g} is usable). Do not use its intervals; its "
         "evidence is probably too low, by more than its standard error. More draws rarely help; use auto."
     )
     return WeightDraws(

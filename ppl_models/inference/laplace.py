@@ -64,7 +64,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
         gaussian = type(whole)(mode, [block for block in whole.blocks if block.entries[0, 0] in index])
     else:
         gaussian = gauss_newton(density, mode, data.x, structure, index)
-    facts: dict[str, Any] = {"curvature": structure, "varying_weights": len(index), "jitter": 0.0}
+    facts: dict[str, Any] = {"curvature": structure, "varying_weights": len(index)}
     if len(index) == density.size and model.temperature == 1:
         facts["log_evidence"] = _log_joint(density, mode, data) + gaussian.log_volume
 

@@ -1,6 +1,6 @@
 """The posterior of a model that has been made linear in its weights about a mode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -45,6 +45,10 @@ class Linearised(WeightDraws):
                 parts.append(np.array(stacked)[:, :count])
         location, variance, noise = np.concatenate(parts, axis=1)[:, None]
         return GaussianMixture(np.zeros((1,) * location.ndim), location, variance, noise)
+
+    def thinned(self, count: int) -> Self:
+        vectors = None if self.vectors is None else self.vectors[self._spaced(count)]
+        return replace(super().thinned(count), vectors=vectors)
 
     def to_groups(self) -> dict[str, xr.Dataset]:
         arrays = {"mean": self.gaussian.mean} | {

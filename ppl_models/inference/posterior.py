@@ -54,6 +54,14 @@ class Posterior(ABC):
         """For some training rows, the prediction of each without it, and whether that is reliable."""
         return None
 
+    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
+        """Of some training rows under some `draws`, as chains × draws × rows; None for an approximation."""
+        return None
+
+    def thinned(self, count: int) -> Self:
+        """With at most so many draws, where a prediction costs more for each."""
+        return self
+
     def median_scales(self) -> dict[str, np.ndarray]:
         """The posterior median of each inferred scale."""
         return {}

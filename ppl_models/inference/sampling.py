@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from pydantic import Field
 
-from ppl_models.diagnostics.convergence import Mixing, mixing_by_region
+from ppl_models.diagnostics.convergence import MOST_DIVERGENCES, Mixing, divergence_rates, mixing_by_region
 from ppl_models.inference.backend import KeptDraws
 from ppl_models.inference.chains import join_draws
 from ppl_models.settings import Integer
@@ -14,6 +14,7 @@ from ppl_models.settings import Integer
 STRETCH = 25
 
 _FIRST_LOOK = 150
+_TRIAL, _MOST_TRIALS, _SHORTER = 4, 3, 0.75  # stretches that show whether the steps must be shorter
 _CHEAP_SHARE = 0.1  # Within this share of the cap, the store is filled even if fewer draws would converge.
 
 
@@ -37,6 +38,7 @@ class Chains(Protocol):
 
     evaluations: int
     note: str
+    steps: np.ndarray
 
     def cost(self, thinning: int) -> int: ...
 
@@ -70,6 +72,8 @@ class Sampling:
     def run(self, until: float, give_up_beyond: float = np.inf) -> bool:
         """Go on to convergence or to `until` evaluations, and say whether they converged."""
         chains = self.chains
+        if not self.stretches:
+            self._shorten_steps(until)
         stretch = chains.cost(self.thinning)
         filled = min(self.start + stretch * (self.most // STRETCH), _CHEAP_SHARE * self.cap)
         look_at = max(filled, self.start + stretch * min(_FIRST_LOOK, self.most) // STRETCH)
@@ -90,6 +94,22 @@ class Sampling:
         self.start += (self.chains.evaluations - self.start) * dropped // len(self.stretches)
         self.stretches = self.stretches[dropped:]
         self._judge()
+
+    def _shorten_steps(self, until: float) -> None:
+        """Stan's remedy for divergences. The first draws count as warm-up if they show that it is needed."""
+        for _ in range(_MOST_TRIALS):
+            if (
+                self.chains.evaluations + self.chains.cost(self.thinning) * (_TRIAL + 1) > until
+                or self.most < 2 * _TRIAL * STRETCH
+            ):
+                return
+            for _ in range(_TRIAL):
+                self._extend()
+            room = until - self.chains.evaluations > 4 * (self.chains.evaluations - self.start)
+            if np.mean(divergence_rates(self.draws.stats)) < MOST_DIVERGENCES / 2 or not room:
+                return
+            self.chains.steps = _SHORTER * self.chains.steps
+            self.stretches, self.start = [], self.chains.evaluations
 
     def _judge(self) -> None:
         f = np.concatenate([stretch.f for stretch in self.stretches], axis=1)

@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Array
 
 from ppl_models.devices import on_accelerator
-from ppl_models.diagnostics.weights import PARETO_K_LIMIT, smooth
+from ppl_models.diagnostics.weights import pareto_k_limit, smooth
 from ppl_models.inference.posterior import Posterior, padded, row_blocks
 from ppl_models.models import observation
 from ppl_models.models.bnn import BNN
@@ -57,7 +57,23 @@ class WeightDraws(Posterior):
         mixture = self.marginals(x)
         log_weights, pareto_k = zip(*map(smooth, -mixture.component_log_density(y).T), strict=True)
         log_weight = np.transpose(log_weights).reshape(-1, len(y), *[1] * (mixture.location.ndim - 2))
-        return replace(mixture, log_weight=log_weight), np.array(pareto_k) <= PARETO_K_LIMIT
+        return replace(mixture, log_weight=log_weight), np.array(pareto_k) <= pareto_k_limit(len(log_weight))
+
+    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
+        if not self.is_markov:
+            return None
+        kept = (
+            self
+            if len(draws) == self._shape[1]
+            else replace(self, sites={name: own[:, draws] for name, own in self.sites.items()})
+        )
+        return kept.marginals(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
+
+    def thinned(self, count: int) -> Self:
+        kept = self._spaced(count)
+        return replace(
+            self, sites={name: np.concatenate(own)[None, kept] for name, own in self.sites.items()}, stats={}
+        )
 
     def median_scales(self) -> dict[str, np.ndarray]:
         return {
@@ -82,6 +98,10 @@ class WeightDraws(Posterior):
 
     def _parameters(self, x: np.ndarray) -> dict[str, Array]:
         return _evaluate(self.model, self._flat_sites, x)
+
+    def _spaced(self, count: int) -> np.ndarray:
+        """The places of at most so many equally weighted draws."""
+        return self._resampled[:: -(-len(self._resampled) // count)]
 
     @property
     def _shape(self) -> tuple[int, int]:

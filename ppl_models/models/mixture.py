@@ -37,6 +37,18 @@ class Mixture(ABC):
         log_weight = self.log_weight.reshape(self.log_weight.shape[:2])
         return logsumexp(log_weight + self.component_log_density(y), axis=0)
 
+    def pooled(self, versions: int) -> Self:
+        """From rows that are so many equally likely `versions` of a table, one after another, to its rows."""
+
+        def part(values: np.ndarray) -> np.ndarray:
+            if not np.ndim(values):
+                return values
+            values = np.broadcast_to(values, (*self.location.shape[:2], *values.shape[2:]))
+            return values.reshape(len(values) * versions, -1, *values.shape[2:])
+
+        pooled = replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+        return replace(pooled, log_weight=pooled.log_weight[:, :1] - np.log(versions))
+
     def _average(self, values: np.ndarray) -> np.ndarray:
         weight, values, _ = np.broadcast_arrays(np.exp(self.log_weight), values, self.location)
         return np.einsum("k...,k...->...", weight, values)

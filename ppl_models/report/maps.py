@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ppl_models.data.fields.dimensions import GRIDS, describe, find_axis
 from ppl_models.data.fields.scene import Scene
-from ppl_models.data.netcdf import is_gridded
+from ppl_models.data.fields.stations import Places
 from ppl_models.errors import InputError
 from ppl_models.files import several
 from ppl_models.report.style import house_style
@@ -47,16 +47,16 @@ def plot_fields(
         if not (keys := answers.scene.keys):
             raise InputError("There is no frame to draw. Give rows that have a place.")
         keys = [keys[index] for index in np.unique(np.linspace(0, len(keys) - 1, count).astype(int))]
-        is_field = all(map(is_gridded, several(test if has_truth else context)))
+        is_field = not isinstance(answers.scene.wanted, Places)
         scene = (
             answers.scene if is_field or not answers.scene.is_at_home else _on_training_grid(answers.scene)
         )
         answers = replace(answers, scene=scene)
         frames, here = scene.frames(keys, answers.box), scene.box.within(answers.box)
         frames.wanted[here] = (scene.domain(frames, answers.box) | run.config.score.everywhere)[here]
-        scene.note_gaps(frames)
+        scene.settle_wanted(frames, everywhere=run.config.score.everywhere)
         maps = (
-            {"truth": answers.to_user("mean", scene.read(scene.truth, keys, answers.box))}
+            {"truth": answers.to_user("mean", scene.true_values(keys, answers.box, frames.side))}
             if has_truth
             else {}
         )
@@ -78,6 +78,9 @@ def _on_training_grid(scene: Scene) -> Scene:
 def _draw(scene: Scene, titles: list[str], maps: dict[str, np.ndarray]) -> Figure:
     targets, names = scene.encoding.targets, scene.lattice.names
     rows, columns = scene.lattice.coordinates(scene.box)
+    if any(find_axis(own, names[:1]) for _, own in GRIDS):  # East is across, whichever axis came first.
+        rows, columns, names = columns, rows, (names[1], names[0])
+        maps = {name: own.swapaxes(1, 2) for name, own in maps.items()}
     is_upright = scene.lattice.step[0] != 1 or any(find_axis(own, names[:1]) for own, _ in GRIDS)
     height = float(np.clip(2.3 * len(rows) / len(columns), 1.2, 3.5))
     with house_style():

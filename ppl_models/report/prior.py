@@ -40,7 +40,7 @@ def plot_prior(
     beside the observed ones. The arguments are those of `fit`.
     """
     resolved = resolve(config, settings, model=model, seed=seed)
-    frame, names, _ = training_table(data, target, inputs, resolved)
+    frame, names, _, resolved = training_table(data, target, inputs, resolved)
     problem = Problem.of(frame, names, inputs, resolved)
     problem = problem.with_varying_noise() or problem
     line = gap_line(problem.encoding, (problem.data.x, problem.data.y))

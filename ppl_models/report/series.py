@@ -9,7 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
+from ppl_models.data.columns import as_numbers
+from ppl_models.data.features import Numeric
+from ppl_models.data.fields.dimensions import GRIDS, find_axis
 from ppl_models.data.series import read_places, read_values
 from ppl_models.data.tables import Table
 from ppl_models.errors import InputError
@@ -35,7 +39,8 @@ def plot_series(
 
     One coordinate gives the mean, the 90% interval and some `draws` of the curve. Two give maps of the mean
     and the sd. Rows in `test` are drawn, but not given to the model. Side inputs and error bars are those
-    of the nearest row. Of a series that is cut into windows, the end is shown.
+    of the nearest row, or on a map, numbers interpolated between the rows. Of a series that is cut into
+    windows, the end is shown.
     """
     if not isinstance(run, ProcessRun):
         raise InputError("This draws a neural process. For a network, use `audit`, `compare` or `prior`.")
@@ -76,9 +81,9 @@ def plot_series(
                 grid.flat[place].set(xlabel=encoding.coordinates[0].name, ylabel=target)
                 grid.flat[place].set_title(title, loc="left")
             else:
-                _draw_maps(grid[place], x, new, points[0], points[1], f"{title}: {target}".removeprefix(": "))
-                plt.setp(
-                    grid[place], xlabel=encoding.coordinates[0].name, ylabel=encoding.coordinates[1].name
+                labels = [axis.name for axis in encoding.coordinates]
+                _draw_maps(
+                    grid[place], labels, x, new, points[0], points[1], f"{title}: {target}".removeprefix(": ")
                 )
         if flat:
             for ax in grid.flat[len(panels) :]:
@@ -127,8 +132,25 @@ def _lattice(run: ProcessRun, name: tuple[str, ...], known: list[pd.DataFrame]) 
     lines = np.linspace(middle - half, middle + half, _POINTS[len(axes)]).T
     lattice = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, len(axes))
     nearest = rows.filter(others).iloc[KDTree(x).query(lattice)[1]] if known else pd.DataFrame(lattice[:, :0])
+    if known and len(axes) == 2:
+        numbers = [own.name for own in encoding.inputs if isinstance(own, Numeric) and own.name in rows]
+        smooth = {
+            name: _interpolated(x, as_numbers(rows[name]), lattice)
+            for name in numbers
+            if name not in [axis.name for axis in axes]
+        }
+        nearest = nearest.assign(**smooth)
     columns = {axis.name: axis.to_user(own) for axis, own in zip(axes, lattice.T, strict=True)}
     return nearest.reset_index(drop=True).assign(**columns, **dict(zip(encoding.series, name, strict=True)))
+
+
+def _interpolated(x: np.ndarray, values: np.ndarray, lattice: np.ndarray) -> np.ndarray:
+    """By inverse distance, which is smooth and stays within the values' range."""
+    if not len(known := np.flatnonzero(~np.isnan(values))):
+        return np.full(len(lattice), np.nan)
+    known = known[:: len(known) // 1000 + 1]
+    weights = (cdist(lattice, x[known]) + 1e-9) ** -3
+    return weights @ values[known] / weights.sum(axis=1)
 
 
 def _points(run: ProcessRun, rows: pd.DataFrame | None, target: str) -> list[Any]:
@@ -161,15 +183,30 @@ def _draw_curve(ax: Axes, x: np.ndarray, predicted: pd.DataFrame, seen: list[Any
 
 
 def _draw_maps(
-    axes: Any, x: list[np.ndarray], predicted: pd.DataFrame, seen: list[Any], held: list[Any], title: str
+    axes: Any,
+    labels: list[str],
+    x: list[np.ndarray],
+    predicted: pd.DataFrame,
+    seen: list[Any],
+    held: list[Any],
+    title: str,
 ) -> None:
     spread = "sd_function" if predicted["sd_function"].notna().all() else "sd"
+    is_turned = any(find_axis(north, labels[:1]) or find_axis(east, labels[1:]) for north, east in GRIDS)
+    across, up = (1, 0) if is_turned else (0, 1)
     for ax, name, palette in zip(axes, ("mean", spread), ("viridis", "magma"), strict=True):
-        maps = [np.reshape(values, (_POINTS[2], -1)) for values in (*x, predicted[name].to_numpy())]
-        mesh = ax.pcolormesh(*maps, cmap=palette, shading="gouraud")
+        maps = [
+            np.reshape(values, (_POINTS[2], -1)) for values in (x[across], x[up], predicted[name].to_numpy())
+        ]
+        mesh = ax.pcolormesh(*maps, cmap=palette, shading="nearest", rasterized=True)
+        ax.set(xlabel=labels[across], ylabel=labels[up])
+        if find_axis("latitude", [labels[up]]):
+            ax.set_aspect(1 / np.cos(np.radians(np.clip(x[up].mean(), -80, 80))))
         for own, marker in ((seen, "o"), (held if name == "mean" else [], "s")):
             if own:
                 fill = {"c": own[2], "cmap": palette, "norm": mesh.norm} if name == "mean" else {"c": "none"}
-                ax.scatter(*own[:2], s=16, marker=marker, edgecolors="white", linewidths=0.6, **fill)
+                ax.scatter(
+                    own[across], own[up], s=16, marker=marker, edgecolors="white", linewidths=0.6, **fill
+                )
         ax.figure.colorbar(mesh, ax=ax)
         ax.set_title(f"{title}, {name}", loc="left")

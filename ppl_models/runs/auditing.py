@@ -13,13 +13,16 @@ from ppl_models.data.splits import hold_out, some_rows
 from ppl_models.data.tables import Table, as_frame
 from ppl_models.devices import on_device
 from ppl_models.errors import FitError, InputError, listing
-from ppl_models.files import PathLike, check_output, replacing, several
+from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing, several
+from ppl_models.inference.checkpoints import CHECKPOINT_FILE
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
+from ppl_models.memory import release_compiled_code
 from ppl_models.runs.catalogue import REFERENCE
-from ppl_models.runs.comparison import Comparison, measure
+from ppl_models.runs.comparison import REPORT_FILE, Comparison, measure
 from ppl_models.runs.config import Config, ModelChoice, resolve
 from ppl_models.runs.network_run import NetworkRun
 from ppl_models.runs.problem import Problem, Target, training_table
+from ppl_models.runs.record import RUN_FILE
 
 REPORT, CHECKPOINT = "report.html", "audit.checkpoint"
 
@@ -69,12 +72,12 @@ def audit(
     labels = _labels(resolved)
     if test is not None and holdout is not None:
         raise InputError("Test rows and a holdout fraction were both given. Choose one.")
-    folder = None if out is None else Path(out)
-    files = [*(f"{label}.nc" for label in (REFERENCE, *labels)), REPORT, CHECKPOINT]
-    for name in files if folder else ():
-        check_output(Path(folder or "", name), inputs=[*several(data), test, config])
+    folder = None if out is None else as_path(out)
+    files = {f"{label}.nc": RUN_FILE for label in (REFERENCE, *labels)}
+    for name, kind in (files | {REPORT: REPORT_FILE, CHECKPOINT: CHECKPOINT_FILE}).items() if folder else ():
+        check_output(Path(folder or "", name), kind, [*several(data), *several(test), config])
 
-    frame, names, read = training_table(data, target, inputs, resolved)
+    frame, names, read, resolved = training_table(data, target, inputs, resolved)
     test_rows = None
     if test is not None:
         test_rows = labelled_rows(as_frame(test, resolved.data, [*names, *frame.columns]), names)
@@ -85,7 +88,8 @@ def audit(
     if test_rows is not None:
         problem.encoding.encode_rows(test_rows)  # Bad test rows are refused now, not after the fits.
     sizes = {"rows": len(frame), "of": available} if len(frame) < available else None
-    with on_device(device):
+    with exclusive(folder and folder / REPORT), on_device(device):
+        release_compiled_code()
         skipped = _misfits(problem, labels)
         problem.announce(read)
         notes = [_SUBSAMPLE.format(**sizes)] if sizes else []
@@ -144,8 +148,8 @@ def _write(comparison: Comparison, runs: list[NetworkRun], folder: Path) -> None
     paths = [folder / f"{run.label}.nc" for run in runs]
     with ExitStack() as together:
         for run, path in zip(runs, paths, strict=True):
-            run.save(together.enter_context(replacing(path)))
-        comparison.save_report(together.enter_context(replacing(folder / REPORT)))
+            run.save(together.enter_context(replacing(path, RUN_FILE)))
+        comparison.save_report(together.enter_context(replacing(folder / REPORT, REPORT_FILE)))
     (folder / CHECKPOINT).unlink(missing_ok=True)
     if others := sorted(path.name for path in set(folder.glob("[!.]*.nc")) - set(paths)):
         warnings.warn(f"{folder} also holds {listing(others)}, which this audit did not write.", stacklevel=3)

@@ -8,6 +8,7 @@ import numpy as np
 from ppl_models.diagnostics.convergence import ESS_AIM, Mixing, chain_faults, frozen_chains, mixing_by_region
 from ppl_models.diagnostics.probes import PLACES, REGIONS
 from ppl_models.models.network import Network
+from ppl_models.runs.baseline import worse_than_a_constant
 from ppl_models.runs.results import Result
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def check_run(run: "NetworkRun") -> Check:
         for key, value in posterior.facts.items()
     }
     notes = (*posterior.notes, *_noise_floor_note(run))
-    problems = [*posterior.problems, *faults(run, run.function)]
+    problems = [*posterior.problems, *faults(run, run.function), *worse_than_a_constant(run)]
     if not posterior.is_markov:
         advice = _more_steps(run) if problems and "budget" in facts else None
         return Check(not problems, tuple(problems), notes, advice, facts)
@@ -71,7 +72,7 @@ def check_run(run: "NetworkRun") -> Check:
         converged=not problems,
         problems=tuple(dict.fromkeys(problems)),
         notes=notes,
-        advice=None if worst.converged else _longer_chains(run, mixing),
+        advice=_shorter_steps(run, problems) if worst.converged else _longer_chains(run, mixing),
         facts=facts,
         regions={
             name: asdict(mixing[name]) | {"converged": mixing[name].converged}
@@ -106,6 +107,14 @@ def _noise_floor_note(run: "NetworkRun") -> list[str]:
 def _more_steps(run: "NetworkRun") -> str:
     budget = run.posterior.facts["budget"]
     return f"Allow more with --set inference.{run.label}.{budget['setting']}={3 * budget['used']}."
+
+
+def _shorter_steps(run: "NetworkRun", problems: list[str]) -> str | None:
+    if not any("diverged" in problem for problem in problems):
+        return None
+    if "target_accept" in run.record.config["inference"].get(run.label, {}):
+        return f"Take shorter steps with --set inference.{run.label}.target_accept=0.95."
+    return "Fix the noise or the scales, take a smooth activation, or try --inference nuts."
 
 
 def _longer_chains(run: "NetworkRun", mixing: dict[str, Mixing]) -> str | None:

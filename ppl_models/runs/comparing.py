@@ -3,7 +3,10 @@
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
 from ppl_models.data.tables import Table
+from ppl_models.devices import as_fitted
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError
@@ -17,6 +20,7 @@ from ppl_models.runs.processes.run import ProcessRun
 from ppl_models.runs.run import Run
 
 _MOST_POINTS = 2000
+_ONE_EACH = "Give a reference and then one or more runs, each as a run or a path of its own."
 
 
 def compare(
@@ -42,6 +46,20 @@ def compare(
         seed: For those. By default, that of the fit.
     """
     given = [load(run) if isinstance(run, str | os.PathLike) else run for run in (reference, *runs)]
+    if not all(isinstance(run, Run) for run in given):
+        raise InputError(_ONE_EACH)
+    with as_fitted(given[0].record.device_choice):
+        return _compare(given, at, test, context, inference, seed)
+
+
+def _compare(
+    given: list[Run],
+    at: Table | None,
+    test: Table | None,
+    context: Table | None,
+    inference: str | Sequence[str] | None,
+    seed: int | None,
+) -> Comparison:
     if any(isinstance(run, FieldRun) for run in given):
         raise InputError(
             "A process on a grid has no exact posterior to be compared with. Score each run on the same "
@@ -53,8 +71,8 @@ def compare(
         return compare_latents(processes[0], processes[1:] or processes, context, inference, at, test, seed)
     if processes:
         raise InputError("A network and a neural process share no posterior. Score each on the same rows.")
-    if not 1 < len(networks) == len(given):
-        raise InputError("Give a reference and then one or more runs, each as a run or a path of its own.")
+    if len(networks) < 2:
+        raise InputError(_ONE_EACH)
     refuse_for_network(context=context, inference=inference)
     first, *others = networks
     for run in others:
@@ -79,4 +97,9 @@ def _located(reference: NetworkRun, at: Table) -> Probes:
     x, rows = reference.encoding.encode_inputs(reference.read(at)), reference.training[0]
     if not 0 < len(x) <= _MOST_POINTS:
         raise InputError(f"Cannot compare at {len(x):,} points. Give between 1 and {_MOST_POINTS:,}.")
+    if (blank := np.isnan(x).any(axis=1)).any():
+        raise InputError(
+            f"{blank.sum():,} of the points to compare at have a blank input or an unseen category, the "
+            f"first in row {blank.argmax() + 1}. Fill those in, or leave the rows out."
+        )
     return Geometry(rows, reference.encoding.continuous(rows)).locate(x)

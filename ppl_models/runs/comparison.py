@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.diagnostics.probes import REGIONS, Probes
-from ppl_models.files import PathLike, replacing
+from ppl_models.files import PathLike, marked_kind, replacing
 from ppl_models.inference.registry import BACKENDS
 from ppl_models.models.model import Model
 from ppl_models.models.network import Network
@@ -20,6 +20,8 @@ from ppl_models.runs.standing import ByRegion, Judge, Standing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+REPORT_FILE = marked_kind("a report", rb"(?s)<title>Audit of .*ppl-models \S+ \xc2\xb7 seed \d")
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Comparison(Result):
         """Write the report, as one self-contained HTML page."""
         from ppl_models.report.page import render
 
-        with replacing(path, kind=".html") as temporary:
+        with replacing(path, REPORT_FILE) as temporary:
             temporary.write_text(render(self), encoding="utf-8")
 
 
@@ -112,7 +114,8 @@ def measure(
             score_without_test_rows(run) if test is None else score_rows(run, *run.encoding.encode_rows(test))
         )
 
-    judge = Judge(reference, probes, None if test is None else reference.encoding.encode_inputs(test))
+    x = None if test is None else reference.encoding.encode_inputs(test)
+    judge = Judge(reference, probes, None if x is None else x[~np.isnan(x).any(axis=1)])
     return Comparison(
         reference=reference.check(),
         reference_score=score(reference),

@@ -7,8 +7,10 @@ from ppl_models.data.processes import Process
 from ppl_models.data.tables import Table
 from ppl_models.devices import on_device
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, check_output, several
+from ppl_models.files import PathLike, check_output, exclusive, several
+from ppl_models.inference.checkpoints import CHECKPOINT_FILE
 from ppl_models.inference.registry import DEFAULT_BACKEND
+from ppl_models.memory import release_compiled_code
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.runs.config import Config, ModelChoice, gather, resolve
 from ppl_models.runs.fields.config import FieldConfig
@@ -61,7 +63,7 @@ def fit(
         checkpoint: A file in which the fit keeps its progress, and from which it goes on to the same numbers
             if it was cut off. Delete it once the run is saved.
         device: `cpu`; `gpu` or `tpu` for all of them; or some, as in `gpu:0`. Several share the chains
-            or each batch. By default, JAX's first.
+            or each batch. By default, JAX's first. The run predicts there too.
 
     Returns:
         The run. If it has not converged, a `ConvergenceWarning` says so.
@@ -71,10 +73,11 @@ def fit(
     """
     flat = gather(config, settings, model=model, inference=inference, seed=seed)
     if checkpoint is not None:
-        check_output(checkpoint, kind=".checkpoint", inputs=[*several(data), config])
+        check_output(checkpoint, CHECKPOINT_FILE, [*several(data), config])
     is_process = isinstance(data, Process) or series or coords or flat.get("model.name") in tuple(PROCESSES)
     run: Run
-    with on_device(device):
+    with exclusive(checkpoint), on_device(device):
+        release_compiled_code()
         if not callable(model) and asks_for_fields(data, target, series, coords, flat):
             run = fit_fields(data, target, coords, inputs, FieldConfig.of(flat), checkpoint)
         elif not is_process:
@@ -101,7 +104,7 @@ def _fit_network(
             f"A fit takes one inference method, not {listing(config.labels)}. For several, audit."
         )
     method = config.method(config.labels[0] if config.labels else DEFAULT_BACKEND)
-    frame, names, read = training_table(data, target, inputs, config)
+    frame, names, read, config = training_table(data, target, inputs, config)
     problem = Problem.of(frame, names, inputs, config)
     del frame
     notes = [_DECLINED] if (varying := problem.with_varying_noise()) else []

@@ -1,7 +1,6 @@
 """Opening a run file."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ import xarray as xr
 
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError
-from ppl_models.files import PathLike
+from ppl_models.files import PathLike, as_path
 from ppl_models.runs import storage
+from ppl_models.runs.migrations import migrate
 from ppl_models.runs.network_run import NetworkRun
 from ppl_models.runs.record import FORMAT_VERSION
 from ppl_models.runs.run import Run
@@ -29,13 +29,14 @@ def load(path: PathLike, *, model: Any = None, settings: Mapping[str, Any] | Non
 
 
 def _read(path: PathLike, given: Any) -> Run:
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise InputError(f"There is no run file at {path}. Check the path, or make one with `ppl fit`.")
     try:
-        with xr.open_datatree(Path(path).absolute(), engine="netcdf4") as tree:
+        with xr.open_datatree(as_path(path).absolute(), engine="netcdf4") as tree:
             if tree.attrs["inference_library"] != "ppl-models":
                 raise KeyError("inference_library")
             if (found := int(tree.attrs["format_version"])) <= FORMAT_VERSION:
+                migrate(tree)
                 run = _from_tree(tree, str(path), given)
                 DataSettings(**run.record.config["data"])
                 return run

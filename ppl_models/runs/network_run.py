@@ -27,7 +27,7 @@ from ppl_models.inference.posterior import Posterior
 from ppl_models.runs import storage
 from ppl_models.runs.check import Check, check_run
 from ppl_models.runs.prediction import joined, predicted_columns
-from ppl_models.runs.run import Run, require_level
+from ppl_models.runs.run import Run, on_its_device, require_level
 from ppl_models.runs.scoring import Score, score_rows
 from ppl_models.settings import flatten
 
@@ -36,7 +36,8 @@ from ppl_models.settings import flatten
 class NetworkRun(Run):
     """A posterior, with its draws of the `function` at the probes, and perhaps its encoded training rows.
 
-    `stored_warning` is from its file, and spares a prediction the time that a check takes.
+    `imputed` names the inputs whose gaps in training were at random. `stored_warning` is from its file, and
+    spares a prediction the time that a check takes.
     """
 
     posterior: Posterior
@@ -44,15 +45,18 @@ class NetworkRun(Run):
     probes: Probes
     function: np.ndarray
     training: tuple[np.ndarray, np.ndarray] | None
+    imputed: tuple[str, ...] = ()
     stored_warning: str | None = None
 
     @property
     def warning(self) -> str:
         return super().warning if self.stored_warning is None else self.stored_warning
 
+    @on_its_device
     def check(self) -> Check:
         return self._check
 
+    @on_its_device
     def predict(
         self,
         data: Table,
@@ -83,7 +87,7 @@ class NetworkRun(Run):
 
     def predicted(self, frame: pd.DataFrame, x: np.ndarray, level: float, *, is_text: bool) -> pd.DataFrame:
         """For rows that have been read and encoded. A file's cells are text, and its numbers are restored."""
-        columns = predicted_columns(self.posterior, self.encoding.target, x, level)
+        columns = predicted_columns(self, x, level)
         frame = frame.drop(columns=[name for name in frame.columns if holds_images(frame[name])])
         if is_text:
             numeric = [column.name for column in self.encoding.inputs if isinstance(column, Numeric)]
@@ -91,6 +95,7 @@ class NetworkRun(Run):
                 frame[name] = as_numbers(frame[name])
         return joined(frame, columns)
 
+    @on_its_device
     def score(
         self,
         data: Table,
@@ -124,10 +129,13 @@ class NetworkRun(Run):
         return replace(
             self,
             record=self.record.model_copy(update={"config": self.record.config | {"data": data}}),
-            encoding=self.encoding.model_copy(update={"date_format": data["date_format"]}),
+            encoding=self.encoding.model_copy(
+                update={"date_format": data["date_format"], "real_values": tuple(data["real_values"])}
+            ),
         )
 
     @property
+    @on_its_device
     def datatree(self) -> xr.DataTree:
         return storage.to_tree(self)
 

@@ -1,15 +1,18 @@
 """A run's predictions as columns in the user's units."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.data.columns import LINE
 from ppl_models.data.targets import Classes, Numbers
-from ppl_models.inference.posterior import Posterior, row_blocks
 from ppl_models.models.mixture import Mixture, NumericMixture
+from ppl_models.runs.missing_inputs import marginals
+
+if TYPE_CHECKING:
+    from ppl_models.runs.network_run import NetworkRun
 
 NUMERIC = ("mean", "sd", "sd_function", "sd_noise", "lower", "upper")
 
@@ -19,20 +22,18 @@ def prefixes(targets: Sequence[str]) -> list[str]:
     return [f"{name}_" for name in targets] if len(targets) > 1 else [""]
 
 
-def predicted_columns(
-    posterior: Posterior, target: Numbers | Classes, x: np.ndarray, level: float
-) -> dict[str, Any]:
-    if isinstance(target, Classes):
+def predicted_columns(run: "NetworkRun", x: np.ndarray, level: float) -> dict[str, Any]:
+    if isinstance(target := run.encoding.target, Classes):
         probabilities = np.empty((len(x), len(target.outputs)))
-        for rows in row_blocks(len(x)):
-            probabilities[rows] = posterior.marginals(x[rows]).mean
+        for rows, mixture in marginals(run, x):
+            probabilities[rows] = mixture.mean
         named = {f"p_{name}": column for name, column in zip(target.outputs, probabilities.T, strict=True)}
         return {"label": target.labels[probabilities.argmax(axis=1)]} | named
 
     names = [prefix + name for prefix in prefixes(target.names) for name in NUMERIC]
     values = np.empty((len(x), len(names)))
-    for rows in row_blocks(len(x)):
-        values[rows] = _summaries(posterior.marginals(x[rows]), target, level).reshape(-1, len(names))
+    for rows, mixture in marginals(run, x):
+        values[rows] = _summaries(mixture, target, level).reshape(-1, len(names))
     return dict(zip(names, values.T, strict=True))
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.columns import warn
+from ppl_models.data.duplicates import without_copies
 from ppl_models.data.encoding import Encoding, labelled_rows, learn_encoding
 from ppl_models.data.fingerprint import fingerprint
 from ppl_models.data.settings import as_list
 from ppl_models.data.summary import summary
-from ppl_models.data.tables import Table, as_frame, target_values
+from ppl_models.data.tables import Table, read_table, target_values
 from ppl_models.data.targets import Classes, learn_target
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.diagnostics.noise import noise_varies, rounding_error
@@ -31,6 +32,7 @@ from ppl_models.models.function import Function
 from ppl_models.models.model import Model
 from ppl_models.models.settings import AMPLE_ROWS
 from ppl_models.runs.config import Config, Method
+from ppl_models.runs.missing_inputs import missing_at_random
 from ppl_models.runs.network_run import NetworkRun
 from ppl_models.runs.record import Record
 
@@ -40,11 +42,14 @@ logger = logging.getLogger(__name__)
 
 
 class TrainingTable(NamedTuple):
-    """The rows that have a target, of `read` in all, and the targets' names."""
+    """The rows that have a target, each once, of `read` in all; the targets' names; and the settings
+    with what the file showed of its numbers.
+    """
 
     frame: pd.DataFrame
     targets: list[str]
     read: int
+    config: Config
 
 
 def training_table(
@@ -54,7 +59,7 @@ def training_table(
     listed = isinstance(target, list | tuple) and target and all(isinstance(name, str) for name in target)
     named: Any = as_list(target) if isinstance(target, str) or listed else []
     known = [*named, *as_list(inputs or []), *config.model.noise_column]
-    frame = as_frame(data, config.data, [str(name).strip() for name in known])
+    frame, settings = read_table(data, config.data, [str(name).strip() for name in known])
     if isinstance(target, str):
         names = [target.strip()] if target.strip() in frame.columns else as_list(target)
     elif listed and (len(target) != len(frame) or set(target) <= set(frame.columns)):
@@ -67,7 +72,9 @@ def training_table(
                 name += "_target"
             frame, names = frame.assign(**{name: column}), [*names, name]
     names = list(dict.fromkeys(names))
-    return TrainingTable(labelled_rows(frame, names), names, len(frame))
+    inputs = inputs and [str(name).strip() for name in as_list(inputs)]
+    rows = without_copies(labelled_rows(frame, names), names, inputs, settings)
+    return TrainingTable(rows, names, len(frame), replace(config, data=settings))
 
 
 @dataclass(frozen=True)
@@ -169,7 +176,7 @@ class Problem:
             seconds=time.perf_counter() - start,
         )
         function = self.encoding.target.to_user(posterior.draws(self.data.probes.x))
-        return NetworkRun(
+        run = NetworkRun(
             posterior=posterior,
             encoding=self.encoding,
             record=record,
@@ -177,6 +184,7 @@ class Problem:
             function=function,
             training=(self.data.x, self.data.y),
         )
+        return replace(run, imputed=missing_at_random(run))
 
     def _identity(self, method: Method, model: Model) -> list[Any]:
         """All that decides a fit. A user's own code is known by its log density at one point."""

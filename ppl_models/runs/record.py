@@ -7,9 +7,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from ppl_models.devices import current_device
+from ppl_models.devices import chosen_device, current_device
+from ppl_models.files import netcdf_kind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RUN_FILE = netcdf_kind("a run", "inference_library", "ppl-models")
 
 _JSON_FIELDS = ("config", "versions")
 _LIBRARIES = ("ppl-models", "jax", "numpyro", "equinox", "optax", "arviz-stats", "numpy", "xarray")
@@ -23,6 +25,7 @@ class Record(BaseModel, frozen=True):
         config: Every setting, as `fit(config=...)` takes them.
         fingerprint: A digest of the training rows, of which there were `rows`.
         seconds: Wall-clock time of the fit, with compilation.
+        device: The hardware, and `device_choice` what was asked for, if anything. Predictions go there too.
     """
 
     inference: str
@@ -33,6 +36,7 @@ class Record(BaseModel, frozen=True):
     rows: int
     seconds: float
     device: str = Field(default_factory=lambda: current_device().device_kind)
+    device_choice: str = Field(default_factory=chosen_device)
     versions: dict[str, str] = Field(default_factory=lambda: {name: version(name) for name in _LIBRARIES})
 
     def to_attributes(self) -> dict[str, Any]:

@@ -2,21 +2,25 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import Table
+from ppl_models.devices import as_fitted
 from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, save_netcdf
 from ppl_models.runs.check import Check
-from ppl_models.runs.record import Record
+from ppl_models.runs.record import RUN_FILE, Record
 from ppl_models.runs.scoring import Score
 from ppl_models.settings import checked_seed
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,13 +89,13 @@ class Run(ABC):
         """
 
     def save(self, path: PathLike, *, training_rows: bool = True) -> None:
-        """Write one netCDF file, which replaces `path` only once it is whole.
+        """Write one netCDF file, which replaces a run at `path` once it is whole, and nothing else.
 
         With `training_rows=False` the file holds no training row, not even as a probe. It still predicts,
         but cannot be the reference of a comparison at points of your own. A process holds only checksums.
         """
         run = self if training_rows else self._without_rows()
-        save_netcdf(run.datatree, path)
+        save_netcdf(run.datatree, path, RUN_FILE)
 
     @abstractmethod
     def using(self, settings: Mapping[str, Any]) -> Self:
@@ -138,6 +142,17 @@ class Run(ABC):
 
     def _without_rows(self) -> Self:
         return self
+
+
+def on_its_device(method: Method) -> Method:
+    """For a method of a run that computes."""
+
+    @wraps(method)
+    def placed(run: Run, *arguments: Any, **options: Any) -> Any:
+        with as_fitted(run.record.device_choice):
+            return method(run, *arguments, **options)
+
+    return cast(Method, placed)
 
 
 def require_level(level: float) -> None:

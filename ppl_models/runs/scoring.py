@@ -8,6 +8,7 @@ import numpy as np
 from ppl_models.data.targets import Classes
 from ppl_models.diagnostics.scores import RowScores
 from ppl_models.inference.posterior import row_blocks
+from ppl_models.runs.missing_inputs import row_scores
 from ppl_models.runs.results import Result
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Score(Result):
         coverage: The share of rows inside their central 90% interval.
         by_target: With several targets, the `rmse` and `coverage` of each; the figures above pool them.
         basis: `test`, `leave-one-out`, `training`, which flatters the run, or `unknown` if it cannot tell.
-        unreliable_rows: For leave-one-out, the rows whose Pareto k is above 0.7.
+        unreliable_rows: For leave-one-out, the rows whose Pareto k is above ArviZ's limit.
     """
 
     rows: int
@@ -46,8 +47,7 @@ def score_rows(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> Score:
     """Rows count as a test unless most were fitted; a few may be, since real tables repeat rows."""
     fitted = set() if run.training is None else set(_digests(*run.training))
     basis = TRAINING if np.mean([digest in fitted for digest in _digests(x, y)]) > 0.5 else TEST
-    blocks = [RowScores.of(run.posterior.marginals(x[rows]), y[rows]) for rows in row_blocks(len(y))]
-    return _summarise(run, RowScores.joined(blocks), basis if fitted else UNKNOWN)
+    return _summarise(run, row_scores(run, x, y), basis if fitted else UNKNOWN)
 
 
 def score_without_test_rows(run: "NetworkRun") -> Score | None:

@@ -72,7 +72,7 @@ class Judge:
         self.reference, self.probes = reference, probes
         self.classifies = isinstance(reference.encoding.target, Classes)
         self.resolution = PROBABILITY_RESOLUTION if self.classifies else 0.0
-        self.class_points = probes.x if test is None else test
+        self.class_points = probes.x if test is None or not len(test) else test
         posterior, self.moments = reference.posterior, self.moments_of(reference, probes.x)
         self.members = {name: probes.region == name for name in REGIONS if name in probes.region}
         if (
@@ -105,7 +105,7 @@ class Judge:
 
     def translate(self, run: NetworkRun, x: np.ndarray) -> np.ndarray:
         """Points in the reference's encoding, in that of another run."""
-        own, in_days = self.reference.encoding, run.encoding.model_copy(update={"dates": ()})
+        own, in_days = self.reference.encoding, run.encoding.model_copy(update={"dates": {}})
         return x if run.encoding == own else in_days.encode_inputs(own.decode_inputs(x))
 
     def noise_floor(self) -> dict[str, ByRegion]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,12 +15,15 @@ from ppl_models.inference.posterior import Posterior, row_blocks
 from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models import stored
 from ppl_models.models.bnn import BNN
+from ppl_models.models.network import Network
 from ppl_models.runs.record import Record
 
 if TYPE_CHECKING:
     from ppl_models.runs.network_run import NetworkRun
 
 POSTERIORS: dict[str, type[Posterior]] = {own.kind: own for own in (WeightDraws, Linearised, GaussianProcess)}
+
+NOISE = "noise_in_target_units"
 
 _MOST_LOG_LIKELIHOODS = 4_000_000
 _FEWEST_DRAWS = 40  # in all chains; fewer log-likelihoods are of no use
@@ -36,6 +38,8 @@ def to_tree(run: "NetworkRun") -> xr.DataTree:
         for name, group in posterior.to_groups().items()
     }
     outputs: dict[str, Any] = {"output": _text(encoding.target.outputs)} if encoding.target.outputs else {}
+    if isinstance(posterior.model, Network) and "noise" in (sites := groups["posterior"]):
+        sites[NOISE] = sites["noise"] * encoding.target.scale
     dims = ("chain", "draw", "probe", *outputs)
     groups["function"] = xr.Dataset(
         {"f": (dims, run.function)},
@@ -49,11 +53,12 @@ def to_tree(run: "NetworkRun") -> xr.DataTree:
         groups["observed_data"] = xr.Dataset(
             {"y": (("row", "output")[: y.ndim], encoding.target.to_user(y))}, {"row": np.arange(len(y))}
         )
-        if posterior.is_markov and len(y) * _FEWEST_DRAWS <= _MOST_LOG_LIKELIHOODS:
-            groups["log_likelihood"] = _log_likelihood(run, x, y)
+        if len(y) * _FEWEST_DRAWS <= _MOST_LOG_LIKELIHOODS:
+            groups |= _log_likelihood(run, x, y)
     groups["constant_data"] = constants
 
     outcome = {name: getattr(posterior, name) for name in ("facts", "problems", "notes", "elbo")}
+    outcome["imputed"] = run.imputed
     attributes = run.record.to_attributes() | {
         "encoding": encoding.model_dump_json(),
         "model": stored.to_json(posterior.model),
@@ -81,6 +86,8 @@ def from_tree(tree: xr.DataTree, given: Any) -> dict[str, Any]:
     """The fields of the run. `given` is the user's own model, if it needs one."""
     attributes, constants = tree.attrs, tree["constant_data"].to_dataset()
     outcome = json.loads(attributes["outcome"])
+    if NOISE in tree["posterior"]:
+        del tree["posterior"][NOISE]
     posterior = POSTERIORS[attributes["posterior_kind"]].from_groups(
         tree,
         model=stored.from_json(attributes["model"], given),
@@ -93,25 +100,25 @@ def from_tree(tree: xr.DataTree, given: Any) -> dict[str, Any]:
         "record": Record.from_attributes(attributes),
         "probes": Probes(constants["probe_x"].to_numpy(), tree["function"]["region"].to_numpy().astype(str)),
         "function": tree["function"]["f"].to_numpy(),
-        "stored_warning": str(attributes["warning"]),
+        "imputed": tuple(outcome["imputed"]),
+        "stored_warning": attributes.get("warning"),
         "training": (constants["x"].to_numpy(), constants["y_encoded"].to_numpy())
         if "x" in constants
         else None,
     }
 
 
-def _log_likelihood(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> xr.Dataset:
-    """In the user's units, with the draws thinned to keep the group small."""
+def _log_likelihood(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> dict[str, xr.Dataset]:
+    """For an exact posterior: in the user's units, with the draws thinned to keep the group small."""
     chains, draws = run.function.shape[:2]
     kept = np.arange(0, draws, math.ceil(chains * draws * len(y) / _MOST_LOG_LIKELIHOODS))
-    assert isinstance(run.posterior, WeightDraws)
-    thinned = replace(run.posterior, sites={name: own[:, kept] for name, own in run.posterior.sites.items()})
-    blocks = [
-        thinned.marginals(x[rows]).component_log_density(y[rows]).reshape(chains, len(kept), -1)
-        for rows in row_blocks(len(y))
-    ]
-    values = np.concatenate(blocks, axis=2) - run.encoding.target.log_unit
-    return xr.Dataset(
-        {"y": (("chain", "draw", "row"), values.astype(np.float32))},
-        {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))},
-    )
+    blocks = [run.posterior.log_likelihood(x[rows], y[rows], kept) for rows in row_blocks(len(y))]
+    if blocks[0] is None:
+        return {}
+    values = np.concatenate(blocks, axis=2) - run.encoding.target.log_unit  # type: ignore[arg-type]
+    coordinates = {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))}
+    return {
+        "log_likelihood": xr.Dataset(
+            {"y": (("chain", "draw", "row"), values.astype(np.float32))}, coordinates
+        )
+    }

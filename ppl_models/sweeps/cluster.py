@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from ppl_models.errors import InputError
+from ppl_models.memory import host_limit
 from ppl_models.sweeps.case import Case
 from ppl_models.sweeps.placement import Means, confine, own_means, shares
 from ppl_models.sweeps.working import Job, Outcome, work
@@ -49,7 +50,7 @@ def _client(scheduler: str | None, workers: int | None, cases: int) -> Iterator[
         stack.enter_context(dask.config.set(quiet | {"distributed.scheduler.worker-ttl": None}))
         cluster: Any = scheduler
         if scheduler is None:
-            fitting = max(int(psutil.virtual_memory().available / _WORKER_MEMORY), 1)
+            fitting = max(int(min(psutil.virtual_memory().available, host_limit()) / _WORKER_MEMORY), 1)
             count = min(workers or min(len(own_means().gpus or own_means().cores), fitting), cases)
             options: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, "dashboard_address": None}
             options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # It serves HTTP regardless.

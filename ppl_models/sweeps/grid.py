@@ -9,7 +9,7 @@ from typing import Any
 
 from ppl_models.data.netcdf import is_gridded
 from ppl_models.errors import InputError, listing, nearest
-from ppl_models.files import several
+from ppl_models.files import as_path, several
 from ppl_models.inference.processes.latents import ENCODER
 from ppl_models.inference.registry import DEFAULT_BACKEND
 from ppl_models.models.processes.settings import PROCESSES
@@ -104,7 +104,7 @@ def _data_sets(given: Any, folder: Path) -> Iterator[tuple[str, tuple[dict[str, 
 def _packed(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_packed(own, folder) for own in value]
-    return Parcel.of(folder / value) if isinstance(value, str | os.PathLike) else value
+    return Parcel.of(folder / as_path(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _models(given: Any) -> dict[str, dict[str, Any]]:

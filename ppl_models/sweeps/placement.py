@@ -4,6 +4,8 @@ import os
 import platform
 import re
 import socket
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,8 +32,16 @@ def own_means() -> Means:
     """As they were before any were given up."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))
-    gpus = found if listed is None else (own for own in listed.split(",") if own not in ("", "-1"))
-    return Means(socket.gethostname(), cores(), tuple(gpus))
+    gpus = tuple(found if listed is None else (own for own in listed.split(",") if own not in ("", "-1")))
+    return Means(socket.gethostname(), cores(), gpus[: _usable_gpus()] if gpus else ())
+
+
+def _usable_gpus() -> int:
+    """JAX is asked in another process, since once it has started, a worker can no longer choose its GPU."""
+    command = [sys.executable, "-c", "import jax; print(len(jax.devices('gpu')))"]
+    quiet = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    done = subprocess.run(command, capture_output=True, text=True, env=quiet, check=False)
+    return 0 if done.returncode else int(done.stdout.split()[-1])
 
 
 def shares(workers: Mapping[str, Means]) -> dict[str, Means]:

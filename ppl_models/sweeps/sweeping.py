@@ -11,17 +11,19 @@ from typing import Any
 import pandas as pd
 
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.writing import save_table
+from ppl_models.data.writing import save_table, table_kind
 from ppl_models.errors import ConvergenceWarning, InputError
-from ppl_models.files import PathLike, check_output, replacing
+from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing
 from ppl_models.runs.results import Result, plain
 from ppl_models.settings import flatten, read_toml
 from ppl_models.sweeps.case import Case, Namer
 from ppl_models.sweeps.cluster import outcomes
 from ppl_models.sweeps.grid import expand
+from ppl_models.sweeps.preflight import require_named_columns
 from ppl_models.sweeps.working import BOOKKEEPING, Job
 
 TABLE = "results.csv"
+_RESULTS = table_kind("a sweep's table", lambda names: tuple(names[-len(BOOKKEEPING) :]) == BOOKKEEPING)
 
 Description = PathLike | Mapping[str, Any]
 
@@ -74,18 +76,27 @@ def sweep(
     """
     if workers is not None and (scheduler is not None or workers < 0):
         raise InputError("Give either the address of a scheduler, or a number of workers from 0 up.")
-    out, overrides = Path(out), flatten(settings or {}) | ({} if seed is None else {"seed": seed})
+    out, overrides = as_path(out), flatten(settings or {}) | ({} if seed is None else {"seed": seed})
     parts: Any = description if isinstance(description, list | tuple) else [description]
     cases = [case for own in parts for case in _cases(own, overrides)]
     names = list(map(Namer(job), cases))
-    check_output(out / TABLE)
-    check_output(out / "runs" / TABLE)
-    if (out / TABLE).exists() and not (out / "runs").is_dir():
-        raise InputError(
-            f"{out / TABLE} was not written by a sweep, and would be lost. Choose another folder."
-        )
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    check_output(out / TABLE, _RESULTS)
+    check_output(out / "runs" / TABLE, _RESULTS)
+    if job is None:
+        require_named_columns(cases)
+    with exclusive(out / TABLE):
+        return _run(cases, names, out, job, scheduler, workers)
 
+
+def _run(
+    cases: list[Case],
+    names: list[str],
+    out: Path,
+    job: Job | None,
+    scheduler: str | None,
+    workers: int | None,
+) -> Sweep:
+    (out / "runs").mkdir(parents=True, exist_ok=True)
     found = {name: _stored(out, name) for name in names}
     missing = {name: case for name, case in zip(names, cases, strict=True) if found[name] is None}
     logger.info("%s of %s run(s) are still to do.", f"{len(missing):,}", f"{len(found):,}")
@@ -98,7 +109,7 @@ def sweep(
             logger.info("%d/%d %s: %s", count, len(missing), state, _describe(missing[name].labels))
     finally:
         table = _table(cases, names, found)
-        save_table([table], out / TABLE, DataSettings())
+        save_table([table], out / TABLE, _RESULTS, DataSettings())
 
     if "converged" in table and (count := table.run[table.converged.eq(False)].nunique()):
         message = f"{count} run(s) have not converged. See the columns converged and warnings."
@@ -118,7 +129,7 @@ def _describe(labels: Mapping[str, Any]) -> str:
 def _cases(description: Description, overrides: Mapping[str, Any]) -> list[Case]:
     if isinstance(description, Mapping):
         return expand(description, overrides, Path())
-    return expand(read_toml(description), overrides, Path(description).parent)
+    return expand(read_toml(description), overrides, as_path(description).parent)
 
 
 def _store(out: Path, name: str, rows: str, run_file: bytes | None) -> None:

@@ -66,14 +66,14 @@ def work(case: Case, job: Job | None) -> Outcome:
                 raise InputError(f"The job returns {listing(taken)}, which the table has already. Rename it.")
             said = [str(one.message) for one in caught if one.category in (ConvergenceWarning, DataWarning)]
             about = {"job_seconds": time.perf_counter() - start, "hardware": hardware()}
-            about["warnings"] = _as_given(" ".join(list(dict.fromkeys(said))[-3:]), folder)
+            about["warnings"] = as_given(" ".join(list(dict.fromkeys(said))[-3:]), folder)
             for run in own.kept:
                 run.save(path := Path(folder) / "run.nc")
             text = json.dumps([plain(row | about) for row in rows or [{}]], default=str)
             return Outcome(text, path.read_bytes() if own.kept else None)
         except (Exception, SystemExit) as error:  # It is the job's own failure, and must not stop the others.
             kind = "" if isinstance(error, InputError | FitError) else f"{type(error).__name__}: "
-            return Outcome(error=kind + _as_given(str(error), folder))
+            return Outcome(error=kind + as_given(str(error), folder))
 
 
 def fit_and_score(case: Case) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def fit_and_score(case: Case) -> dict[str, Any]:
     return found | {"seconds": run.record.seconds}
 
 
-def _as_given(message: str, folder: str) -> str:
+def as_given(message: str, folder: str) -> str:
     """Files by their own names, without the worker's folder."""
     for own in Path(folder).iterdir():
         message = message.replace(f"{own}{os.sep}", "")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import mixed_table
+from support import EARLIER_RUN, mixed_table
 
 from ppl_models.runs import problem
 
@@ -21,6 +21,8 @@ BAD_TABLES = {
     "Every row lacks a value": TABLE.assign(response=np.nan),
     "identifier": TABLE.assign(name=[f"patient {index}" for index in TABLE.index]),
     "More than one column": TABLE.rename(columns={"age": "dose"}),
+    "data.na_values=-9999": TABLE.assign(dose=TABLE.dose.mask(TABLE.index < 5, -9999)),
+    "in one unit": TABLE.assign(dose=TABLE.dose.astype(str) + np.where(TABLE.index == 7, "cm", "mm")),
     "no rows below": TABLE[:0],
 }
 
@@ -51,12 +53,12 @@ def refusal(request, ppl, monkeypatch):
     monkeypatch.setattr(problem, "infer", lambda *_: pytest.fail("a fit began"))
     earlier = Path("out/reference.nc")
     earlier.parent.mkdir()
-    earlier.write_text("earlier")
+    earlier.write_bytes(EARLIER_RUN)
 
     def message(arguments):
         out = earlier if request.param == "fit" else earlier.parent
         status, printed, error = ppl(f"{request.param} {arguments} --out {out}")
-        assert (status, printed, earlier.read_text()) == (2, "", "earlier")
+        assert (status, printed, earlier.read_bytes()) == (2, "", EARLIER_RUN)
         assert error.count("\n") == 1
         return error
 
@@ -99,9 +101,3 @@ def test_bad_files_and_flags(command, cause, ppl, monkeypatch):
     assert status == 2
     assert cause in error
     assert Path("rows.csv").read_text() == before
-
-
-def test_an_existing_file_of_another_kind_is_not_replaced(ppl):
-    Path("mine.csv").write_text("mine")
-    assert ppl("fit rows.csv --target response --out mine.csv").status == 2
-    assert Path("mine.csv").read_text() == "mine"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 from field_support import SMALL, hidden
 
@@ -12,6 +13,7 @@ from ppl_models import example
 FLAGS = " ".join(f"--set {key}={value}" for key, value in SMALL.items())
 
 
+@pytest.mark.slow
 def test_rain_through_every_verb(ppl):
     weather = example("weather").assign_coords(longitude=np.arange(32, dtype="float32") / 10)
     weather[["rain"]].to_netcdf("rain.nc")
@@ -57,6 +59,7 @@ def test_rain_through_every_verb(ppl):
     assert Path("other.nc").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_attention_fills_several_targets_in_one_frame(ppl):
     example("weather").isel(time=0).to_netcdf("day.nc")
     assert (
@@ -68,3 +71,28 @@ def test_attention_fills_several_targets_in_one_frame(ppl):
     outcome = ppl("predict run.nc day.nc --context day.nc --out filled.nc")
     assert "has not converged" in outcome.err
     assert xr.load_dataset("filled.nc").temperature_sd.notnull().all()
+
+
+def test_a_field_goes_from_a_zarr_store_to_a_netcdf_file_and_replaces_only_a_prediction(ppl):
+    assert (
+        ppl("example weather --out weather.nc").status == ppl("example weather --out weather.nc").status == 0
+    )
+    xr.load_dataset("weather.nc").to_zarr("weather.zarr", consolidated=False)
+    example("weather", seed=1).isel(time=slice(4)).to_netcdf("gappy.nc")
+    fit = (
+        f"fit weather.zarr --target temperature --inputs elevation {FLAGS} --set train.steps=600 --out run.nc"
+    )
+    assert ppl(fit).status == 0
+    predict = "predict run.nc gappy.nc --context gappy.nc --out"
+    for out in ("filled.nc", "filled.nc", "filled.csv", "filled.csv"):
+        assert ppl(f"{predict} {out}").status == 0
+    np.testing.assert_allclose(
+        pd.read_csv("filled.csv").sd, xr.load_dataset("filled.nc").sd.to_numpy().ravel(), 1e-5
+    )
+    for line in (
+        f"{predict} weather.nc",
+        fit.replace("run.nc", "filled.nc"),
+        "example weather --out gappy.nc",
+    ):
+        assert "would be lost" in ppl(line).err
+    assert "mix a grid with a table" in ppl("fit weather.nc rows.csv --target temperature --out other.nc").err

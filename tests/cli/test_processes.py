@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import slow
 
 from ppl_models import example
 
@@ -22,7 +23,8 @@ def visits(ppl):
     return new
 
 
-def test_a_latent_process_through_every_verb(ppl, visits):
+@pytest.mark.parametrize("with_backends", [False, slow(True)])
+def test_a_latent_process_through_every_verb(ppl, visits, with_backends):
     small = "--set model.width=16 --set model.latent=4 --set train.steps=400 --set train.optimiser=adam"
     assert (
         ppl(
@@ -36,8 +38,9 @@ def test_a_latent_process_through_every_verb(ppl, visits):
     assert check["held_out_log_likelihood"] > check["constant_log_likelihood"]
     assert check["latent_collapsed"] == (check["latent_share"] < 0.01)
 
+    inference = "importance" if with_backends else "encoder"
     predicted = pd.read_csv(
-        io.StringIO(ppl("predict np.nc wanted.csv --context seen.csv --draws 2 --inference importance").out)
+        io.StringIO(ppl(f"predict np.nc wanted.csv --context seen.csv --draws 2 --inference {inference}").out)
     )
     assert set(predicted.patient) == {"<b>", "'=A1"}
     assert (predicted.sd**2).tolist() == pytest.approx(
@@ -46,13 +49,20 @@ def test_a_latent_process_through_every_verb(ppl, visits):
     assert predicted.draw_1.between(20, 60).all()
     assert "prior" in ppl("predict np.nc wanted.csv --context empty.csv").err
 
+    assert "lower bound" in ppl("score np.nc wanted.csv --context seen.csv").out
+    for line, remedy in {"compare np.nc": "--context", "score np.nc empty.csv": "Give rows"}.items():
+        outcome = ppl(line)
+        assert outcome.status == 2
+        assert remedy in outcome.err
+    if not with_backends:
+        return
+
     scores = [
         json.loads(ppl(f"score np.nc wanted.csv --context seen.csv --json --set score.estimator={name}").out)
         for name in ("ml", "annealed")
     ]
     assert [score["lower_bound"] for score in scores] == [True, True]
     assert scores[0]["joint_log_likelihood"] == pytest.approx(scores[1]["joint_log_likelihood"], abs=0.05)
-    assert "lower bound" in ppl("score np.nc wanted.csv --context seen.csv").out
 
     compared = json.loads(
         ppl("compare np.nc --context seen.csv --inference nuts --json --out report.html").out
@@ -62,11 +72,6 @@ def test_a_latent_process_through_every_verb(ppl, visits):
     assert all(value > 0 for value in compared["runs"][0]["overconfidence"].values())
     assert "<b>" not in Path("report.html").read_text(encoding="utf-8")
     assert ppl("plot np.nc --context seen.csv --out bands.png").status == 0
-
-    for line, remedy in {"compare np.nc": "--context", "score np.nc empty.csv": "Give rows"}.items():
-        outcome = ppl(line)
-        assert outcome.status == 2
-        assert remedy in outcome.err
 
 
 @pytest.mark.parametrize(

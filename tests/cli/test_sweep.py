@@ -46,3 +46,9 @@ def test_a_table_of_the_users_own_is_not_overwritten(ppl):
     Path("results.csv").write_text("mine")
     assert ppl("sweep sweep.toml --out .").status == 2
     assert Path("results.csv").read_text() == "mine"
+
+
+def test_a_mistyped_target_is_refused_once_and_before_any_run(ppl):
+    Path("sweep.toml").write_text(SWEEP.replace("../", "").replace('"response"', '"respones"'))
+    status, _, error = ppl("sweep sweep.toml --out out")
+    assert (status, error.count("Did you mean 'response'"), Path("out").exists()) == (2, 1, False)

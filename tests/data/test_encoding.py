@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import mixed_table
 
-from ppl_models import DataWarning
+from ppl_models import DataWarning, InputError
 from ppl_models.data.encoding import learn_encoding
 from ppl_models.data.fingerprint import fingerprint
 from ppl_models.data.settings import DataSettings
@@ -34,11 +34,49 @@ def test_new_rows_are_scaled_by_the_training_rows():
     assert x[:, 0].mean() == pytest.approx(1)
 
 
-def test_an_unseen_category_or_gap_gets_a_warning():
+def test_an_unseen_category_or_gap_is_unknown():
     with pytest.warns(DataWarning, match="unseen in training: 'east'"):
-        assert not learn(TABLE).encode_inputs(TABLE.assign(site="east"))[:, -2:].any()
-    with pytest.warns(DataWarning, match="lack 'dose'"):
-        assert not learn(TABLE).encode_inputs(TABLE.assign(dose=np.nan))[:, 0].any()
+        assert np.isnan(learn(TABLE).encode_inputs(TABLE.assign(site="east"))[:, -2:]).all()
+    assert np.isnan(learn(TABLE).encode_inputs(TABLE.assign(dose=np.nan))[:, 0]).all()
+
+
+@pytest.mark.parametrize(
+    "values", [(0.3, 0.1 + 0.2), (0.3, float(np.float32(0.3))), (0.0, 0.1 + 0.2 - 0.3), (1e20, 1e20 + 16384)]
+)
+def test_a_column_that_is_constant_up_to_rounding_is_constant(values):
+    column = np.resize(values, len(TABLE))
+    with pytest.warns(DataWarning, match="Left out 'flat'"):
+        assert learn(TABLE.assign(flat=column)).features == learn(TABLE).features
+    with pytest.raises(InputError, match="constant"):
+        learn(TABLE.assign(response=column))
+
+
+@pytest.mark.parametrize(
+    "values", [1.7e9 + np.arange(30), 1.6e-19 * np.arange(30), np.resize([1e9, 1e9 + 1], 30)]
+)
+def test_small_differences_that_are_real_stay(values):
+    assert "fine" in learn(TABLE.assign(fine=values)).features
+
+
+def test_a_code_for_missing_is_refused_in_new_rows_unless_it_is_real():
+    coded = TABLE[:1].assign(dose=-9999)
+    with pytest.raises(InputError, match=r"data\.na_values=-9999"):
+        learn(TABLE).encode_inputs(coded)
+    assert learn(TABLE, real_values=[-9999]).encode_inputs(coded)[0, 0] < -1000
+
+
+def test_a_unit_is_remembered_and_labels_that_look_like_units_stay_labels():
+    def with_unit(unit):
+        return TABLE.assign(dose=TABLE.dose.astype(str) + unit, response=TABLE.response.astype(str) + "°C")
+
+    encoding = learn(with_unit("mm"))
+    np.testing.assert_array_equal(
+        encoding.encode_rows(with_unit(" mm"))[1], learn(TABLE).encode_rows(TABLE)[1]
+    )
+    with pytest.raises(InputError, match="'cm', and in training it was in 'mm'"):
+        encoding.encode_inputs(with_unit("cm"))
+    for labels in (["1st", "2nd", "3rd"], ["1A", "1B", "2A"], ["4wd", "fwd", "rwd"]):
+        assert f"site = {labels[0]}" in learn(TABLE.assign(site=labels * 10)).features
 
 
 def test_numeric_codes_can_be_categories():

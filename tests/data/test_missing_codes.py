@@ -56,7 +56,7 @@ def test_new_values_are_judged_against_the_training_range():
 
 
 def test_the_refusal_names_the_code_and_both_remedies():
-    with pytest.raises(InputError, match=r"'x' has -9999 in 2 .*na_values=-9999.*real_values=-9999"):
+    with pytest.raises(InputError, match=r"'x' holds -9999, .*na_values=-9999.*real_values=-9999"):
         refuse_codes(np.r_[COLUMNS["uniform"], -9999, -9999], "Column 'x'")
 
 

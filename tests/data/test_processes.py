@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import slow
 
 from ppl_models import InputError, Process
 
@@ -13,7 +14,7 @@ GP_ROWS = {
 
 
 @pytest.mark.parametrize("name", GP_ROWS)
-@pytest.mark.parametrize("extrapolates", [False, True])
+@pytest.mark.parametrize("extrapolates", [False, slow(True)])
 def test_the_exact_gp_gives_the_rows_of_table_5_3(name, extrapolates):
     ranges = ((-4.0, -2.0), (2.0, 4.0)) if extrapolates else ((-2.0, 2.0),)
     process = Process(name, noise_variance=1e-12, context=(0, 10), target_ranges=ranges)

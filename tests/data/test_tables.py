@@ -1,6 +1,7 @@
 """A file as people save it gives the same arrays as a clean one, or a message."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,13 +9,14 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import mixed_table
+from support import mixed_table, public_file
 
 from ppl_models import DataWarning, InputError
 from ppl_models.data import reading, tables
+from ppl_models.data.columns import as_numbers
 from ppl_models.data.encoding import labelled_rows, learn_encoding
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables import as_frame, in_blocks
+from ppl_models.data.tables import as_frame, in_blocks, read_table
 from ppl_models.data.writing import write_table
 
 TABLE = mixed_table(20)
@@ -29,37 +31,189 @@ def arrays(source, **settings):
     )
 
 
+ACCENTED = TABLE.replace({"north": "Zürich", "south": "Besançon"}).to_csv(index=False)
+EUROPEAN = TABLE.to_csv(index=False, sep=";", decimal=",", lineterminator="\n")
+HEADER, _, BODY = CLEAN.partition("\n")
 SAVED = {
-    "clean": (CLEAN.encode(), {}),
-    "byte-order mark and CRLF": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
-    "padded cells": (CLEAN.replace(",", " , ").encode(), {}),
-    "blank lines and empty rows": (f"\n{CLEAN}\n,,,\n\n".encode(), {}),
-    "trailing commas": (CLEAN.replace("\n", ",\n").encode(), {}),
-    "everything quoted": (TABLE.to_csv(index=False, quoting=1).encode(), {}),
-    "NA for missing": (TABLE.to_csv(index=False, na_rep="NA").encode(), {}),
-    "semicolons": (
-        TABLE.to_csv(index=False, sep=";", decimal=",").encode(),
-        {"separator": ";", "decimal": ","},
+    "clean": CLEAN,
+    "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "padded cells": CLEAN.replace(",", " , "),
+    "blank lines and empty rows": f"\n{CLEAN}\n,,,\n\n",
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "everything quoted": TABLE.to_csv(index=False, quoting=1),
+    "NA for missing": TABLE.to_csv(index=False, na_rep="NA"),
+    "? for missing": TABLE.to_csv(index=False, na_rep="?"),
+    "other letter cases": CLEAN.upper(),
+    "a comma after each row alone": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "semicolons": TABLE.to_csv(index=False, sep=";"),
+    "semicolons and decimal commas": EUROPEAN,
+    "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
+    "tabs": TABLE.to_csv(index=False, sep="\t"),
+    "bars": TABLE.to_csv(index=False, sep="|"),
+    "aligned columns": TABLE.to_string(index=False),
+    "NumPy's header": "# " + TABLE.to_csv(index=False, sep=" ", na_rep="nan"),
+    "UTF-16": ACCENTED.encode("utf-16"),
+    "cp1252": ACCENTED.encode("cp1252"),
+    "Excel's hint": f"sep=;\n{EUROPEAN}",
+    "a title": f"Trial 3\n{CLEAN}",
+    "a title among empty cells": f"Trial 3,,,\n,,,\n{CLEAN}",
+    "a title that names the target": f'"Trial" 3, response\nresponse\nThe response, by dose\n\n{EUROPEAN}',
+    "comments": f"# Exported: 2024-01-31\n{HEADER}\n# checked\n{BODY}",
+    "units": f"{HEADER}\nmg,years,,1/s\n{BODY}",
+    "one unit": f"{HEADER}\n(mg),,,\n{BODY}",
+    "a footer": f"{CLEAN}\nSource: the laboratory, 2024\n* not checked,,,\nEND\n",
+    "a count of rows": f"{CLEAN}(20 rows)\n",
+    "two tables, one below the other": "\n".join(
+        [*CLEAN.splitlines()[:9], "", "Second week", HEADER, *CLEAN.splitlines()[9:]]
     ),
-    "? for missing": (TABLE.to_csv(index=False, na_rep="?").encode(), {}),
-    "other letter cases": (CLEAN.upper().encode(), {}),
-    "a comma after each row alone": (CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1).encode(), {}),
-    "a word for missing": (TABLE.to_csv(index=False, na_rep="lost").encode(), {"na_values": ["lost"]}),
-    "tabs": (TABLE.to_csv(index=False, sep="\t").encode(), {"separator": "tab"}),
-    "a title among empty cells": (f"Trial 3,,,\n,,,\n{CLEAN}".encode(), {"skip_rows": 2}),
-    "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-    "a title": (f"Trial 3\n{CLEAN}".encode(), {"skip_rows": 1}),
+    "units in the cells": TABLE.assign(
+        dose=TABLE.dose.astype(str) + "mm", response="$" + TABLE.response.astype(str)
+    ).to_csv(index=False),
 }
 
 
 @pytest.mark.parametrize("name", list(SAVED))
-def test_a_saved_file_matches_the_frame(name, tmp_path):
-    content, settings = SAVED[name]
-    (path := tmp_path / "rows.csv").write_bytes(content)
+def test_a_saved_file_matches_the_frame_with_no_setting(name, tmp_path):
+    (path := tmp_path / "rows.csv").write_bytes(
+        SAVED[name].encode() if isinstance(SAVED[name], str) else SAVED[name]
+    )
+    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    assert len(as_frame(path, DataSettings(), ["response"])) == len(TABLE)
+
+
+@given(
+    st.sampled_from([",", ";", "\t", "|"]),
+    st.sampled_from(".,"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["", "Messung; März, 2024\n\n"]),
+    st.lists(st.sampled_from(["site", "dose", "age"]), unique=True),
+    st.text("aeéüñçÅø°µ²€–’ ", min_size=1, max_size=6).map(lambda own: f"x{own}x"),
+    st.integers(1, 20),
+)
+def test_any_dialect_gives_the_same_cells(
+    tmp_path_factory, separator, decimal, encoding, title, columns, label, rows
+):
+    table = TABLE.replace({"south": label})[[*columns, "response"]][:rows]
+    text = title + table.to_csv(index=False, sep=separator, decimal=decimal)
+    (path := tmp_path_factory.mktemp("dialect") / "rows.txt").write_bytes(text.encode(encoding))
+    expected = pd.read_csv(io.StringIO(table.to_csv(index=False)), dtype=str, na_filter=False)
+    assert as_frame(path, DataSettings(), ["response"]).to_dict("list") == expected.to_dict("list")
+
+
+def test_settings_say_what_a_file_cannot_show_and_do_not_bind_the_next_file(tmp_path):
+    settings = {"separator": ":", "decimal": ",", "encoding": "cp1251", "skip_rows": 1, "na_values": "lost"}
+    odd = TABLE.replace({"north": "север"}).to_csv(index=False, sep=":", decimal=",", na_rep="lost")
+    (path := tmp_path / "rows.csv").write_bytes(f"Опыт\n{odd}".encode("cp1251"))
     np.testing.assert_array_equal(arrays(path, **settings), arrays(TABLE))
-    if settings:
-        with pytest.raises(InputError, match=f"data.{next(iter(settings))}"):
-            arrays(path)
+    assert "север" in set(as_frame(path, DataSettings(**settings), ["site"]).site)
+    path.write_text(ACCENTED, encoding="utf-8")
+    np.testing.assert_array_equal(arrays(path, **settings), arrays(TABLE))
+    assert "Zürich" in set(as_frame(path, DataSettings(**settings), ["site"]).site)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("a;b\n1.234.567;1\n2.500;2", {}, [1234567, 2500]),
+        ("a;b\n1.234,5;1\n7;2", {}, [1234.5, 7]),
+        ("a;b\n1.234;0,5\n850;2", {}, [1234, 850]),
+        ("a;b\n1,234;0,5\n7;2", {}, [1.234, 7]),
+        ('a,b\n"1,234",0.5\n7,2', {}, [1234, 7]),
+        ('a,b\n"$1,234.50",1\n-$7,2', {}, [1234.5, -7]),
+        ("a;b\n1 234,5;1\n−7;2", {}, [1234.5, -7]),
+        ("a;b\n1'234.5;1\n7;2", {}, [1234.5, 7]),
+        ("a,b\n1.234,1\n7,2", {}, [1.234, 7]),
+        ("a;b\n1,234;1\n7;2", {"decimal": ","}, [1.234, 7]),
+        ("a;b\n1,234;1\n7;2", {"thousands": ","}, [1234, 7]),
+        ("a\n1,5\n2,25", {}, [1.5, 2.25]),
+        ("a;b\n1,234;1\n7;2", {}, "data.decimal"),
+        ("a;b\n1.200;1\n850;2", {}, "data.thousands"),
+        ('a,b,c\n"1,2",0.5,0.1\n3,2,1', {}, "data.categorical"),
+        ("a,b\n181mm,1\n18cm,2", {}, "one unit"),
+        ("a,b\n5k,1\n700,2\n800,3", {}, "one unit"),
+    ],
+)
+def test_marks_in_numbers_are_read_as_the_table_shows_or_refused(text, settings, expected, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(text, encoding="utf-8")
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            as_numbers(as_frame(path, DataSettings(**settings), ["a"]).a)
+    else:
+        frame, learned = read_table(path, DataSettings(**settings), ["a"])
+        assert as_numbers(frame.a).tolist() == as_numbers(as_frame(frame, learned).a).tolist() == expected
+
+
+def test_points_that_marked_thousands_in_training_do_so_in_a_file_that_cannot_show_it(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a;b\n1.200;0,5\n")
+    learned = read_table(path, DataSettings(), ["a"])[1]
+    for text, expected in {"a\n1.500\n": "1500", "a\n1.500\n0.5\n": "1.500"}.items():
+        path.write_text(text)
+        assert as_frame(path, learned, ["a"]).a.iloc[0] == expected
+
+
+SUMS, MEANS = (TABLE.select_dtypes("number").agg(own).round(2).to_dict() for own in ("sum", "mean"))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [SUMS | {"site": "Total"}],
+        [MEANS | {"site": "average"}],
+        [MEANS | {"dose": "Mean"}, {"dose": "SD", "response": 1}],
+        [{}, {"site": "TOTAL:", "response": 5}],
+        [SUMS],
+    ],
+    ids=str,
+)
+def test_rows_that_sum_up_the_others_are_left_out_and_named(rows, tmp_path):
+    (table := pd.concat([TABLE, pd.DataFrame(rows)], ignore_index=True)).to_csv(
+        path := tmp_path / "a.csv", index=False
+    )
+    for source in (path, table):
+        with pytest.warns(DataWarning, match="sum up the others"):
+            np.testing.assert_array_equal(arrays(source), arrays(TABLE))
+    with pytest.warns(DataWarning, match="sum up the others"):
+        assert sum(map(len, in_blocks(path, DataSettings(), ["response"]))) == len(TABLE)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", [["average"], ["Total", "north", "Total"], ["New York"], ["Max"]])
+def test_a_last_row_of_data_stays_whatever_its_label(labels, tmp_path):
+    TABLE.assign(site=[*TABLE.site[len(labels) :], *labels]).to_csv(path := tmp_path / "a.csv", index=False)
+    assert len(as_frame(path, DataSettings(), ["response"])) == len(TABLE)
+
+
+def test_a_workbook_gives_its_first_visible_sheet_with_the_target_and_fills_merged_cells(tmp_path):
+    table = TABLE.sort_values("site")
+    with pd.ExcelWriter(path := tmp_path / "rows.xlsx") as book:
+        (other := TABLE[:8]).to_excel(book, sheet_name="old", index=False)
+        pd.DataFrame({"column": ["response"], "meaning": ["what was measured"]}).to_excel(
+            book, sheet_name="key", index=False
+        )
+        table.to_excel(book, sheet_name="data", index=False)
+        book.sheets["old"].sheet_state, book.book.active = "hidden", 1
+        book.sheets["data"].merge_cells(f"C2:C{1 + sum(table.site == 'north')}")
+    assert as_frame(path, DataSettings(), ["response"]).site.tolist() == table.site.tolist()
+    np.testing.assert_array_equal(arrays(path, sheet=2), arrays(table))
+    np.testing.assert_array_equal(arrays(path, sheet="old"), arrays(other))
+    with pytest.raises(InputError, match="only 'old', 'key', 'data'"):
+        arrays(path, sheet="new")
+
+
+def test_tables_as_they_were_published_are_read_whole_or_refused_with_the_cause():
+    def encoded(name, target, **settings):
+        frame = labelled_rows(
+            as_frame(public_file(f"messy/{name}"), DataSettings(**settings), [target]), [target]
+        )
+        return learn_encoding(frame, [target], None, DataSettings(**settings)).encode_rows(frame)[0]
+
+    with warnings.catch_warnings(action="ignore"):
+        assert encoded("Algerian_forest_fires_dataset_UPDATE.csv", "Classes").shape == (244, 12)
+        assert len(encoded("AirQualityUCI.csv", "CO(GT)", na_values=-200)) == 9357 - 1683
+    with pytest.raises(InputError, match=r"data\.na_values=-200"):
+        encoded("AirQualityUCI.csv", "CO(GT)")
+    with pytest.raises(InputError, match="has no header"):
+        encoded("imports-85.data", "price")
 
 
 def test_an_index_column_is_left_out(tmp_path):
@@ -129,7 +283,8 @@ WRITERS = {
 def test_each_format_matches_the_frame_whole_or_in_blocks(name, tmp_path, monkeypatch):
     WRITERS[name](path := tmp_path / name)
     np.testing.assert_array_equal(arrays(path), arrays(TABLE))
-    monkeypatch.setattr(reading, "_BLOCK_CELLS", 30)
+    monkeypatch.setattr(reading, "_BLOCK_CELLS", 20)
+    monkeypatch.setattr(reading, "_LAST_LINES", 2)
     blocks = list(in_blocks(path, DataSettings(), []))
     assert len(blocks) > 2
     pd.testing.assert_frame_equal(pd.concat(blocks), as_frame(path, DataSettings()))
@@ -143,11 +298,11 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(name, tmp_path):
         arrays(path)
 
 
-@pytest.mark.parametrize("marks", [-999, [-999.0], "-999,lost"])
+@pytest.mark.parametrize("marks", [-999.9, ["-999,90"], "-999.9,lost"])
 def test_a_code_for_missing_matches_however_it_is_spelled(marks, tmp_path):
-    (coded := TABLE.fillna(-999)).to_csv(path := tmp_path / "rows.csv", index=False)
-    for source in (path, coded):
-        np.testing.assert_array_equal(arrays(source, na_values=marks), arrays(TABLE))
+    (coded := TABLE.fillna(-999.9)).to_csv(path := tmp_path / "rows.csv", index=False)
+    for source in (path, coded, coded.astype({"age": "Float32"})):
+        np.testing.assert_allclose(arrays(source, na_values=marks), arrays(TABLE), atol=1e-5)
 
 
 def test_a_fault_is_named_by_its_line_in_the_file(tmp_path):
@@ -168,6 +323,7 @@ def test_a_missing_header_is_noticed(tmp_path):
 def test_a_table_past_a_limit_is_refused_before_its_end(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(tables, limit, 3)
     monkeypatch.setattr(reading, "_BLOCK_CELLS", 30)
+    monkeypatch.setattr(reading, "_LAST_LINES", 2)
     (path := tmp_path / "rows.csv").write_text(f"{CLEAN}a,short row\n")
     with pytest.raises(InputError, match="limit"):
         arrays(path)
@@ -214,15 +370,23 @@ def test_numbers_that_are_mostly_one_word_get_a_warning():
 
 def test_columns_may_be_divided_by_spaces(tmp_path):
     (path := tmp_path / "rows.txt").write_text("x   y\n1   2\n30  4\n")
-    with pytest.raises(InputError, match="separator=space"):
-        labelled_rows(as_frame(path, DataSettings()), ["y"])
-    assert as_frame(path, DataSettings(separator="space")).to_dict("list") == {
+    assert as_frame(path, DataSettings(), ["y"]).to_dict("list") == {
         "x": ["1", "30"],
         "y": ["2", "4"],
     }
 
 
-def test_a_calendar_of_360_days_is_counted_in_days():
-    days = xr.date_range("1970-02-29", periods=3, calendar="360_day", use_cftime=True)
-    frame = as_frame(xr.Dataset({"y": ("time", [1.0, 2, 3])}, {"time": days}), DataSettings(), ["y"])
-    assert frame.time.tolist() == [58, 59, 60]
+def test_a_calendar_of_360_days_is_counted_in_its_days_and_kept_apart_from_others():
+    def rows(calendar):
+        days = xr.date_range("1970-02-28", periods=5, calendar=calendar, use_cftime=True)
+        return as_frame(xr.Dataset({"y": ("time", np.arange(5.0))}, {"time": days}), DataSettings(), ["y"])
+
+    own, usual = (
+        learn_encoding(rows(name), ["y"], None, DataSettings(standardize=False))
+        for name in ("360_day", "noleap")
+    )
+    assert own.encode_inputs(rows("360_day"))[:, 0].tolist() == [57, 58, 59, 60, 61]
+    assert usual.dates == {"time": "dates of the noleap calendar"}
+    for encoding, other in ((own, "all_leap"), (usual, "360_day")):
+        with pytest.raises(InputError, match=f"{other} calendar"):
+            encoding.encode_inputs(rows(other))

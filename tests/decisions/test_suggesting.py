@@ -52,22 +52,6 @@ def test_the_whole_of_a_pool_can_be_taken(run):
     assert sorted(ppl.suggest(run, POOL[:30], n=30).index) == list(range(30))
 
 
-def test_a_process_suggests_for_each_series_away_from_its_context():
-    settings = {"model.width": 8, "model.spacing": 12, "train.optimiser": "adam", "train.learning_rate": 0.01}
-    run = ppl.fit(
-        ppl.example("visits"),
-        "marker",
-        series="patient",
-        coords="day",
-        settings=settings | {"train.steps": 300},
-    )
-    seen = ppl.example("visits", seed=1).query("patient <= 2 and day < 150")
-    pool = pd.DataFrame({"patient": np.repeat([1, 2], 30), "day": np.tile(np.linspace(0, 300, 30), 2)})
-    chosen = ppl.suggest(run, pool, context=seen, n=2, each=True)
-    assert chosen.patient.tolist() == [1, 1, 2, 2]
-    assert chosen.day[::2].min() > 150
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

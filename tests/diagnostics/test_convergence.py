@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from ppl_models.diagnostics.convergence import frozen_chains, levelled_off, mixing_by_region, r_hat_limit
+from ppl_models.diagnostics.convergence import (
+    chain_faults,
+    frozen_chains,
+    levelled_off,
+    mixing_by_region,
+    r_hat_limit,
+)
 
 REGION = np.repeat(["at_data", "between"], 30)
 
@@ -50,3 +56,12 @@ def test_a_climbing_log_density_has_not_levelled_off():
     assert levelled_off(log_density)
     log_density[1] += np.linspace(-20, 0, 500)
     assert not levelled_off(log_density)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_divergences_fail_unless_they_are_few_and_scattered_over_the_posterior(seed):
+    f, chance = chains(seed), np.random.default_rng(seed + 9).random((4, 500))
+    assert not chain_faults(f, {"diverging": chance < 0.02})
+    assert "9% of transitions" in chain_faults(f, {"divergence_rate": np.full((4, 500), 0.09)})[0]
+    for region in (f[..., 7] > 1.6, np.abs(f[..., 7]) < 0.06):  # a tail, and the neck of a funnel
+        assert "unlike the others" in chain_faults(f, {"diverging": region & (chance < 0.2)})[0]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from ppl_models.diagnostics.weights import effective_draws, smooth
+from ppl_models.diagnostics.weights import effective_draws, pareto_k_limit, smooth
 
 
 @pytest.mark.parametrize("shape", [0.2, 1.0])
@@ -17,3 +17,7 @@ def test_pareto_k_recovers_the_tail_of_the_ratios(shape):
 def test_effective_draws_at_both_extremes():
     assert effective_draws(np.full(100, -1e4)) == pytest.approx(100)
     assert effective_draws(np.append(np.zeros(99), 1e3)) == pytest.approx(1)
+
+
+def test_the_limit_on_pareto_k_depends_on_the_draws():
+    assert [pareto_k_limit(draws) for draws in (100, 1000, 4000)] == pytest.approx([1 / 2, 2 / 3, 0.7])

@@ -8,6 +8,7 @@ import ppl_models as ppl
 from ppl_models.inference import pilot
 
 
+@pytest.mark.slow
 def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():
     table = sine_table(12).assign(y=lambda rows: rows.x**2 + 0.6 * np.random.default_rng(1).normal(size=12))
     settings = {"inference.nuts.draws": 4000, "inference.nuts.target_accept": 0.95}
@@ -39,14 +40,18 @@ def test_at_its_cap_it_says_so_and_what_more_would_buy():
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
-def test_a_pilot_that_does_not_converge_fixes_the_scales_and_says_so():
+@pytest.mark.parametrize("settled", [True, False])
+def test_a_pilot_that_does_not_converge_fixes_the_scales_and_says_if_it_never_settled(settled, monkeypatch):
+    monkeypatch.setattr(pilot, "levelled_off", lambda _: settled)
     settings = {"inference.auto.max_evaluations": 6000, "inference.auto.fix_scales": True}
     run = ppl.fit(sine_table(), "y", model={"width": 5, "activation": "relu"}, settings=settings)
     assert run.posterior.model.inferred == ()
     assert run.check().facts["fixed_by_pilot"]
     assert "pilot" in run.check().notes[0]
+    assert ("still climbing" in " ".join(run.check().notes)) != settled
 
 
+@pytest.mark.slow
 def test_the_seed_alone_decides_the_draws():
     def draws(seed):
         return ppl.fit(sine_table(15), "y", model={"width": 10, "noise": 0.5}, seed=seed).function
@@ -74,11 +79,3 @@ def test_a_linear_model_goes_on_exactly_after_its_pilot():
     check = ppl.fit(sine_table(), "y", model={"depth": 0}, settings=settings).check()
     assert check.facts["fixed_by_pilot"]
     assert check.converged
-
-
-@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
-def test_scales_from_a_pilot_that_never_settled_come_with_a_caution(monkeypatch):
-    monkeypatch.setattr(pilot, "levelled_off", lambda _: False)
-    settings = {"inference.auto.max_evaluations": 6000, "inference.auto.fix_scales": True}
-    run = ppl.fit(sine_table(), "y", model={"width": 5, "activation": "relu"}, settings=settings)
-    assert "still climbing" in run.check().notes[1]

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow_but
 
 import ppl_models as ppl
 from ppl_models.inference import registry
@@ -19,7 +19,7 @@ SHORT = {
 }
 
 
-@pytest.fixture(scope="module", params=list(registry.BACKENDS))
+@pytest.fixture(scope="module", params=slow_but(["svi", "laplace", "nngp"], registry.BACKENDS))
 def run(request):
     return ppl.fit(sine_table(), "y", model={"width": 30}, inference=request.param, settings=SHORT)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Linear, sine_table
+from support import Linear, sine_table, slow
 
 import ppl_models as ppl
 
@@ -14,10 +14,10 @@ LONG = Linear(rows=1003)
     ("inference", "settings"),
     [
         ("sgld", {"batch_size": 100, "steps": 200_000}),
-        ("sgld", {"batch_size": 5000, "cyclical": False, "preconditioned": False}),
-        ("sghmc", {"batch_size": 100, "steps": 200_000}),
-        ("sghmc", {}),
-        ("mclmc", {"adjusted": False}),
+        slow("sgld", {"batch_size": 5000, "cyclical": False, "preconditioned": False}),
+        slow("sghmc", {"batch_size": 100, "steps": 200_000}),
+        slow("sghmc", {}),
+        slow("mclmc", {"adjusted": False}),
     ],
     ids=str,
 )
@@ -35,12 +35,14 @@ def test_a_subspace_that_spans_every_weight_gives_the_posterior():
     LONG.assert_gaussian(run, LONG.covariance, 0.12)
 
 
+@pytest.mark.slow
 def test_a_smaller_subspace_varies_in_that_many_directions():
     draws = np.concatenate(LONG.coefficients(LONG.fit("subspace", rank=2)))
     spread = np.linalg.svd(draws - draws.mean(axis=0), compute_uv=False)
     assert spread[2] < 1e-3 * spread[1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_a_cycle_that_overheats_is_not_kept():
     settings = {"inference.sghmc": {"step_size": 1, "steps": 10_000}}

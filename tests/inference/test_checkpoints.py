@@ -4,7 +4,7 @@ import sqlite3
 
 import numpy as np
 import pytest
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow_but
 
 import ppl_models as ppl
 from ppl_models.inference.checkpoints import Checkpoint
@@ -40,7 +40,7 @@ def fit(inference, checkpoint=None, rows=ROWS):
     return ppl.fit(rows, "y", model=QUICK, inference=inference, settings=settings, checkpoint=checkpoint)
 
 
-@pytest.mark.parametrize("inference", BUDGETS)
+@pytest.mark.parametrize("inference", slow_but(["auto", "svi"], BUDGETS))
 def test_a_fit_goes_on(inference, writes, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(inference, tmp_path / "progress")
@@ -56,6 +56,7 @@ def test_other_rows_start_afresh(tmp_path):
     np.testing.assert_array_equal(again.function, fit("svi", rows=ROWS[::-1]).function)
 
 
+@pytest.mark.slow
 def test_an_audit_goes_on_and_leaves_no_checkpoint(writes, tmp_path):
     def audit(out):
         settings = {"inference.reference": BUDGETS["auto"], "inference.svi": BUDGETS["svi"]}

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from support import QUICK, Linear, sine_table
+from support import QUICK, Linear, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.inference import descent
@@ -11,7 +11,7 @@ from ppl_models.inference.density import Density
 from ppl_models.models.settings import ModelSettings
 
 
-@pytest.mark.parametrize(("depth", "activation"), [(1, "relu"), (2, "relu"), (1, "silu")])
+@pytest.mark.parametrize(("depth", "activation"), [(1, "relu"), slow(2, "relu"), slow(1, "silu")])
 def test_it_is_the_elbo_of_the_numpyro_model(depth, activation, float64):
     model = ModelSettings(**QUICK | {"width": 3}, depth=depth, activation=activation).build(2)
     rng, density = np.random.default_rng(0), Density(model, 5)
@@ -29,7 +29,7 @@ def test_it_is_the_elbo_of_the_numpyro_model(depth, activation, float64):
         assert abs(found - expected) < 4 * drawn.std() * (2 / 40_000) ** 0.5
 
 
-@pytest.mark.parametrize("initialisation", ["prior", "thesis"])
+@pytest.mark.parametrize("initialisation", ["prior", slow("thesis")])
 def test_on_linear_regression_it_finds_the_best_mean_field(initialisation):
     problem = Linear()
     run = problem.fit("svi", local_reparameterisation=True, initialisation=initialisation, draws=20_000)
@@ -38,7 +38,7 @@ def test_on_linear_regression_it_finds_the_best_mean_field(initialisation):
     assert run.check().facts["elbo"] == pytest.approx(problem.log_evidence - gap, abs=0.02)
 
 
-@pytest.mark.parametrize("inference", ["svi", "dropout", "ensemble"])
+@pytest.mark.parametrize("inference", ["svi", slow("dropout"), slow("ensemble")])
 def test_one_more_row_needs_no_compilation(inference):
     settings = {"data.standardize": False, "inference.svi.local_reparameterisation": True}
     ppl.fit(sine_table(20), "y", model=QUICK, inference=inference, settings=settings)

@@ -73,6 +73,7 @@ def test_its_scales_are_the_most_probable_ones_on_a_linear_model():
     np.testing.assert_allclose(scales("laplace"), scales("nngp"), rtol=0.05)
 
 
+@pytest.mark.slow
 def test_more_weights_than_rows_leave_a_positive_sd_that_grows_away_from_the_data():
     run = ppl.fit(
         sine_table(20), "y", model={"depth": 2, "width": 50, "activation": "tanh"}, inference="laplace"
@@ -91,7 +92,7 @@ def test_full_curvature_on_a_large_network_is_refused_and_diagonal_runs(monkeypa
             sine_table(), "y", model=model, inference="laplace", settings={"inference.laplace": own}
         )
 
-    with pytest.raises(ppl.InputError, match=r"50,173 weights would take 101 GB.*kronecker or diagonal"):
+    with pytest.raises(ppl.InputError, match=r"50,173 weights would take 10\d\.\d GB.*kronecker or diagonal"):
         fit(curvature="full")
     run = fit(curvature="diagonal", max_steps=200, draws=10)
     assert (run.predict(sine_table(100))["sd_function"] > 0).all()

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro import handlers
 from scipy import stats
 from scipy.special import expit, softmax
-from support import assert_mean, assert_same_mean, sine_table
+from support import FIXED, assert_mean, assert_same_mean, sine_table, slow_but
 
 import ppl_models as ppl
+from ppl_models.models.settings import ModelSettings
 
 GRID = np.stack(np.meshgrid(*[np.linspace(-7, 7, 701)] * 2), axis=-1).reshape(-1, 2)
 X = np.linspace(-1.5, 1.5, 8)
@@ -41,7 +43,7 @@ def fit_line(y, model):
     return run
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but(["student-t noise", "counts"], CASES))
 def test_each_likelihood_and_prior_gives_the_posterior_on_a_grid(case):
     y, model, log_likelihood = CASES[case]
     log_prior = UNIT_PRIORS[model.get("prior", "gaussian")](GRID).sum(axis=1)
@@ -50,6 +52,15 @@ def test_each_likelihood_and_prior_gives_the_posterior_on_a_grid(case):
     draws = np.stack([sites["raw_weight_0"][:, :, 0, 0], sites["raw_bias_0"][:, :, 0]], axis=2)
     assert_mean(draws, mass @ GRID)
     assert_mean(np.abs(draws), mass @ np.abs(GRID))
+
+
+@pytest.mark.parametrize("name", UNIT_PRIORS)
+def test_each_prior_has_its_density_with_unit_variance(name):
+    model = ModelSettings(depth=0, prior=name, **FIXED).build(1)
+    site = handlers.trace(handlers.seed(model, 0)).get_trace(X[:, None])["raw_bias_0"]
+    found = np.ravel(site["fn"].log_prob(X[:, None]))
+    expected = UNIT_PRIORS[name](X)
+    np.testing.assert_allclose(found - found[0], expected - expected[0], atol=1e-5)
 
 
 def test_two_classes_give_the_probabilities_of_logistic_regression():
@@ -61,6 +72,7 @@ def test_two_classes_give_the_probabilities_of_logistic_regression():
 
 
 @pytest.mark.parametrize("input_scales", [True, False])
+@pytest.mark.slow
 def test_it_agrees_with_the_collapsed_sampler_when_scales_and_noise_are_inferred(input_scales):
     rng = np.random.default_rng(1)
     table = sine_table(12).assign(z=rng.normal(size=12), y=lambda rows: rows.x**2 + 0.6 * rng.normal(size=12))
@@ -81,6 +93,7 @@ def test_chains_cut_short_say_so():
     assert "inference.mclmc.max_evaluations" in run.check().advice
 
 
+@pytest.mark.slow
 def test_chains_that_explore_first_still_end_at_the_exact_posterior():
     model = {
         "depth": 0,

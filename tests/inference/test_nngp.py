@@ -17,6 +17,7 @@ def test_it_gives_the_check_values_on_foongs_two_clusters():
     np.testing.assert_allclose(predicted["sd_function"], [0.02468, 1.10670, 0.02551], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wide_network_comes_close_to_it():
     table = ppl.example("two-clusters").iloc[::5]
     model = {"width": 300, "depth": 1, "weight_scale": 2, "bias_scale": 1, "noise": 0.3}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Linear
+from support import Linear, slow
 
 CORRELATED, LONG = Linear(correlation=0.95), Linear(rows=1003)
 
@@ -24,7 +24,11 @@ def test_a_family_that_holds_the_posterior_finds_it(inference, settings):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"batch_size": 100}, {"batch_size": 5000}, {"batch_size": 100, "local_reparameterisation": True}],
+    [
+        {"batch_size": 100},
+        slow({"batch_size": 5000}),
+        slow({"batch_size": 100, "local_reparameterisation": True}),
+    ],
     ids=str,
 )
 def test_minibatches_give_the_posterior_of_all_the_rows(settings):
@@ -33,7 +37,7 @@ def test_minibatches_give_the_posterior_of_all_the_rows(settings):
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - LONG.mean) / LONG.sd, 0.5)
 
 
-@pytest.mark.parametrize("local", [False, True])
+@pytest.mark.parametrize("local", [False, slow(True)])
 def test_a_temperature_scales_the_variance(local):
     run = CORRELATED.fit("svi", {"temperature": 0.25}, local_reparameterisation=local)
     CORRELATED.assert_gaussian(run, mean_field(CORRELATED) / 4, 0.2)

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from support import FIXED, Linear, assert_mean
+from support import FIXED, Linear, assert_mean, slow_but
 
 import ppl_models as ppl
 from ppl_models.inference.registry import BACKENDS
@@ -32,7 +32,9 @@ def fit(model, inference, table=LINEAR.table):
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
-@pytest.mark.parametrize("inference", sorted(set(BACKENDS) - NEEDS_LAYERS))
+@pytest.mark.parametrize(
+    "inference", slow_but(["auto", "svi", "laplace"], sorted(set(BACKENDS) - NEEDS_LAYERS))
+)
 def test_every_general_backend_finds_a_functions_posterior_mean(inference):
     predicted = fit(regression, inference).predict(LINEAR.table)
     np.testing.assert_array_less(np.abs(predicted["mean"] - LINEAR.design @ LINEAR.mean) / EXACT_SD, 0.4)
@@ -41,7 +43,7 @@ def test_every_general_backend_finds_a_functions_posterior_mean(inference):
         np.testing.assert_allclose(predicted["sd_function"], EXACT_SD, rtol=0.12)
 
 
-@pytest.mark.parametrize("inference", ["auto", "laplace"])
+@pytest.mark.parametrize("inference", slow_but(["laplace"], ["auto", "laplace"]))
 def test_a_linear_module_has_the_linear_posterior(inference):
     f = fit(MODULE, inference).posterior.draws(LINEAR.design[::6, :2]) - LINEAR.design[::6] @ LINEAR.mean
     assert_mean(f, 0)

@@ -67,6 +67,7 @@ def test_the_plot_has_a_panel_for_each_run(runs):
     assert all(name in titles for name in ("reference", "svi", "nngp"))
 
 
+@pytest.mark.slow
 def test_a_table_of_categories_alone_gets_a_report(tmp_path):
     runs = [ppl.fit(TABLE, MARKUP, inputs=["site"], model=MODEL, inference=name) for name in ("auto", "nngp")]
     comparison = ppl.compare(*runs)

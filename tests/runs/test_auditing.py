@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.inference.registry import BACKENDS
@@ -17,9 +16,19 @@ THESIS = {"width": 50, "activation": "relu", "weight_scale": 4, "bias_scale": 1,
 RAW = {"data.standardize": False}
 
 
+@pytest.fixture(scope="module", params=[5, slow(1)], ids=["a fifth of the rows", "all rows"])
+def rows(request):
+    return CLUSTERS[:: request.param]
+
+
 @pytest.fixture(scope="module")
-def audit():
-    return ppl.audit(CLUSTERS, "y", model=THESIS, settings=RAW, inference=["svi", "dropout", "auto"])
+def audit(rows):
+    brief = (
+        {}
+        if len(rows) == len(CLUSTERS)
+        else {f"inference.{name}.max_steps": 20_000 for name in ("svi", "dropout")}
+    )
+    return ppl.audit(rows, "y", model=THESIS, settings=RAW | brief, inference=["svi", "dropout", "auto"])
 
 
 def test_svi_and_dropout_are_overconfident_between_the_clusters(audit):
@@ -36,10 +45,10 @@ def test_a_second_exact_run_is_faithful(audit):
     assert 0 < second.mean_error["between"] < 2 * audit.noise_floor["mean_error"]["between"]
 
 
-def test_short_chains_convict_but_do_not_acquit(audit):
+def test_short_chains_convict_but_do_not_acquit(audit, rows):
     svi, _, exact = (standing.source for standing in audit.runs)
     short = ppl.fit(
-        CLUSTERS, "y", model=THESIS, settings=RAW | {"inference.auto.max_evaluations": 8000}, seed=1
+        rows, "y", model=THESIS, settings=RAW | {"inference.auto.max_evaluations": 80 * len(rows)}, seed=1
     )
     assert not short.check().converged
     convicted, innocent = ppl.compare(short, svi, exact).runs
@@ -88,22 +97,29 @@ def test_a_failure_while_writing_overwrites_nothing(tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("No space left on device")
 
-    earlier = [tmp_path / name for name in ("nngp.nc", "reference.nc", "report.html")]
-    for path in earlier:
-        path.write_text("earlier")
-    monkeypatch.setattr(ppl.Comparison, "save_report", fail)
     settings = {"inference.reference.backend": "nngp"}
+    for name in ("nngp.nc", "reference.nc"):
+        ppl.fit(sine_table(seed=1), "y", model=QUICK, inference="nngp").save(tmp_path / name)
+    earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(ppl.Comparison, "save_report", fail)
     with pytest.raises(OSError, match="No space"):
         ppl.audit(sine_table(), "y", model=QUICK, inference="nngp", settings=settings, out=tmp_path)
-    assert sorted(tmp_path.iterdir()) == earlier
-    assert np.all([path.read_text() == "earlier" for path in earlier])
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == earlier
 
 
 def test_an_audit_out_of_reach_says_so_at_once_and_a_subsample_is_labelled(tmp_path):
     rows = sine_table(50_000)
     with pytest.raises(ppl.InputError, match=r"out of reach.*--subsample 1000"):
         ppl.audit(rows, "y")
-    comparison = ppl.audit(rows, "y", model=QUICK, inference="nngp", subsample=40, out=tmp_path)
+    comparison = ppl.audit(
+        rows,
+        "y",
+        model=QUICK,
+        inference="nngp",
+        subsample=40,
+        out=tmp_path,
+        settings={"inference.reference.backend": "nngp"},
+    )
     assert comparison.to_dict()["subsample"] == {"rows": 40, "of": 50_000}
     assert "a subsample: 40 of 50,000 rows" in (tmp_path / "report.html").read_text()
     assert "subsample" in " ".join(ppl.load(tmp_path / "nngp.nc").check().notes)

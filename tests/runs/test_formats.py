@@ -17,16 +17,16 @@ FILES = sorted(FIXTURES.glob("format-*/*.nc"))
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def predicted(run, path):
+def predicted(run, path, seed=None):
     if path.name.startswith("table"):
         rows = run.predict(path.with_name("table.csv"))
     elif path.name.startswith("series"):
         series = pd.read_csv(path.with_name("series.csv"))
-        rows = run.predict(series[1::2], context=series[::2])
+        rows = run.predict(series[1::2], context=series[::2], seed=seed)
     else:
         field = xr.load_dataset(path.with_name("field.nc4"))
-        rows = run.predict(field, context=field.where(field.latitude < 43)).to_dataframe()
-    return rows.filter(regex="^(mean|sd|lower|upper|p_)")
+        rows = run.predict(field, context=field.where(field.latitude < 43), seed=seed).to_dataframe()
+    return rows.filter(regex="^(mean|sd|lower|upper|p_)").dropna(axis=1, how="all")
 
 
 def test_the_present_format_has_fixtures():
@@ -35,16 +35,24 @@ def test_the_present_format_has_fixtures():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_it_opens_predicts_and_is_saved_again_whole(path, tmp_path):
-    run, expected = ppl.load(path), pd.read_csv(path.with_suffix(".csv"))
-    slack = 0.3 if "latent" in path.name else 1e-3  # Another JAX may draw other latents.
-    np.testing.assert_allclose(
-        predicted(run, path)[expected.columns], expected, atol=slack * np.nanstd(expected)
-    )
+    run, expected = ppl.load(path), pd.read_csv(path.with_suffix(".csv")).dropna(axis=1, how="all")
+    found = predicted(run, path)[expected.columns]
+    if "latent" in path.name:
+        # Another JAX may draw other latents, so the file is held to its predictions' spread over seeds.
+        others = np.array([predicted(run, path, seed)[expected.columns] for seed in range(1, 9)])
+        spread = np.sqrt(np.nanmean(np.ma.masked_invalid(others).var(axis=0, ddof=1).filled(np.nan), axis=0))
+        assert found.isna().equals(expected.isna().set_axis(found.index))
+        error = np.sqrt(np.nanmean((found.to_numpy() - expected.to_numpy()) ** 2, axis=0))
+        np.testing.assert_array_less(error, 4 * spread + 1e-5 * expected.abs().max())
+    else:
+        np.testing.assert_allclose(found / expected.abs().max(), expected / expected.abs().max(), atol=2e-5)
     run.save(tmp_path / "again.nc")
     before, after = (xr.load_datatree(own) for own in (path, tmp_path / "again.nc"))
     assert set(before.attrs) <= set(after.attrs)
     for name, group in before.children.items():
-        xr.testing.assert_allclose(group.dataset, after[name].dataset, rtol=1e-3, atol=1e-3)
+        xr.testing.assert_allclose(
+            group.to_dataset(), after[name].to_dataset()[list(group.data_vars)], rtol=1e-4, atol=1e-4
+        )
     assert run.check().converged == (not run.warning)
 
 

@@ -1,8 +1,11 @@
 """Faults that users of similar libraries have met, where no other file's tests rule them out."""
 
+import threading
+import time
 import tracemalloc
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -12,8 +15,9 @@ import pytest
 from support import QUICK, sine_table
 
 import ppl_models as ppl
+from ppl_models.devices import cores
 from ppl_models.inference import posterior
-from ppl_models.inference.chains import thread_count
+from ppl_models.inference.chains import chain_pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 
@@ -41,24 +45,59 @@ def test_a_duplicate_and_a_constant_column_with_tiny_noise_leave_laplace_a_posit
     with pytest.warns(ppl.DataWarning, match="same in every"):
         run = ppl.fit(table, "y", model=QUICK | {"depth": 0, "noise": 1e-4}, inference="laplace")
     assert run.predict(table)["sd_function"].between(1e-6, 1e-4).all()
-    assert run.check().facts["jitter"] == 0
+
+
+def test_jitter_is_added_and_recorded_only_where_the_covariance_needs_it():
+    table = sine_table(50).assign(y=lambda rows: rows.x)
+    runs = [
+        ppl.fit(table, "y", model=QUICK | {"depth": 0, "noise": own}, inference="nngp")
+        for own in (0.1, 1e-10)
+    ]
+    assert runs[0].check().facts["jitter"] == 0 < runs[1].check().facts["jitter"] < 1e-8
+    assert runs[1].score(table).rmse < 1e-4
 
 
 def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the_check():
     jnp.zeros(1).block_until_ready()
+    threads = set()
+
+    def slowly(value):
+        threads.add(threading.get_ident())
+        time.sleep(0.05)
+        return value
+
+    with chain_pool(4) as each_chain:
+        each_chain(lambda own: jax.pure_callback(slowly, own, own), [(jnp.zeros(()),)] * 4)
     run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7})
     assert run.check().converged
-    assert run.check().facts["threads"] == thread_count(4)
+    assert run.check().facts["threads"] == len(threads) == min(len(cores()), 4)
     shifted = run.function + np.array([1, 0, 0, 0])[:, None, None]
     assert not replace(run, function=shifted).check().converged
 
 
 @pytest.mark.parametrize("inference", ["auto", "hmc"])
-def test_a_density_that_is_nan_near_the_start_is_escaped_or_reported(inference):
+def test_a_density_that_is_nan_near_the_start_is_escaped(inference):
     def rooted(x, y=None):
         w = numpyro.sample("w", dist.Normal().expand([2]).to_event(1))
         numpyro.sample("y", dist.Normal(jnp.sqrt(w[0]) * x[:, 0] + w[1], 0.1, validate_args=False), obs=y)
 
     table = pd.DataFrame({"x": np.linspace(-1, 1, 20), "y": np.linspace(-1, 1, 20)})
     run = ppl.fit(table, "y", model=rooted, inference=inference, settings={"data.standardize": False})
-    assert not run.check().converged or run.score(table).rmse < 0.02
+    assert run.score(table).rmse < 0.02
+    assert run.check().converged
+
+
+@pytest.mark.parametrize("inference", ["laplace", "nngp"])
+def test_a_fit_far_worse_than_a_constant_has_not_converged(inference):
+    far_off = sine_table().assign(y=lambda rows: rows.y + 1000)
+    model = {"depth": 0, "weight_scale": 0.01, "bias_scale": 0.01, "noise": 1}
+    with pytest.warns(ppl.ConvergenceWarning, match="times that of a constant"):
+        ppl.fit(far_off, "y", model=model, inference=inference, settings={"data.standardize": False})
+    run = ppl.fit(sine_table(), "y", model=QUICK, inference=inference)
+    assert run.check().converged
+    between = (run.probes.region == "between") * 1000
+    for function in (
+        run.function + between,
+        run.function + between * (run.function - run.function.mean(axis=1)),
+    ):
+        assert "Between the rows" in replace(run, function=function).check().problems[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from support import mixed_table, sine_table
+from support import mixed_table, sine_table, slow
 
 import ppl_models as ppl
 
@@ -21,7 +21,7 @@ def gp():
     return ppl.fit(TABLE, "response", model=MODEL, inference="nngp")
 
 
-@pytest.mark.parametrize("inference", ["auto", "svi", "nngp"])
+@pytest.mark.parametrize("inference", [slow("auto"), slow("svi"), "nngp"])
 def test_units_and_names_change_nothing_but_the_units(inference):
     names = {"dose": "dose (µg/m³)", "response": "réponse/jour", "site": "lieu d'étude"}
     converted = TABLE.assign(

@@ -1,4 +1,5 @@
 import arviz
+import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,3 +97,22 @@ def test_any_names_and_seed_survive_the_round_trip(tmp_path_factory, names, seed
     loaded = ppl.load(path)
     assert (loaded.record, loaded.encoding) == (run.record, run.encoding)
     pd.testing.assert_frame_equal(loaded.predict(table), run.predict(table))
+
+
+def test_the_noise_is_stored_in_the_targets_units_too(run):
+    noise = run.datatree["posterior"]["noise_in_target_units"]
+    assert float(np.sqrt((noise**2).mean())) == pytest.approx(run.predict(TABLE).sd_noise[0], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_arviz_summarises_a_run_and_compares_it_with_the_wide_limit(run, path):
+    gp = ppl.fit(TABLE, "réponse/jour", model=QUICK, inference="nngp")
+    gp.save(path.with_name("gp.nc"))
+    assert len(arviz_stats.summary(run.datatree, group="function")) == len(run.probes.x)
+    assert len(arviz.summary(arviz.from_netcdf(path), var_names="noise_in_target_units")) == 1
+    files = {"auto": arviz.from_netcdf(path), "nngp": arviz.from_netcdf(path.with_name("gp.nc"))}
+    for table in (arviz.compare(files), arviz_stats.compare({"auto": run.datatree, "nngp": gp.datatree})):
+        exact = ppl.compare(gp, gp).reference_score
+        assert table.filter(regex="^elpd(_loo)?$").loc["nngp"].item() == pytest.approx(
+            exact.log_likelihood * exact.rows, abs=2
+        )

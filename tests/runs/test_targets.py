@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from support import FIXED, QUICK, Linear, sine_table
+from support import FIXED, QUICK, Linear, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.diagnostics.noise import noise_varies
@@ -51,7 +51,14 @@ def test_fit_learns_noise_that_depends_on_the_input_and_says_that_it_chose_to():
 
 
 def test_an_audit_keeps_the_noise_constant_and_says_so():
-    result = ppl.audit(fanned(200), "y", inputs=["x"], model={"width": 5}, inference="nngp")
+    result = ppl.audit(
+        fanned(200),
+        "y",
+        inputs=["x"],
+        model={"width": 5},
+        inference="nngp",
+        settings={"inference.reference.backend": "nngp"},
+    )
     assert result.reference_run.posterior.model.likelihood == "gaussian"
     assert "model.likelihood=heteroscedastic" in " ".join(result.reference.notes)
 
@@ -89,6 +96,7 @@ def test_several_targets_are_each_their_own_linear_regression(tmp_path):
     assert score.by_target["twice"]["rmse"] == pytest.approx(2 * score.by_target["y"]["rmse"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_several_targets_in_different_units_get_their_own_noise(tmp_path):
     rng = np.random.default_rng(0)
     table = sine_table(150).assign(big=lambda rows: 1000 * rows.x + 500 * rng.normal(size=150))
@@ -123,9 +131,10 @@ def test_counts_get_whole_bounds_that_the_score_agrees_with():
     assert run.score(table).coverage == table.y.between(predicted["lower"], predicted["upper"]).mean()
 
 
-def test_an_audit_of_classes_gives_agreement_and_total_variation(tmp_path):
+@pytest.mark.parametrize("shape", [{"depth": 0}, slow({"width": 8})], ids=str)
+def test_an_audit_of_classes_gives_agreement_and_total_variation(shape, tmp_path):
     test = species(300, seed=1)
-    model = {"width": 8, "weight_scale": 3, "bias_scale": 1}
+    model = {**shape, "weight_scale": 3, "bias_scale": 1}
     result = ppl.audit(species(80), "kind", model=model, inference="mclmc,map,pbp", test=test, out=tmp_path)
     exact, single = result.runs
     probabilities = [ppl.load(tmp_path / f"{name}.nc").predict(test) for name in ("reference", "map")]

@@ -58,6 +58,7 @@ def cluster(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_run_costs_nothing(cluster, tmp_path, monkeypatch):
     address, client, workers = cluster
     monkeypatch.chdir(tmp_path)

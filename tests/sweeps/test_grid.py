@@ -8,7 +8,7 @@ import ppl_models as ppl
 from ppl_models import InputError
 from ppl_models.sweeps.case import Namer
 from ppl_models.sweeps.grid import expand
-from ppl_models.sweeps.placement import Means, shares
+from ppl_models.sweeps.placement import Means, own_means, shares
 
 DATA = {"sine": {"rows": sine_table(), "target": "y"}}
 
@@ -117,3 +117,9 @@ def test_a_name_sees_every_value_of_an_array_and_a_jobs_defaults():
     (case,) = expand({"data": DATA}, {}, Path())
     jobs = [lambda case, *, scale=scale: {"scale": scale} for scale in (1, 2)]
     assert Namer(jobs[0])(case) != Namer(jobs[1])(case)
+
+
+def test_gpus_that_jax_cannot_use_are_not_counted(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    assert own_means.__wrapped__().gpus == ()

@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from ppl_models.data.fields.lattice import Box, Lattice
-from ppl_models.data.fields.units import same_units
+from ppl_models.data.fields.slopes import Slopes
+from ppl_models.data.units import same_units
 from ppl_models.errors import InputError
 
 Likelihood = Literal["gaussian", "bernoulli-gamma"]
@@ -59,7 +60,10 @@ class Variable(BaseModel, frozen=True):
 
 
 class FieldEncoding(BaseModel, frozen=True):
-    """The training grid is the first `shape` cells of `lattice`. `dims` tell its frames apart."""
+    """The training grid is the first `shape` cells of `lattice`. `dims` tell its frames apart.
+
+    `calendar` is that of their dates. `slopes` has an entry for each target, unless they were not measured.
+    """
 
     lattice: Lattice
     shape: tuple[int, int]
@@ -68,10 +72,17 @@ class FieldEncoding(BaseModel, frozen=True):
     inputs: tuple[Variable, ...]
     likelihood: Likelihood
     rounding: float
+    calendar: str | None = None
+    slopes: tuple[Slopes, ...] = ()
 
     @property
     def box(self) -> Box:
         return Box.of(self.shape)
+
+    @property
+    def home(self) -> Box:
+        """The same, continued round the globe if it goes round."""
+        return self.lattice.joined(self.box)
 
     @property
     def names(self) -> list[str]:
@@ -84,6 +95,8 @@ class FieldEncoding(BaseModel, frozen=True):
     def positions(self, box: Box, lattice: Lattice) -> np.ndarray:
         """Rows × columns × 2, from -1 to 1 over the training grid."""
         cells = [self.lattice.position(own, axis) for axis, own in enumerate(lattice.coordinates(box))]
+        if self.home != self.box:
+            cells[1] = (cells[1] + 0.5) % self.lattice.period - 0.5
         lines = [(2 * own + 1) / size - 1 for own, size in zip(cells, self.shape, strict=True)]
         return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).astype("float32")
 
@@ -95,16 +108,24 @@ class Background(NamedTuple):
         usual: Each target's mean, or no channels.
         static: The side inputs that do not vary in time.
         domain: Whether each target is defined there, which at sea it may not be.
+        positions: The latitude and longitude of a curvilinear grid, or no channels.
     """
 
     usual: np.ndarray
     static: np.ndarray
     domain: np.ndarray
+    positions: np.ndarray
 
 
-def cut(maps: np.ndarray, box: Box, fill: float | None) -> np.ndarray:
-    """A box of maps of the training grid. Beyond it they are `fill`, or with None as at its edge."""
+def cut(maps: np.ndarray, box: Box, fill: float | None, period: int | None = None) -> np.ndarray:
+    """A box of maps of the training grid. Beyond it they are `fill`, or with None as at its edge.
+
+    Columns come round again after a `period`.
+    """
     rows, columns = (np.array(side) for side in box)
+    if period:
+        margin = max(period - maps.shape[1], 0) // 2
+        columns = (columns + margin) % period - margin
     nearest = rows.clip(0, len(maps) - 1), columns.clip(0, maps.shape[1] - 1)
     inside = np.outer(nearest[0] == rows, nearest[1] == columns)[..., None]
     values = maps[np.ix_(*nearest)]

@@ -1,7 +1,7 @@
 """An endless even grid, and rectangles of its cells."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from ppl_models.errors import InputError
 
 MOST_CELLS = 2**26  # in a frame
 
+TURN = 360.0
 TOLERANCE = 0.02  # cells; coordinates are often rounded, or in single precision
 
 
@@ -52,11 +53,37 @@ class Box(NamedTuple):
 
 
 class Lattice(BaseModel, frozen=True):
-    """Cell 0 of each axis is centred on `origin`, and the coordinates rise by `step`."""
+    """Cell 0 of each axis is centred on `origin`, and the coordinates rise by `step`.
+
+    Attributes:
+        middle: If the second axis is a longitude, the one within half a turn of which others are taken.
+        mapping: The parameters of its map projection, if any was stated.
+        is_elsewhere: Whether the same coordinates were other places in training.
+    """
 
     names: tuple[str, str]
     origin: tuple[float, float]
     step: tuple[float, float]
+    middle: float | None = None
+    mapping: dict[str, Any] = {}
+    is_elsewhere: bool = False
+
+    @property
+    def period(self) -> int | None:
+        """The columns in a whole turn, if they come round to the first again."""
+        cells = TURN / self.step[1]
+        return (
+            round(cells) if self.middle is not None and abs(cells - round(cells)) < 10 * TOLERANCE else None
+        )
+
+    def turns(self, box: Box) -> list[Box]:
+        """A box, and the same cells a turn to the west and to the east."""
+        shifts = (0, -self.period, self.period) if self.period else (0,)
+        return [Box(box.rows, range(box.columns.start + own, box.columns.stop + own)) for own in shifts]
+
+    def joined(self, box: Box) -> Box:
+        """A box that goes round the globe has no edge to the west or the east."""
+        return Box.around(self.turns(box)) if len(box.columns) >= (self.period or np.inf) else box
 
     def position(self, values: np.ndarray, axis: int) -> np.ndarray:
         """In cells."""
@@ -88,14 +115,36 @@ class Lattice(BaseModel, frozen=True):
         return float(np.abs(cells - np.round(cells[0]) - np.arange(len(cells))).max())
 
 
-def even_step(values: np.ndarray, name: str, source: str) -> float:
-    """The signed distance between the cells of an axis."""
-    step = float(values[-1] - values[0]) / max(len(values) - 1, 1)
-    strays = np.abs(values - values[0] - step * np.arange(len(values)))
-    if len(values) > 1 and not strays.max() < TOLERANCE * abs(step):
+def rising(values: np.ndarray, name: str, source: str) -> tuple[np.ndarray, np.ndarray]:
+    """An axis' evenly spaced coordinates in rising order, and where each is stored."""
+    values = values[order := np.argsort(values, kind="stable")]
+    if not _is_even(values):
         gaps = np.diff(values)
         raise InputError(
             f"The grid of {source} is uneven: the steps of {name} run from {gaps.min():g} to {gaps.max():g}. "
-            "Sort it or regrid it to even steps, as with xarray's sortby or interp."
+            "Regrid it to even steps, as with xarray's interp."
         )
-    return step
+    return values, order
+
+
+def unwrapped(longitudes: np.ndarray, middle: float | None) -> np.ndarray:
+    """Moved by whole turns so that they run on across any meridian, and lie as near `middle` as they can."""
+    if not _is_even(np.sort(longitudes)):
+        around = np.sort(longitudes % TURN)
+        west = around[(np.diff(around, append=around[0] + TURN).argmax() + 1) % len(around)]
+        longitudes = longitudes - TURN * np.floor((longitudes - west) / TURN + 1e-9)
+    if middle is None:
+        return longitudes
+    step = np.ptp(longitudes) / max(len(longitudes) - 1, 1)
+    is_global = abs(len(longitudes) * step - TURN) < step / 2
+    return longitudes - TURN * np.round(
+        ((longitudes if is_global else longitudes.mean()) - middle) / TURN + 1e-9
+    )
+
+
+def _is_even(values: np.ndarray) -> bool:
+    step = float(values[-1] - values[0]) / max(len(values) - 1, 1)
+    return (
+        len(values) == 1
+        or np.abs(values - values[0] - step * np.arange(len(values))).max() < TOLERANCE * step
+    )

@@ -9,26 +9,36 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.fields.dimensions import Key, Matcher, describe, frame_keys, grid_dims
-from ppl_models.data.fields.lattice import Box, Lattice, even_step
-from ppl_models.data.fields.units import same_units
+from ppl_models.data.fields.dimensions import (
+    Key,
+    Matcher,
+    curvilinear_coordinates,
+    describe,
+    frame_keys,
+    grid_dims,
+    is_longitude,
+    time_of,
+)
+from ppl_models.data.fields.lattice import TURN, Box, Lattice, rising, unwrapped
 from ppl_models.data.missing_values import without_codes
 from ppl_models.data.netcdf import Source, reading
+from ppl_models.data.units import same_units
 from ppl_models.errors import InputError, listing, nearest
 
 
 class Part(NamedTuple):
-    """What one file holds. `axes` are its grid's coordinates, rising; `falling` marks any stored reversed."""
+    """What one file holds. `axes` are its grid's coordinates, rising, and `orders` where each is stored."""
 
     source: str
     array: xr.DataArray
     grid: tuple[str, str]
     axes: tuple[np.ndarray, ...]
-    falling: tuple[bool, ...]
+    orders: tuple[np.ndarray, ...]
     marks: Sequence[str]
 
     @classmethod
-    def of(cls, holder: Source, name: str, names: Sequence[str] | None) -> Self:
+    def of(cls, holder: Source, name: str, names: Sequence[str] | None, middle: float | None = None) -> Self:
+        """Longitudes are taken near the `middle` one."""
         source, array = holder.name, holder.dataset[name]
         grid = grid_dims(array, names, source)
         for own in (array, *(array[dim] for dim in grid)):
@@ -37,28 +47,54 @@ class Part(NamedTuple):
                     f"{own.name!r} in {source} should hold numbers, and "
                     f"{f'holds {own.dtype}' if own.size else 'is empty'}. Choose or convert it."
                 )
-        axes = [array[dim].to_numpy().astype(float) for dim in grid]
-        falling = [even_step(own, dim, source) < 0 for own, dim in zip(axes, grid, strict=True)]
-        return cls(source, array, grid, tuple(map(np.sort, axes)), tuple(falling), holder.marks)
+        rows, columns = (array[dim].to_numpy().astype(float) for dim in grid)
+        if _is_angle(array, grid[1]):
+            columns = unwrapped(columns, middle)
+        axes, orders = zip(rising(rows, grid[0], source), rising(columns, grid[1], source), strict=True)
+        return cls(source, array, grid, axes, orders, holder.marks)
+
+    @property
+    def title(self) -> str:
+        return f"{self.array.name!r} in {self.source}"
 
     @property
     def frame_dims(self) -> list[str]:
         return [str(dim) for dim in self.array.dims if dim not in self.grid]
 
+    @property
+    def middle(self) -> float | None:
+        return float(self.axes[1].mean()) if _is_angle(self.array, self.grid[1]) else None
+
+    @property
+    def calendar(self) -> str | None:
+        time = time_of(self.array, self.frame_dims)
+        return None if time is None else getattr(time.to_numpy().flat[0], "calendar", "standard")
+
+    def positions(self) -> np.ndarray:
+        """Rows × columns × the latitude and longitude of a curvilinear grid, or no channels."""
+        with reading(self.source):
+            maps = [
+                own.transpose(*self.grid).to_numpy() for own in curvilinear_coordinates(self.array, self.grid)
+            ]
+        if not maps:
+            return np.zeros((*map(len, self.axes), 0), "f4")
+        return np.stack(maps, axis=-1, dtype="f4")[np.ix_(*self.orders)]
+
     def read(self, frames: np.ndarray, piece: tuple[slice, ...]) -> np.ndarray:
         """Frames × rows × columns, both rising. `frames` are neighbours along the last dimension."""
-        index: dict[str, int | slice] = {}
-        for dim, side, falls in zip(self.grid, piece, self.falling, strict=True):
-            size = self.array.sizes[dim]
-            index[dim] = slice(size - side.stop, size - side.start) if falls else side
+        stored = [order[side] for order, side in zip(self.orders, piece, strict=True)]
+        index: dict[str, int | slice] = {
+            dim: slice(own.min(), own.max() + 1) for dim, own in zip(self.grid, stored, strict=True)
+        }
         if dims := self.frame_dims:
             *outer, first = np.unravel_index(frames[0], [self.array.sizes[dim] for dim in dims])
             index |= dict(zip(dims, [*map(int, outer), slice(first, first + len(frames))], strict=True))
         with reading(self.source):
             values = self.array.variable.isel(index).compute().transpose(..., *self.grid).to_numpy()
+        for axis, own in zip((-2, -1), stored, strict=True):
+            values = values if (np.diff(own) == 1).all() else values.take(own - own.min(), axis)
         values = without_codes(values, self.array, self.marks, self.source)
-        flipped = np.flip(values, tuple(axis - 2 for axis in (0, 1) if self.falling[axis]))
-        return flipped.reshape(len(frames), *values.shape[-2:])
+        return values.reshape(len(frames), *values.shape[-2:])
 
 
 @dataclass(frozen=True)
@@ -70,13 +106,17 @@ class Layer:
     frames: dict[Key, tuple[int, int]]
 
     @classmethod
-    def find(cls, name: str, sources: Sequence[Source], names: Sequence[str] | None) -> Self | None:
+    def find(
+        cls, name: str, sources: Sequence[Source], names: Sequence[str] | None, middle: float | None = None
+    ) -> Self | None:
         parts: list[Part] = []
         frames: dict[Key, tuple[int, int]] = {}
         for source in sources:
             if name not in source.dataset.variables:
                 continue
-            part = Part.of(source, name, names or (parts[0].grid if parts else None))
+            if parts and middle is None:
+                names, middle = names or parts[0].grid, parts[0].middle
+            part = Part.of(source, name, names, middle)
             keys = frame_keys(part.array, part.frame_dims)
             if parts and not _continues(part, keys, parts[0], frames):
                 continue
@@ -91,8 +131,15 @@ class Layer:
         return cls(name, tuple(parts), frames) if parts else None
 
     @classmethod
-    def require(cls, name: str, sources: Sequence[Source], names: Sequence[str] | None, role: str) -> Self:
-        if layer := cls.find(name, sources, names):
+    def require(
+        cls,
+        name: str,
+        sources: Sequence[Source],
+        names: Sequence[str] | None,
+        role: str,
+        middle: float | None = None,
+    ) -> Self:
+        if layer := cls.find(name, sources, names, middle):
             return layer
         known = list(dict.fromkeys(str(own) for source in sources for own in source.dataset.data_vars))
         raise InputError(
@@ -104,7 +151,7 @@ class Layer:
 
     @property
     def title(self) -> str:
-        return f"{self.name!r} in {self.parts[0].source}"
+        return self.parts[0].title
 
     @property
     def units(self) -> str | None:
@@ -116,31 +163,31 @@ class Layer:
         return max(abs(float(part.array.encoding.get("scale_factor", 0))) for part in self.parts)
 
     def box(self, lattice: Lattice) -> Box:
-        return Box.around(self._box(part, lattice) for part in self.parts)
+        return Box.around(lattice.box(part.axes, part.title) for part in self.parts)
 
     @cached_property
     def match(self) -> Matcher:
         return Matcher(self.frames, self.title)
 
     def has(self, key: Key) -> bool:
-        return self.match(key) in self.frames
+        return self.match(key) is not None
 
     def read(self, keys: Sequence[Key], box: Box, lattice: Lattice) -> np.ndarray:
         """Frames × rows × columns, with NaN for all that the layer lacks."""
         values, chosen = np.full((len(keys), *box.shape), np.nan), defaultdict(list)
         for row, key in enumerate(keys):
-            if found := self.frames.get(self.match(key)):
-                chosen[found[0]].append((row, found[1]))
+            if (found := self.match(key)) is not None:
+                index, place = self.frames[found]
+                chosen[index].append((row, place))
         for index, pairs in chosen.items():
             part, (rows, places) = self.parts[index], np.transpose(pairs)
-            own = self._box(part, lattice)
-            if not (shared := own & box).size:
-                continue
             distinct, back = np.unique(places, return_inverse=True)
             length = part.array.sizes[part.frame_dims[-1]] if part.frame_dims else 1
             breaks = np.flatnonzero((np.diff(distinct) > 1) | (distinct[1:] % length == 0)) + 1
-            blocks = [part.read(run, shared.within(own)[1:]) for run in np.split(distinct, breaks)]
-            values[rows, *shared.within(box)[1:]] = np.concatenate(blocks)[back]
+            for own in lattice.turns(lattice.box(part.axes, part.title))[::-1]:
+                if (shared := own & box).size:
+                    blocks = [part.read(run, shared.within(own)[1:]) for run in np.split(distinct, breaks)]
+                    values[rows, *shared.within(box)[1:]] = np.concatenate(blocks)[back]
         if (np.abs(values) > 1e30).any():
             raise InputError(
                 f"{self.title} has infinite values, or huge ones that look like a mark for missing. Make "
@@ -148,8 +195,9 @@ class Layer:
             )
         return values
 
-    def _box(self, part: Part, lattice: Lattice) -> Box:
-        return lattice.box(part.axes, f"{self.name!r} in {part.source}")
+
+def _is_angle(array: xr.DataArray, dim: str) -> bool:
+    return dim in array.coords and is_longitude(array[dim]) and np.ptp(array[dim].to_numpy()) <= TURN + 1e-3
 
 
 def _units(part: Part) -> str | None:

@@ -12,11 +12,15 @@ from ppl_models.data.fields.encoding import Background, FieldEncoding, Variable,
 from ppl_models.data.fields.frames import Frames
 from ppl_models.data.fields.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.fields.layers import Layer
+from ppl_models.data.fields.slopes import Slopes
 from ppl_models.data.fields.stations import Places, Stations
 from ppl_models.data.fields.template import Template
-from ppl_models.errors import InputError
+from ppl_models.data.missing_codes import refuse_codes
+from ppl_models.errors import InputError, listing
 
 Reader = Layer | Stations
+
+_WHOLE_FRAME = 100  # cells, which a few places in a gap do not come to
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Scene:
 
     Attributes:
         wanted: A field, or a table of places.
+        real_values: Numbers that are no codes for a missing value.
+        extrapolates: Whether values far outside those in training are taken as they are.
         extent: The cells to cover, if not those around `wanted`.
         remarks: How many cells or frames gave each reason for a warning, so far.
     """
@@ -36,6 +42,8 @@ class Scene:
     context: Sequence[Reader | None]
     sides: Sequence[Layer | None]
     lattice: Lattice
+    real_values: Sequence[float] = ()
+    extrapolates: bool = False
     extent: Box | None = None
     remarks: Counter[str] = field(default_factory=Counter)
 
@@ -51,7 +59,7 @@ class Scene:
     @cached_property
     def is_at_home(self) -> bool:
         """Whether all that is wanted lies on the training grid, or within a cell of it."""
-        return self.lattice == self.encoding.lattice and self.box & self.encoding.box.grown(1) == self.box
+        return self.lattice == self.encoding.lattice and self.box & self.encoding.home.grown(1) == self.box
 
     def canvas(self, reach: int | None, stride: int) -> Box:
         """What is wanted, and as much around it as is both known and within the network's reach."""
@@ -59,6 +67,8 @@ class Scene:
         known += [self.encoding.box] * (
             self.is_at_home and (reach is not None or isinstance(self.wanted, Places))
         )
+        if reach is not None:
+            known = [self.lattice.joined(own) for own in (self.box, *known)]
         whole = Box.around([self.box, *(own for own in known if (own & self.box.grown(reach or 64)).size)])
         box = (whole & self.box.grown(64 if reach is None else reach + stride)).rounded(stride)
         if box.size > MOST_CELLS:
@@ -70,19 +80,17 @@ class Scene:
 
     def frames(self, keys: Sequence[Key], box: Box) -> Frames:
         """With the context, and nothing wanted yet."""
-        y, usual = self.read(self.context, keys, box), cut(self.background.usual, box, None)
+        sides = self.side_inputs(keys, box)
+        y, usual = (
+            self.read(self.context, keys, box, sides),
+            cut(self.background.usual, box, None, self.lattice.period),
+        )
+        for index, variable in enumerate(self.encoding.targets):
+            self.require_familiar(variable, y[..., index])
         if usual.size and self.is_at_home:  # Training never saw a value without its cell's mean.
             is_near = np.zeros(y.shape, bool)
-            is_near[(box & self.encoding.box.grown(1)).within(box)] = True
+            is_near[(box & self.encoding.home.grown(1)).within(box)] = True
             y = np.where(is_near, y, np.float32(np.nan))
-        static, side = iter(np.moveaxis(self._remembered(self.background.static, box, np.nan), -1, 0)), []
-        for variable, layer in zip(self.encoding.inputs, self.sides, strict=True):
-            own = next(static) if variable.is_static else np.float32(np.nan)
-            if layer is not None:
-                is_fixed = variable.is_static and len(layer.frames) == 1
-                given = self._encoded(variable, layer, list(layer.frames) if is_fixed else keys, box)
-                own = np.where(np.isnan(given), own, given)
-            side.append(np.broadcast_to(own, y.shape[:3]))
         x, usual = (
             np.broadcast_to(own, (*y.shape[:3], own.shape[-1]))
             for own in (
@@ -90,16 +98,74 @@ class Scene:
                 usual + (0 if self.is_at_home else np.nan),
             )
         )
-        sides = np.stack(side, axis=-1) if side else y[..., :0]
         return Frames(x, sides, usual, y, ~np.isnan(y), np.zeros(y.shape, bool))
 
-    def read(self, readers: Sequence[Reader | None], keys: Sequence[Key], box: Box) -> np.ndarray:
-        """Encoded targets, NaN where there is no value."""
+    def side_inputs(self, keys: Sequence[Key], box: Box) -> np.ndarray:
+        static = iter(np.moveaxis(self._remembered(self.background.static, box, np.nan), -1, 0))
+        sides = np.empty((len(keys), *box.shape, len(self.sides)), "f4")
+        for index, (variable, layer) in enumerate(zip(self.encoding.inputs, self.sides, strict=True)):
+            own = next(static) if variable.is_static else np.float32(np.nan)
+            if layer is not None:
+                is_fixed = variable.is_static and len(layer.frames) == 1
+                given = self._encoded(variable, layer, list(layer.frames) if is_fixed else keys, box)
+                # The range in training is of the cells that had a target.
+                self.require_familiar(
+                    variable,
+                    np.where(self._remembered(self.background.domain, box, True).any(axis=-1), given, np.nan),
+                )
+                own = np.where(np.isnan(given), own, given)
+            sides[..., index] = own
+        return sides
+
+    def read(
+        self, readers: Sequence[Reader | None], keys: Sequence[Key], box: Box, sides: np.ndarray
+    ) -> np.ndarray:
+        """Encoded targets, NaN where there is no value. A station's is moved to its cell's side inputs."""
         values = np.full((len(keys), *box.shape, len(readers)), np.nan, "float32")
         for index, (variable, reader) in enumerate(zip(self.encoding.targets, readers, strict=True)):
             if reader is not None:
                 values[..., index] = self._encoded(variable, reader, keys, box)
+            if isinstance(reader, Stations) and self.encoding.inputs:
+                own = [self._encoded(side, reader.beside(side), keys, box) for side in self.encoding.inputs]
+                offsets = np.nan_to_num(sides - np.stack(own, axis=-1))
+                if slopes := self.slopes(index, offsets):
+                    values[..., index] = slopes.moved(values[..., index], offsets)
         return values
+
+    def true_values(self, keys: Sequence[Key], box: Box, sides: np.ndarray) -> np.ndarray:
+        """Each cell once, though `box` may go round the globe and further."""
+        here, values = self.box.within(box), np.full((len(keys), *box.shape, len(self.truth)), np.nan, "f4")
+        values[here] = self.read(self.truth, keys, self.box, sides[here])
+        return values
+
+    def slopes(self, target: int, offsets: np.ndarray) -> Slopes | None:
+        """None if the side inputs of some places differ from the grid's by no `offsets` to speak of."""
+        if np.abs(offsets).max(initial=0) < 1e-4:
+            return None
+        for variable, own in zip(self.encoding.inputs, np.moveaxis(offsets, -1, 0), strict=True):
+            if (
+                np.abs(own).max() * variable.scale > 2 * (variable.high - variable.low) > 0
+                and not self.extrapolates
+            ):
+                raise InputError(
+                    f"The table's {variable.name!r} is far from the grid's, which ran from "
+                    f"{variable.low:.4g} to {variable.high:.4g} in training. Check its units, or add --set "
+                    "score.extrapolate=true."
+                )
+        if not self.encoding.slopes:
+            raise InputError(
+                f"The table has its own {listing(own.name for own in self.encoding.inputs)}, and this run "
+                "did not measure what difference that makes. Fit it again, or leave those columns out."
+            )
+        return self.encoding.slopes[target]
+
+    def require_familiar(self, variable: Variable, encoded: np.ndarray) -> None:
+        if not self.extrapolates and (far := variable.is_far(encoded)).any():
+            raise InputError(
+                f"{variable.name!r} has values far outside its range in training, {variable.low:.4g} to "
+                f"{variable.high:.4g}, such as {encoded[far][0] * variable.scale + variable.centre:.4g}, "
+                "where intervals would mean little. Check their units, or add --set score.extrapolate=true."
+            )
 
     def domain(self, frames: Frames, box: Box) -> np.ndarray:
         """The cells that had values in training and, off its grid, those that have some side input."""
@@ -111,7 +177,7 @@ class Scene:
 
     def unseen(self) -> tuple[np.ndarray, np.ndarray]:
         """For each wanted cell or row, whether the context lacks some target there, and its frame."""
-        lacks = np.array([np.isnan(self.read(self.context, [key], self.box)[0]).any(-1) for key in self.keys])
+        lacks = np.array([~self.frames([key], self.box).seen[0].all(axis=-1) for key in self.keys])
         if not isinstance(places := self.wanted, Places):
             return lacks, np.indices(lacks.shape)[0]
         is_new, frames = np.zeros(len(places.table), bool), np.zeros(len(places.table), int)
@@ -121,30 +187,33 @@ class Scene:
             is_new[rows], frames[rows] = lacks[frame][tuple(nearest.T)], frame
         return is_new, frames
 
-    def note_gaps(self, frames: Frames) -> None:
-        """Once it is known which cells are wanted."""
+    def settle_wanted(self, frames: Frames, *, everywhere: bool) -> None:
+        """Take out of the wanted cells those that lack a side input, unless training had such cells."""
         if blind := int(np.sum(~frames.seen.any(axis=(1, 2, 3)))):
             self.remarks["{:,} frame(s) have no context within reach, and get the model's prior."] += blind
         asked = (frames.wanted & ~frames.seen).any(axis=-1)
         for variable, own in zip(self.encoding.inputs, np.moveaxis(frames.side, -1, 0), strict=True):
-            lacking = np.isnan(own) & asked
-            if not variable.has_gaps or lacking.sum() > asked.sum() / 2:
-                self.remarks[
-                    f"{{:,}} cell(s) lack the input {_inert(variable.name)}, unlike those in training. "
-                    "Do not rely on their intervals."
-                ] += int(lacking.sum())
+            lacking = np.isnan(own) & asked & (not everywhere)
+            if variable.has_gaps:  # Training showed what some gaps mean, but not what a frame of them does.
+                lacking &= lacking.sum(axis=(1, 2), keepdims=True) >= np.maximum(
+                    asked.sum(axis=(1, 2), keepdims=True), _WHOLE_FRAME
+                )
+            frames.wanted[...] &= ~lacking[..., None] | frames.seen
+            self.remarks[
+                f"{{:,}} cell(s) lack the input {_inert(variable.name)}, unlike those in training, and are "
+                "not predicted."
+            ] += int(lacking.sum())
 
     def _remembered(self, maps: np.ndarray, box: Box, fill: float) -> np.ndarray:
-        own = cut(maps, box, fill)
+        own = cut(maps, box, fill, self.lattice.period)
         return own if self.lattice == self.encoding.lattice else np.full_like(own, fill)
 
     def _encoded(self, variable: Variable, reader: Reader, keys: Sequence[Key], box: Box) -> np.ndarray:
-        values = variable.to_model(reader.read(keys, box, self.lattice))
-        self.remarks[
-            f"{{:,}} value(s) of {_inert(variable.name)} are far outside the range in training, "
-            f"{variable.low:.4g} to {variable.high:.4g}. Check their units, and do not rely on the intervals."
-        ] += int(variable.is_far(values).sum())
-        return values
+        values = reader.values if isinstance(reader, Stations) else reader.read(keys, box, self.lattice)
+        refuse_codes(values, f"{variable.name!r}", self.real_values, (variable.low, variable.high))
+        return variable.to_model(
+            reader.read(keys, box, self.lattice) if isinstance(reader, Stations) else values
+        )
 
 
 def _inert(name: str) -> str:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import as_numbers, warn
-from ppl_models.data.fields.dimensions import describe, find_axis
+from ppl_models.data.columns import warn
+from ppl_models.data.fields.alignment import Georeference, require_aligned
+from ppl_models.data.fields.dimensions import describe
 from ppl_models.data.fields.encoding import Background, FieldEncoding, Variable
 from ppl_models.data.fields.lattice import Box, Lattice
 from ppl_models.data.fields.layers import Layer
 from ppl_models.data.fields.scene import Scene
 from ppl_models.data.fields.stations import Places, Stations
 from ppl_models.data.fields.template import Template
-from ppl_models.data.netcdf import Source, is_gridded, opened
+from ppl_models.data.netcdf import Source, is_field, opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import as_frame, require_columns
 from ppl_models.errors import InputError, listing
@@ -29,7 +30,9 @@ def staged(
     settings: DataSettings,
     data: Any,
     context: Any,
+    *,
     scored: bool,
+    extrapolates: bool,
 ) -> Iterator[Scene]:
     """Each of `data` and `context` is a field or a table, or a list. Any field may hold side inputs."""
     (fields, table), (seen_fields, seen_table) = (_sorted(own, encoding, settings) for own in (data, context))
@@ -37,17 +40,21 @@ def staged(
         raise InputError("Nothing was given to predict at. Give a field, or a table of places.")
     how = encoding.names[0], settings.na_values
     with opened(fields, "targets", *how) as sources, opened(seen_fields, "context", *how) as seen_sources:
-        about = encoding, settings, _middle(encoding, [*sources, *seen_sources])
-        wanted = Template.of(sources, encoding) if table is None else Places.of(table, *about)
-        stations = None if seen_table is None else Places.of(seen_table, *about)
+        wanted = Template.of(sources, encoding) if table is None else Places.of(table, encoding, settings)
+        stations = None if seen_table is None else Places.of(seen_table, encoding, settings)
         places = wanted if isinstance(wanted, Places) else None
-        truth = _readers(encoding, settings, sources, places, "targets") if scored else []
+        truth = _readers(encoding, sources, places, "targets") if scored else []
         seen = [None] * len(encoding.targets)
         if stations or seen_sources:
-            seen = _readers(encoding, settings, seen_sources, stations, "context")
+            seen = _readers(encoding, seen_sources, stations, "context")
         sides = [_side(own, encoding, sources, seen_sources) for own in encoding.inputs]
-        grids = [own for own in (getattr(wanted, "layer", None), *seen, *sides) if isinstance(own, Layer)]
-        scene = Scene(encoding, background, wanted, truth, seen, sides, _lattice(encoding, grids))
+        grids = [
+            own for own in (getattr(wanted, "layer", None), *truth, *seen, *sides) if isinstance(own, Layer)
+        ]
+        lattice = _lattice(encoding, background, grids)
+        scene = Scene(
+            encoding, background, wanted, truth, seen, sides, lattice, settings.real_values, extrapolates
+        )
         if scene.keys:
             _require_overlap(scene)
             _review(scene)
@@ -60,29 +67,19 @@ def staged(
 def _sorted(
     given: Any, encoding: FieldEncoding, settings: DataSettings
 ) -> tuple[list[Any], pd.DataFrame | None]:
-    known = [*encoding.lattice.names, *encoding.names]
-    tables = [
-        as_frame(own, settings, known, may_be_empty=True) for own in several(given) if not is_gridded(own)
-    ]
+    known = [*encoding.lattice.names, *encoding.names, *(own.name for own in encoding.inputs)]
+    kinds = [(own, is_field(own)) for own in several(given)]
+    tables = [as_frame(own, settings, known, may_be_empty=True) for own, is_grid in kinds if not is_grid]
     table = None if not tables else tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
-    return [own for own in several(given) if is_gridded(own)], table
-
-
-def _middle(encoding: FieldEncoding, sources: Sequence[Source]) -> float:
-    """Of the second coordinate, on the first grid that was given or else in training."""
-    lattice = encoding.lattice
-    for source in sources:
-        if name := find_axis(lattice.names[1], source.dataset.indexes):
-            return float(source.dataset[name].mean())
-    return lattice.origin[1] + lattice.step[1] * encoding.shape[1] / 2
+    return [own for own, is_grid in kinds if is_grid], table
 
 
 def _review(scene: Scene) -> None:
     for variable, reader in zip(scene.encoding.targets, scene.context, strict=True):
         if isinstance(reader, Stations):
-            near = Box.around([scene.box, scene.encoding.box]).grown(64)
+            near = scene.lattice.joined(Box.around([scene.box, scene.encoding.box]).grown(64))
             reader.review(scene.keys, near, scene.lattice, (variable.high - variable.low) / 10)
-    overlaps = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.box).size
+    overlaps = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.home).size
     if scene.background.usual.size and overlaps and not scene.is_at_home:
         warn(
             "Some targets lie off the training grid, so no cell's mean in training is used, and those on it "
@@ -90,9 +87,7 @@ def _review(scene: Scene) -> None:
         )
 
 
-def _readers(
-    encoding: FieldEncoding, settings: DataSettings, sources: list[Source], places: Places | None, role: str
-) -> list[Any]:
+def _readers(encoding: FieldEncoding, sources: list[Source], places: Places | None, role: str) -> list[Any]:
     """A table gives the values if there is one. Any target may be absent, but not all."""
     names = encoding.lattice.names
     if places is not None:
@@ -103,10 +98,10 @@ def _readers(
         if role == "context" and any(own in source.dataset for source in sources for own in encoding.names):
             raise InputError("The context has the target both in a field and in a table. Give one of them.")
         return [
-            Stations(places, as_numbers(table[own]), f"The table of {role}") if own in table else None
-            for own in encoding.names
+            Stations(places, places.own(own), f"The table of {role}") if own.name in table else None
+            for own in encoding.targets
         ]
-    layers = [Layer.find(own, sources, names) for own in encoding.names]
+    layers = [Layer.find(own, sources, names, encoding.lattice.middle) for own in encoding.names]
     if not any(layers):
         Layer.require(encoding.names[0], sources, names, "target")
     for variable, layer in zip(encoding.targets, layers, strict=True):
@@ -118,7 +113,7 @@ def _readers(
 def _side(variable: Variable, encoding: FieldEncoding, *groups: list[Source]) -> Layer | None:
     """A static input that is not given is the one from training."""
     for sources in groups:
-        if layer := Layer.find(variable.name, sources, encoding.lattice.names):
+        if layer := Layer.find(variable.name, sources, encoding.lattice.names, encoding.lattice.middle):
             variable.require_units(layer.units, layer.title)
             return layer
     if not variable.is_static:
@@ -130,7 +125,7 @@ def _side(variable: Variable, encoding: FieldEncoding, *groups: list[Source]) ->
     return None
 
 
-def _lattice(encoding: FieldEncoding, grids: Sequence[Layer]) -> Lattice:
+def _lattice(encoding: FieldEncoding, background: Background, grids: Sequence[Layer]) -> Lattice:
     """That of training, or if the first grid lies between its cells, one of the same spacing."""
     lattice = encoding.lattice
     if grids and not lattice.holds(axes := grids[0].parts[0].axes):
@@ -145,14 +140,14 @@ def _lattice(encoding: FieldEncoding, grids: Sequence[Layer]) -> Lattice:
             np.ptp(own) / (len(own) - 1) if len(own) > 1 else step
             for own, step in zip(axes, lattice.step, strict=True)
         ]
-        lattice = Lattice(names=lattice.names, origin=tuple(own[0] for own in axes), step=tuple(steps))
-    for layer in grids:
-        layer.box(lattice)
-    return lattice
+        lattice = lattice.model_copy(update={"origin": tuple(own[0] for own in axes), "step": tuple(steps)})
+    trained = Georeference("training", encoding.box, lattice.mapping, background.positions)
+    is_elsewhere = any(map(trained.difference, require_aligned(grids, lattice)))
+    return lattice.model_copy(update={"is_elsewhere": is_elsewhere})
 
 
 def _require_overlap(scene: Scene) -> None:
-    is_known = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.box).size
+    is_known = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.home).size
     for variable, layer in zip(scene.encoding.inputs, scene.sides, strict=True):
         if layer is None and not is_known:
             raise InputError(
@@ -169,8 +164,9 @@ def _require_overlap(scene: Scene) -> None:
                 f"{describe(scene.keys[0])} and so on. They share no frame; give times that match exactly."
             )
     for reader in filter(None, (*scene.context, *scene.sides)):
-        if reader.frames and not (reader.box(scene.lattice) & scene.box.grown(64)).size:
+        turns = scene.lattice.turns(reader.box(scene.lattice))
+        if reader.frames and not any((own & scene.box.grown(64)).size for own in turns):
             raise InputError(
                 f"{reader.title} lies far from the targets, so the grids do not align. Check that latitude "
-                "and longitude are not swapped, and that both count longitudes from the same meridian."
+                "and longitude are not swapped."
             )

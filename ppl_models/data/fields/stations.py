@@ -1,24 +1,25 @@
 """A table of places on a grid: stations as a context, or points to predict at."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import as_labels, as_numbers, as_text, warn
+from ppl_models.data.columns import as_labels, as_numbers, as_quantities, as_text, warn
 from ppl_models.data.coordinates import Coordinate
+from ppl_models.data.dates import CLOCK, TIME_OF_DAY
 from ppl_models.data.fields.dimensions import TIME, Key, Matcher, find_axis, labels
-from ppl_models.data.fields.encoding import FieldEncoding
-from ppl_models.data.fields.lattice import Box, Lattice
+from ppl_models.data.fields.encoding import FieldEncoding, Variable
+from ppl_models.data.fields.lattice import TURN, Box, Lattice
+from ppl_models.data.missing_codes import refuse_codes
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import require_columns
 from ppl_models.errors import InputError
 
 _DATES = (TIME, "valid_time", "date", "datetime", "date_time", "timestamp")
-_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Places:
     members: dict[Key, np.ndarray]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, encoding: FieldEncoding, settings: DataSettings, middle: float) -> Self:
-        """A longitude is taken within half a turn of the `middle` one."""
+    def of(cls, table: pd.DataFrame, encoding: FieldEncoding, settings: DataSettings) -> Self:
         names = [find_axis(name, table.columns) or name for name in encoding.lattice.names]
         require_columns(table, names, "coordinate")
         points = np.column_stack([as_numbers(table[name]) for name in names])
-        if encoding.lattice.names[1].lower() in ("longitude", "lon", "long"):
-            points[:, 1] -= 360 * np.round((points[:, 1] - middle) / 360)
+        for name, values in zip(names, points.T, strict=True):
+            refuse_codes(values, f"Column {name!r}", settings.real_values)
+        if (middle := encoding.lattice.middle) is not None:
+            points[:, 1] -= TURN * np.round((points[:, 1] - middle) / TURN)
         frames = {dim: as_labels(table[dim]).to_numpy() for dim in encoding.dims if dim in table.columns}
         placed = ~np.isnan(points).any(axis=1)
         if (days := _days(table, settings, must_parse=TIME in encoding.dims)) is not None:
@@ -51,6 +53,14 @@ class Places:
         return cls(
             table, names, points, {key: rows[own] for key, own in zip(keys, groups.values(), strict=True)}
         )
+
+    def own(self, variable: Variable) -> np.ndarray:
+        """The table's values of a side input, such as elevation, and NaN where it has none."""
+        if variable.name not in self.table:
+            return np.full(len(self.table), np.nan)
+        values, unit = as_quantities(self.table[variable.name])
+        variable.require_units(unit, f"Column {variable.name!r}")
+        return values
 
     def cells(self, lattice: Lattice) -> np.ndarray:
         """Rows × 2, with fractions."""
@@ -67,7 +77,7 @@ class Places:
 def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:
     """From the first column that is named as dates are, and holds them."""
     named = [name for own in _DATES for name in table.columns if name.lower() == own]
-    clocks = [name for name in named if as_text(table[name]).str.fullmatch(_CLOCK).any()]
+    clocks = [name for name in named if as_text(table[name]).str.fullmatch(CLOCK).any()]
     if must_parse and clocks and len(named) > 1:
         raise InputError(
             f"The column {clocks[0]!r} holds times of day apart from their dates. Join the two, as in "
@@ -78,7 +88,7 @@ def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> n
         digits = as_text(column).str.removesuffix(".0")
         if digits.notna().any() and digits.dropna().str.fullmatch(r"\d{8}").all():
             return Coordinate(name=name, is_date=True).read(digits, settings)
-        if (axis := Coordinate.of(column, settings)).is_date:
+        if (axis := Coordinate.of(column, settings)).is_date and axis.scale != TIME_OF_DAY:
             return axis.read(column, settings)
     if must_parse and named and named[0] != TIME and table[named[0]].notna().any():
         raise InputError(
@@ -105,21 +115,26 @@ class Stations:
         return Matcher(self.frames, self.title)
 
     def has(self, key: Key) -> bool:
-        return self.match(key) in self.frames
+        return self.match(key) is not None
 
     def box(self, lattice: Lattice) -> Box:
         return self.places.box(lattice, nearest=True)
 
     def read(self, keys: Sequence[Key], box: Box, lattice: Lattice) -> np.ndarray:
-        cells = np.round(self.places.cells(lattice)) - [side.start for side in box]
-        usable = ~np.isnan(self.values) & np.all((cells >= 0) & (cells < box.shape), axis=1)
         total, count = np.zeros((2, len(keys), *box.shape))
-        for frame, key in enumerate(keys):
-            rows = self.frames.get(self.match(key), np.zeros(0, int))
-            rows = rows[usable[rows]]
-            np.add.at(total[frame], tuple(cells[rows].astype(int).T), self.values[rows])
-            np.add.at(count[frame], tuple(cells[rows].astype(int).T), 1)
+        for turn in lattice.turns(box):
+            cells = np.round(self.places.cells(lattice)) - [side.start for side in turn]
+            usable = ~np.isnan(self.values) & np.all((cells >= 0) & (cells < box.shape), axis=1)
+            for frame, key in enumerate(keys):
+                rows = np.zeros(0, int) if (found := self.match(key)) is None else self.frames[found]
+                rows = rows[usable[rows]]
+                np.add.at(total[frame], tuple(cells[rows].astype(int).T), self.values[rows])
+                np.add.at(count[frame], tuple(cells[rows].astype(int).T), 1)
         return total / np.where(count > 0, count, np.nan)
+
+    def beside(self, variable: Variable) -> "Stations":
+        """The stations' own values of a side input, where they have a value of this column."""
+        return replace(self, values=np.where(np.isnan(self.values), np.nan, self.places.own(variable)))
 
     def review(self, keys: Sequence[Key], near: Box, lattice: Lattice, scale: float) -> None:
         """Refuse rows that need a date, and warn of those that the frames `keys` cannot use as they are."""

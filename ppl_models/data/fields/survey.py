@@ -1,6 +1,5 @@
 """One pass over the training frames, a few at a time, for all that scaling and the background need."""
 
-import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from ppl_models.data.columns import is_constant
 from ppl_models.data.fields.dimensions import Key
 from ppl_models.data.fields.encoding import Variable
 from ppl_models.data.fields.lattice import Box, Lattice
 from ppl_models.data.fields.layers import Layer
+from ppl_models.data.missing_codes import refuse_codes
 
 _CELLS_AT_ONCE = 2**22
 _MOST_SAMPLED = 2**20
@@ -54,6 +55,10 @@ class Survey:
         return cls(layer, count, total, np.concatenate(filled), np.concatenate(samples), low, high, digest)
 
     @property
+    def is_flat(self) -> bool:
+        return is_constant(np.append(self.sample, [self.low, self.high]))
+
+    @property
     def trace(self) -> float:
         return max(self.layer.quantum / 2, _TRACE * float(np.sqrt(np.mean(self.sample**2))))
 
@@ -68,15 +73,14 @@ class Survey:
         dry, negative = np.mean(np.abs(self.sample) <= self.trace), np.mean(self.sample < -2 * self.trace)
         return bool(not self.looks_like_rain and 4 * _LEAST_DRY_SHARE < dry < 1 and negative < 0.01)
 
-    @property
-    def fill_code(self) -> float | None:
-        """An extreme value that looks like a code for a missing one, and lies far from all the others."""
-        for end in (self.low, self.high):
-            others = self.sample[self.sample != end]
-            is_code = re.fullmatch(r"9{2,}(\.9+)?|3276[78]", f"{abs(end):.6g}") or abs(end) > 1e19
-            if is_code and len(others) and np.abs(others - end).min() > np.ptp(others):
-                return float(end)
-        return None
+    def refuse_codes(self, real: Sequence[float], known: Sequence[float] = ()) -> None:
+        if self.count.any():
+            refuse_codes(
+                np.append(self.sample, np.setdiff1d([self.low, self.high], self.sample)),
+                self.layer.title,
+                real,
+                known,
+            )
 
     @property
     def rounding(self) -> float:
@@ -85,7 +89,7 @@ class Survey:
         return float(np.median(gaps)) / np.sqrt(12) if len(gaps) > 20 else 0.0
 
     def variable(self, *, standardize: bool, is_rain: bool = False, **facts: Any) -> Variable:
-        centre, scale = self.sample.mean(), self.sample.std() if self.low < self.high else 1.0
+        centre, scale = self.sample.mean(), 1.0 if self.is_flat else self.sample.std()
         if is_rain:
             centre, scale = 0.0, np.sqrt(np.mean(self.sample**2))
         attributes = self.layer.parts[0].array.attrs
@@ -96,7 +100,7 @@ class Survey:
             centre=centre if standardize else 0.0,
             scale=(scale or self.high - self.low) if standardize else 1.0,
             low=self.low,
-            high=self.high,
+            high=self.low if self.is_flat else self.high,
             trace=self.trace if is_rain else None,
             **facts,
         )

@@ -44,7 +44,7 @@ class Template:
                 encoding.names,
                 [Source(sources[0].name, first.assign({encoding.names[0]: blank}))],
             )
-        layer = Layer.require(found[0], sources, names, "target")
+        layer = Layer.require(found[0], sources, names, "target", encoding.lattice.middle)
         array, dims = layer.parts[0].array, layer.parts[0].frame_dims
         holders = [own.dataset for own in sources if found[0] in own.dataset][: len(layer.parts)]
         coords = [_coordinates(part.array, holder) for part, holder in zip(layer.parts, holders, strict=True)]
@@ -66,7 +66,12 @@ class Template:
     def variable(self, values: np.ndarray, attributes: dict[str, Any], *outer: str) -> xr.Variable:
         """From any `outer` axes × frames × rising rows × rising columns."""
         part, sizes = self.layer.parts[0], dict(zip(self.dims, self.shape, strict=True))
-        own = np.flip(values, tuple(axis - 2 for axis in (0, 1) if part.falling[axis]))
+        own = values
+        for axis, order in zip((-2, -1), part.orders, strict=True):
+            if (np.diff(order) != 1).any():
+                own = (
+                    np.flip(own, axis) if (np.diff(order) == -1).all() else own.take(np.argsort(order), axis)
+                )
         dims = [*part.frame_dims, *part.grid]
         shaped = own.reshape(*own.shape[: len(outer)], *map(sizes.__getitem__, dims))
         mapping = {key: value for key, value in part.array.encoding.items() if key == "grid_mapping"}

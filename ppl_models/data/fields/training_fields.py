@@ -2,23 +2,29 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ppl_models.data.columns import warn
-from ppl_models.data.fields.dimensions import TIME, Key, describe
+from ppl_models.data.conventions import grid_mapping
+from ppl_models.data.fields.alignment import require_aligned
+from ppl_models.data.fields.dimensions import TIME, Key, describe, in_time
 from ppl_models.data.fields.encoding import RAIN, Background, FieldEncoding, Likelihood, Variable, cut
 from ppl_models.data.fields.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.fields.layers import Layer
+from ppl_models.data.fields.slopes import Slopes
 from ppl_models.data.fields.survey import Survey
 from ppl_models.data.netcdf import Source
+from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing
 
 _FEWEST_FRAMES = 6  # With fewer, patches of the grid are held out instead.
 _BLOCKS = 6
 _SHORTEST_SIDE = 4
+_SLOPE_FRAMES, _SLOPE_REACH = 128, 48  # up to two million pairs of cells, which is ample for a few slopes
 
 
 class Split(NamedTuple):
@@ -64,36 +70,41 @@ def prepare(
     sources: Sequence[Source],
     names: tuple[Sequence[str], Sequence[str], Sequence[str]],
     likelihood: Likelihood | None,
+    settings: DataSettings,
     *,
-    standardize: bool,
     share: float,
     climatology: bool,
 ) -> TrainingFields:
     """`names` are those of the targets, the side inputs and, if they were given, the grid's axes."""
     targets, lattice, box = _targets(sources, *names)
+    standardize = settings.standardize
     if box.size > MOST_CELLS:
         raise InputError(
             f"A frame has {box.size:,} cells, and the limit is {MOST_CELLS:,}. Cut out a region."
         )
+    sides = [Layer.require(name, sources, lattice.names, "input", lattice.middle) for name in names[1]]
+    reference, *_ = require_aligned([*targets, *sides], lattice)
     training, validation, held_out = _split(targets[0], box, share)
     surveys = [Survey.of(layer, training.keys, box, lattice, training.visible) for layer in targets]
     later = [Survey.of(layer, validation.keys, box, lattice, validation.judged) for layer in targets]
     for survey, other in zip(surveys, later, strict=True):
+        survey.refuse_codes(settings.real_values)
+        other.refuse_codes(settings.real_values, survey.sample[:: len(survey.sample) // 1000 + 1].tolist())
         _require_values(survey, other, held_out)
     training, validation = _filled(training, surveys), _filled(validation, later)
 
     for own in surveys:
         if likelihood is None and own.has_stray_negatives:
-            warn(
-                f"{own.layer.title} is mostly zero or positive but goes down to {own.low:g}, so it gets a "
-                "Gaussian likelihood. If it is rain, set those values to NaN."
+            raise InputError(
+                f"{own.layer.title} is often zero and nearly never below, as rain is, but goes down to "
+                f"{own.low:g}. If such values mean missing, list them in data.na_values or make them NaN. If "
+                "they are real, add --set model.likelihood=gaussian."
             )
     likelihood = likelihood or (RAIN if all(own.looks_like_rain for own in surveys) else "gaussian")
     variables = [own.variable(standardize=standardize, is_rain=likelihood == RAIN) for own in surveys]
     for variable, survey, other in zip(variables, surveys, later, strict=True):
         variable.to_model(np.array([survey.low, other.low]))  # Negative rain is refused before any training.
-    sides = [Layer.require(name, sources, lattice.names, "input") for name in names[1]]
-    found = [_side(layer, surveys[0], training, validation, lattice, box, standardize) for layer in sides]
+    found = [_side(layer, surveys[0], training, validation, lattice, box, settings) for layer in sides]
 
     means = [own.usual() if climatology else None for own in surveys]
     usual = [(own - v.centre) / v.scale for own, v in zip(means, variables, strict=True) if own is not None]
@@ -103,6 +114,7 @@ def prepare(
         domain=np.stack(
             [survey.domain() | (other.count > 0) for survey, other in zip(surveys, later, strict=True)], -1
         ),
+        positions=reference.positions if reference.box == box else np.zeros((*box.shape, 0), "f4"),
     )
     encoding = FieldEncoding(
         lattice=lattice,
@@ -112,9 +124,10 @@ def prepare(
         inputs=tuple(variable for variable, _, _ in found),
         likelihood=likelihood,
         rounding=min(own.rounding / variable.scale for own, variable in zip(surveys, variables, strict=True)),
+        calendar=targets[0].parts[0].calendar,
     )
     digests = [own.digest for own in (*surveys, *later)] + [digest for _, _, digest in found]
-    return TrainingFields(
+    data = TrainingFields(
         encoding,
         background,
         targets,
@@ -125,6 +138,18 @@ def prepare(
         values=int(sum(own.count.sum() for own in surveys)),
         fingerprint=hashlib.sha256(repr([encoding, digests]).encode()).hexdigest()[:16],
     )
+    return replace(data, encoding=encoding.model_copy(update={"slopes": _slopes(data)})) if sides else data
+
+
+def _slopes(data: TrainingFields) -> tuple[Slopes, ...]:
+    """On some frames, in a window around the middle of the cells that have values."""
+    keys, land = data.training.keys, np.argwhere(data.background.domain.any(axis=-1))
+    middle = land[np.abs(land - land.mean(axis=0)).sum(axis=1).argmin()]
+    box = Box(*(range(own, own + 1) for own in middle)).grown(_SLOPE_REACH) & data.encoding.box
+    y, side = data.read(keys[:: len(keys) // _SLOPE_FRAMES + 1], box)
+    y[:, ~data.training.visible[box.within(data.encoding.box)[1:]]] = np.nan
+    is_rain = data.encoding.likelihood == RAIN
+    return tuple(Slopes.of(own, side, is_relative=is_rain) for own in np.moveaxis(y, -1, 0))
 
 
 def _targets(
@@ -146,8 +171,13 @@ def _targets(
         names=part.grid,
         origin=tuple(min(own.axes[axis][0] for own in first.parts) for axis in (0, 1)),
         step=tuple(np.ptp(own) / (len(own) - 1) for own in part.axes),
+        middle=part.middle,
+        mapping=grid_mapping(part.array),
     )
-    layers = [first, *(Layer.require(name, sources, part.grid, "target") for name in targets[1:])]
+    layers = [
+        first,
+        *(Layer.require(name, sources, part.grid, "target", part.middle) for name in targets[1:]),
+    ]
     return layers, lattice, first.box(lattice)
 
 
@@ -155,8 +185,8 @@ def _split(layer: Layer, box: Box, share: float) -> tuple[Split, Split, str]:
     """A block at the end of each of a few stretches of time, so that every season has one."""
     keys, everywhere = list(layer.frames), np.ones(box.shape, bool)
     if is_dated := TIME in layer.match.labels:
-        keys.sort(key=lambda key: dict(key)[TIME])
-        turns = np.unique([dict(key)[TIME] for key in keys], return_inverse=True)[1]
+        keys.sort(key=lambda key: in_time(dict(key)[TIME]))
+        turns = pd.factorize(np.array([dict(key)[TIME] for key in keys]))[0]
     else:
         turns = np.arange(len(keys))
     if (count := turns.max() + 1) < _FEWEST_FRAMES:
@@ -183,17 +213,8 @@ def _require_values(survey: Survey, held: Survey, held_out: str) -> None:
             f"{title} has values only {'in' if held.count.any() else 'outside'} the {held_out}. Leave out "
             "its empty parts, or change train.validation_share."
         )
-    _warn_of_code(survey)
-    if survey.low == survey.high:
+    if survey.is_flat:
         raise InputError(f"{title} is {survey.low:g} everywhere, so there is nothing to learn. Check it.")
-
-
-def _warn_of_code(survey: Survey) -> None:
-    if (code := survey.fill_code) is not None:
-        warn(
-            f"{survey.layer.title} holds {code:g}, which is taken as data. If it means missing, list it in "
-            "data.na_values."
-        )
 
 
 def _filled(split: Split, surveys: Sequence[Survey]) -> Split:
@@ -208,7 +229,7 @@ def _side(
     validation: Split,
     lattice: Lattice,
     box: Box,
-    standardize: bool,
+    settings: DataSettings,
 ) -> tuple[Variable, np.ndarray | None, int]:
     """Its encoding, its encoded map if it is static, and a digest."""
     is_static, land = len(layer.frames) == 1, target.count > 0
@@ -218,19 +239,24 @@ def _side(
     if not survey.count.any():
         cause = (
             f"lies outside the grid of {target.layer.title}, so the grids do not align"
-            if not (layer.box(lattice) & box).size
+            if not (lattice.joined(layer.box(lattice)) & box).size
             else f"has {describe(next(iter(layer.frames)))} and so on, and not {describe(absent[0])}"
             if len(absent) >= len(keys)
             else "is all NaN where the target has values"
         )
         raise InputError(f"{layer.title} {cause}. Give one that covers the target's places and times.")
-    _warn_of_code(survey)
+    survey.refuse_codes(settings.real_values)
+    if not is_static:
+        later = Survey.of(layer, validation.keys, box, lattice, land)
+        later.refuse_codes(settings.real_values, (survey.low, survey.high))
     if absent:
         warn(f"{layer.title} lacks {len(absent):,} of the target's frames, such as {describe(absent[0])}.")
     covered = survey.count[land] >= (1 if is_static else target.count[land])
     if covered.mean() < 0.9 and not absent:
         warn(f"{layer.title} has gaps at {1 - covered.mean():.0%} of the cells that have a target.")
-    variable = survey.variable(standardize=standardize, is_static=is_static, has_gaps=not covered.all())
+    variable = survey.variable(
+        standardize=settings.standardize, is_static=is_static, has_gaps=not covered.all()
+    )
     return (
         variable,
         variable.to_model(layer.read(keys, box, lattice)[0]) if is_static else None,

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_models.data.tasks import Points, Task, stacked
-from ppl_models.diagnostics.convergence import chain_faults, mixing_by_region
+from ppl_models.diagnostics.convergence import chain_faults, divergence_rates, mixing_by_region
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError
 from ppl_models.inference.backend import Backend, Data
@@ -105,7 +105,8 @@ class Latents(Posterior):
         if own[0].is_markov:
             kept = min(part.stats["lp"].shape[1] for part in own)
             stats["lp"] = np.sum([part.stats["lp"][:, :kept] for part in own], axis=0)
-            stats["diverging"] = np.any([part.stats["diverging"][:, :kept] for part in own], axis=0)
+            rates = np.mean([divergence_rates(part.stats)[:, :kept] for part in own], axis=0)
+            stats |= {"divergence_rate": rates, "diverging": rates > 0}
         problems = tuple(dict.fromkeys(problem for part in own for problem in part.problems))
         facts = {key: value for key, value in own[0].facts.items() if key in ("budget", "biased")}
         facts["degenerate"] = any(part.facts.get("degenerate") for part in own)

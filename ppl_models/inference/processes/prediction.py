@@ -60,9 +60,10 @@ def marginals(
 
 
 def draws(
-    trained: Trained, tasks: Sequence[Task], seeds: Sequence[int], count: int, autoregressive: bool
+    trained: Trained, tasks: Sequence[Sequence[Task]], seeds: Sequence[int], autoregressive: bool
 ) -> list[Draws]:
-    repeated = [task for task in tasks for _ in range(count)]
+    """For each seed, one draw of each of its tasks, which have the same points."""
+    repeated, count = [task for own in tasks for task in own], len(tasks[0]) if tasks else 0
     own = [int(seed) for start in seeds for seed in np.random.default_rng(start).integers(2**31, size=count)]
     results = dict(trained.each(_draw, repeated, own, trained.plan.most_points * autoregressive))
     return [
@@ -71,7 +72,7 @@ def draws(
                 :, :, : len(task.target.x)
             ]
         )
-        for index, task in enumerate(tasks)
+        for index, (task, *_) in enumerate(tasks)
     ]
 
 

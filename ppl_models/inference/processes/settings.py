@@ -41,6 +41,9 @@ class ScoreSettings(Settings):
     autoregressive: bool = Field(
         True, description="whether a conditional process scores and draws each target given those before it"
     )
+    extrapolate: bool = Field(
+        False, description="also predict where the data are unlike any in training, and intervals mean little"
+    )
 
 
 class SplitSettings(Settings):

@@ -38,7 +38,7 @@ def filled(answers: Answers, template: Template, level: float, draws: int, smoot
     for rows, keys, frames in answers.batches():
         frames.wanted[here] = (scene.domain(frames, box) | answers.config.score.everywhere)[here]
         left_out += int(np.sum(~frames.wanted[here]))
-        scene.note_gaps(frames)
+        scene.settle_wanted(frames, everywhere=answers.config.score.everywhere)
         summaries = answers.summaries(keys, frames, level)
         for name in names:
             results[name][:, rows] = np.moveaxis(summaries[name][here], -1, 0)

@@ -13,9 +13,9 @@ import xarray as xr
 from ppl_models.data.fields.dimensions import TIME
 from ppl_models.data.fields.training_fields import Split, TrainingFields, prepare
 from ppl_models.data.fields.windows import Windows, fits_in_memory, pool
-from ppl_models.data.netcdf import is_gridded, opened
+from ppl_models.data.netcdf import is_field, is_stored, opened
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, is_netcdf, several
+from ppl_models.files import PathLike, several
 from ppl_models.inference.checkpoints import Checkpoint
 from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.steps import FieldStepper, default_steps
@@ -40,15 +40,24 @@ logger = logging.getLogger(__name__)
 def asks_for_fields(data: Any, target: Any, series: Any, coords: Any, flat: Mapping[str, Any]) -> bool:
     """Gridded data are fields, unless the model is a network or the target is a set of series."""
     given, name = several(data), flat.get("model.name")
-    if series or not given or not all(map(is_gridded, given)) or len(as_names(coords)) not in (0, 2):
+    if series or len(as_names(coords)) not in (0, 2) or name not in (None, *PROCESSES):
         return False
-    if name is not None:
-        return name in tuple(PROCESSES)
-    if not isinstance(target, str | list | tuple) or not all(isinstance(own, str) for own in target):
+    if not (grids := [own for own in given if is_field(own)]):
         return False
-    with opened(given, "data", str(target)) as sources:
-        found = [own.dataset[name] for own in sources for name in as_names(target) if name in own.dataset]
-        return found[0].ndim > 1 if found else any(map(is_netcdf, given))
+    if name is None:
+        if not isinstance(target, str | list | tuple) or not all(isinstance(own, str) for own in target):
+            return False
+        with opened(grids, "data", str(target)) as sources:
+            found = [own.dataset[name] for own in sources for name in as_names(target) if name in own.dataset]
+            if not (found[0].ndim > 1 if found else any(map(is_stored, grids))):
+                return False
+    if len(grids) < len(given):
+        raise InputError(
+            "The data mix a grid with a table or with stations, and a fit takes one kind. Fit the grid alone "
+            "and give the stations as --context when you predict, or fit the stations with --series and "
+            "--coords."
+        )
+    return True
 
 
 def fit_fields(
@@ -69,7 +78,7 @@ def fit_fields(
             sources,
             (names, as_names(inputs), as_names(coords)),
             model.stated_likelihood,
-            standardize=config.common.data.standardize,
+            config.common.data,
             share=config.train.validation_share,
             climatology=not model.preset and model.climatology is not False,
         )

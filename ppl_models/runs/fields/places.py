@@ -1,13 +1,15 @@
 """Predictions at scattered places, interpolated between the four cells around each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
+from scipy.special import ndtri
 
 from ppl_models.data.columns import warn
 from ppl_models.data.fields.dimensions import Key
 from ppl_models.data.fields.stations import Places
+from ppl_models.data.missing_codes import refuse_codes
 from ppl_models.runs.fields.answers import Answers
 from ppl_models.runs.prediction import prefixes
 
@@ -26,18 +28,70 @@ def at_places(
         rows, corners = _corners(answers, places, keys)
         for cells, _ in corners:
             frames.wanted[cells] = True
-        answers.scene.note_gaps(frames)
-        named: Iterator[tuple[str, np.ndarray]] = zip(
-            drawn, answers.draws(keys, frames, draws, smooth), strict=True
-        )
-        for group in (answers.summaries(keys, frames, level).items(), named):
-            for name, maps in group:
-                values[name][rows] = sum(weight[:, None] * maps[cells] for cells, weight in corners)
+        answers.scene.settle_wanted(frames, everywhere=answers.config.score.everywhere)
+        own = _interpolated(answers.summaries(keys, frames, level), corners)
+        for name, maps in zip(drawn, answers.draws(keys, frames, draws, smooth), strict=True):
+            own |= _interpolated({name: maps}, corners)
+        if answers.scene.encoding.inputs:
+            usable = frames.wanted.any(axis=-1, keepdims=True)
+            grid = _interpolated({"side": np.where(usable, frames.side, np.nan)}, corners)["side"]
+            _move_to_own_inputs(answers, places, rows, grid, own, level)
+        for name, column in own.items():
+            values[name][rows] = column
     return {
         prefix + name: own[:, index]
         for index, prefix in enumerate(prefixes(targets))
         for name, own in values.items()
     }
+
+
+def _interpolated(maps: dict[str, np.ndarray], corners: Corners) -> dict[str, np.ndarray]:
+    """From the corners that have a value, which at a coast is not all."""
+    result = {}
+    for name, own in maps.items():
+        values = np.array([own[cells] for cells, _ in corners])
+        weights = np.array([weight for _, weight in corners])[..., None] * ~np.isnan(values)
+        total = weights.sum(axis=0)
+        result[name] = np.sum(weights * np.nan_to_num(values), axis=0) / np.where(total > 0, total, np.nan)
+    return result
+
+
+def _move_to_own_inputs(
+    answers: Answers,
+    places: Places,
+    rows: np.ndarray,
+    grid: np.ndarray,
+    columns: dict[str, np.ndarray],
+    level: float,
+) -> None:
+    """From the side inputs of the `grid` to the table's own, allowing for doubt about the slopes."""
+    scene, given = answers.scene, []
+    for variable in scene.encoding.inputs:
+        refuse_codes(
+            values := places.own(variable),
+            f"Column {variable.name!r}",
+            scene.real_values,
+            (variable.low, variable.high),
+        )
+        given.append(variable.to_model(values[rows]))
+    offsets, rng = np.nan_to_num(np.column_stack(given) - grid), np.random.default_rng(answers.seed)
+    for index, target in enumerate(scene.encoding.targets):
+        if not (slopes := scene.slopes(index, offsets)):
+            return
+        own = {name: values[:, index] for name, values in columns.items() if name != "p_dry"}
+        doubt, normals = slopes.doubt(offsets) * target.scale, rng.normal(size=(len(own), offsets.shape[1]))
+        for (name, values), normal in zip(own.items(), normals, strict=True):
+            centre = 0 if name.startswith("sd") else target.centre
+            moved = slopes.moved((values - centre) / target.scale, offsets, is_spread=name.startswith("sd"))
+            error = (offsets * slopes.spread) @ normal if name.startswith("draw") else 0
+            values[:] = (moved + error) * target.scale + centre
+        for name in ("sd", "sd_function"):
+            own[name][:] = np.hypot(own[name], doubt)
+        if not slopes.is_relative:
+            for name, side in (("lower", -1), ("upper", 1)):
+                own[name][:] = own["mean"] + side * np.hypot(
+                    own[name] - own["mean"], ndtri((1 + level) / 2) * doubt
+                )
 
 
 def _corners(answers: Answers, places: Places, keys: Sequence[Key]) -> tuple[np.ndarray, Corners]:

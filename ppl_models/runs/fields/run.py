@@ -28,7 +28,7 @@ from ppl_models.runs.fields.places import at_places
 from ppl_models.runs.fields.scoring import FieldScore, score_frames
 from ppl_models.runs.prediction import joined
 from ppl_models.runs.processes.storage import read_trained, trained_tree
-from ppl_models.runs.run import Run, require_draws, require_level
+from ppl_models.runs.run import Run, on_its_device, require_draws, require_level
 from ppl_models.settings import flatten
 
 KIND = "field_process"
@@ -50,6 +50,7 @@ class FieldRun(Run):
     def check(self) -> Check:
         return self.outcome
 
+    @on_its_device
     def predict(
         self,
         data: Table,
@@ -71,6 +72,7 @@ class FieldRun(Run):
                 table = table.assign(**{name: as_numbers(table[name]) for name in wanted.columns})
             return joined(table, at_places(answers, wanted, level, draws, smooth))
 
+    @on_its_device
     def score(
         self,
         data: Table,
@@ -90,7 +92,15 @@ class FieldRun(Run):
         self, data: Any, context: Any, inference: str | None, seed: int | None, *, scored: bool = False
     ) -> Iterator[Answers]:
         require_encoder(inference)
-        with staged(self.encoding, self.background, self.file_settings, data, context, scored) as scene:
+        with staged(
+            self.encoding,
+            self.background,
+            self.file_settings,
+            data,
+            context,
+            scored=scored,
+            extrapolates=self.config.score.extrapolate,
+        ) as scene:
             self.warn_if_unconverged()
             yield Answers(self.trained, scene, self.config, self._seed(seed))
 
@@ -101,7 +111,10 @@ class FieldRun(Run):
 
     def read(self, data: Table) -> Any:
         """Tables are read, and fields are left for later."""
-        settings, known = self.file_settings, [*self.encoding.lattice.names, *self.encoding.names]
+        settings, known = (
+            self.file_settings,
+            [*self.encoding.lattice.names, *self.encoding.names, *(own.name for own in self.encoding.inputs)],
+        )
         return [
             own if is_gridded(own) else as_frame(own, settings, known, may_be_empty=True)
             for own in several(data)
@@ -116,6 +129,7 @@ class FieldRun(Run):
         maps = {
             name: (("row", "column", f"{name}_channel"), own)
             for name, own in self.background._asdict().items()
+            if own.size or name != "positions"
         }
         return trained_tree(
             self, KIND, xr.Dataset(maps | {"trained_on": ("frame", self.times.astype(object))})
@@ -125,10 +139,11 @@ class FieldRun(Run):
     def from_tree(cls, tree: xr.DataTree, path: str) -> Self:
         plan, constants = FieldArchitecture.model_validate_json(tree.attrs["model"]), tree["constant_data"]
         network, common = read_trained(tree, plan.assemble(0))
+        maps = {"positions": constants.dataset["domain"][..., :0], **constants.data_vars}
         return cls(
             trained=TrainedField(plan, network),
             encoding=FieldEncoding.model_validate_json(tree.attrs["encoding"]),
-            background=Background(*(constants[name].to_numpy() for name in Background._fields)),
+            background=Background(*(maps[name].to_numpy() for name in Background._fields)),
             times=constants["trained_on"].to_numpy().astype(str),
             path=path,
             **common,

@@ -51,7 +51,7 @@ def score_frames(answers: Answers, training_times: np.ndarray) -> FieldScore:
         warn("There is no context, so a random half of each frame is that, and the other half is scored.")
     for _, keys, frames in answers.batches() if scene.keys else ():
         canvas = answers.canvas(keys, _with_truth(answers, keys, frames))
-        scene.note_gaps(canvas.frames)
+        scene.settle_wanted(canvas.frames, everywhere=answers.config.score.everywhere)
         sums, pit = _marginal_sums(answers, canvas)
         rows = {"rows": canvas.frames.wanted.any(axis=-1).sum(axis=(1, 2))}
         parts.append(sums | rows | _joint(answers, canvas, sums))
@@ -66,7 +66,7 @@ def score_frames(answers: Answers, training_times: np.ndarray) -> FieldScore:
     labels = pd.DataFrame([dict(key) for key, is_scored in zip(scene.keys, scored, strict=True) if is_scored])
     is_fitted = (
         TIME in labels
-        and (scene.box & scene.encoding.box).size
+        and (scene.box & scene.encoding.home).size
         and labels[TIME].isin(training_times).mean() > 0.5
     )
     basis = TRAINING if is_fitted else TEST if TIME in labels and len(training_times) else UNKNOWN
@@ -75,7 +75,7 @@ def score_frames(answers: Answers, training_times: np.ndarray) -> FieldScore:
 
 def _with_truth(answers: Answers, keys: Sequence[Key], frames: Frames) -> Frames:
     scene = answers.scene
-    truth = scene.read(scene.truth, keys, answers.box)
+    truth = scene.true_values(keys, answers.box, frames.side)
     known, seen = ~np.isnan(truth), frames.seen
     if not any(scene.context):
         rngs = map(np.random.default_rng, answers.canvas(keys, frames).seeds)

@@ -100,7 +100,7 @@ class ProcessConfig:
             idle = [f"score.{key}" for key in score & {"autoregressive"}]
         else:
             idle = [f"train.{key}" for key in train & {"objective", "particles", "low_noise_share"}]
-            idle += [f"score.{key}" for key in score - {"autoregressive"}]
+            idle += [f"score.{key}" for key in score - {"autoregressive", "extrapolate"}]
         if idle:
             raise InputError(
                 f"{listing(sorted(idle))} would have no effect on {self.model.name}. Leave it out. The "

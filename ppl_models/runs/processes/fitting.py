@@ -4,12 +4,14 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from ppl_models.data.coordinates import Coordinate
+from ppl_models.data.duplicates import without_copies
 from ppl_models.data.features import Numeric
 from ppl_models.data.layout import Layout
 from ppl_models.data.pieces import Pieces
@@ -17,7 +19,7 @@ from ppl_models.data.processes import Process
 from ppl_models.data.series import SeriesEncoding
 from ppl_models.data.settings import as_list
 from ppl_models.data.summary import summary
-from ppl_models.data.tables import Table, as_frame
+from ppl_models.data.tables import Table, read_table
 from ppl_models.data.targets import Numbers
 from ppl_models.data.tasks import Source, Task, unstacked
 from ppl_models.data.training_series import Roles, TrainingSeries, prepare
@@ -55,7 +57,7 @@ def fit_process(
         prepared = _endless(data)
     else:
         roles = Roles._make([*map(as_names, (target, series, coords, inputs)), config.model.noise_column])
-        prepared = _from_table(data, roles, config)
+        prepared, config = _from_table(data, roles, config)
     plan, seed, start = (
         Architecture.of(config.model, prepared.layout),
         config.common.seed,
@@ -113,14 +115,16 @@ def as_names(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for name in names))
 
 
-def _from_table(data: Table, roles: Roles, config: ProcessConfig) -> TrainingSeries:
+def _from_table(data: Table, roles: Roles, config: ProcessConfig) -> tuple[TrainingSeries, ProcessConfig]:
+    """And the settings, with what the file showed of its numbers."""
     if not roles.targets:
         raise InputError("Nothing was given to predict. Name a column, as in target='y'.")
-    model, frame = config.model, as_frame(data, config.common.data, [name for own in roles for name in own])
+    frame, settings = read_table(data, config.common.data, [name for own in roles for name in own])
+    model = config.model
     prepared = prepare(
-        frame,
+        without_copies(frame, roles.targets, [*roles.series, *roles.coordinates], settings),
         roles,
-        config.common.data,
+        settings,
         share=config.train.validation_share,
         centred=not model.preset if model.centre is None else model.centre,
         equivariant=model.name in CONVOLUTIONAL,
@@ -135,7 +139,7 @@ def _from_table(data: Table, roles: Roles, config: ProcessConfig) -> TrainingSer
         "error bars": roles.error_bars,
     }
     logger.info("%s", summary(prepared.rows, len(frame), encoding.target, encoding.inputs, others=others))
-    return prepared
+    return prepared, replace(config, common=replace(config.common, data=settings))
 
 
 def _endless(process: Process) -> TrainingSeries:

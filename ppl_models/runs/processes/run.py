@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns import as_numbers, warn
-from ppl_models.data.pairing import Pair, pair_up, split_at_random
+from ppl_models.data.duplicates import without_copies
+from ppl_models.data.pairing import Pair, pair_up, split_at_random, without_repeats
 from ppl_models.data.series import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.tables import Table, as_frame, is_path
 from ppl_models.errors import InputError
@@ -21,10 +22,10 @@ from ppl_models.runs.prediction import joined
 from ppl_models.runs.processes import storage
 from ppl_models.runs.processes.answers import Answers
 from ppl_models.runs.processes.config import ProcessConfig
-from ppl_models.runs.processes.novelty import warn_if_unfamiliar
+from ppl_models.runs.processes.novelty import familiar, thinned
 from ppl_models.runs.processes.prediction import drawn_columns, predicted_columns
 from ppl_models.runs.processes.scoring import ProcessScore, score_answers
-from ppl_models.runs.run import Run, require_draws, require_level
+from ppl_models.runs.run import Run, on_its_device, require_draws, require_level
 from ppl_models.runs.scoring import TEST, TRAINING, UNKNOWN
 from ppl_models.settings import flatten
 
@@ -42,6 +43,7 @@ class ProcessRun(Run):
     def check(self) -> Check:
         return self.outcome
 
+    @on_its_device
     def predict(
         self,
         data: Table,
@@ -63,6 +65,8 @@ class ProcessRun(Run):
         pairs = pair_up(self.encoding, self.rows(frame, observed=False), self.context_rows(context))
         if blank := len(frame) - sum(len(pair.rows) for pair in pairs):
             warn(f"{blank} row(s) lack a series or a coordinate, so their predictions are empty.")
+        if not self.config.score.extrapolate:
+            pairs = familiar(self.trained.plan, self.encoding, pairs)
         answers = self.answers(pairs, inference, seed)
         columns = predicted_columns(answers, target, len(frame), level)
         if draws:
@@ -75,6 +79,7 @@ class ProcessRun(Run):
             frame = frame.assign(**{name: as_numbers(frame[name]) for name in numeric})
         return joined(frame, columns)
 
+    @on_its_device
     def score(
         self,
         data: Table,
@@ -95,8 +100,7 @@ class ProcessRun(Run):
             )
             wanted, seen = split_at_random(wanted, self._seed(seed))
         pairs = pair_up(self.encoding, wanted, seen)
-        if repeated := sum(pair.repeats for pair in pairs):
-            warn(f"{repeated} scored row(s) are also in the context, which flatters the run.")
+        pairs = without_repeats(pairs)
         answers = self.answers(pairs, inference, seed)
         score = score_answers(answers, self.encoding.target, self.config, self._basis(wanted, seen))
         answers.warn_if_unconverged()
@@ -126,16 +130,21 @@ class ProcessRun(Run):
         return self.encoding.encode(self.read(data), self.file_settings, observed=observed)
 
     def context_rows(self, context: Table | None) -> Rows | None:
+        if context is None:
+            return None
+        encoding, settings = self.encoding, self.file_settings
         try:
-            return None if context is None else self.rows(context, observed=True)
+            places = [*encoding.series, *(axis.name for axis in encoding.coordinates)]
+            frame = without_copies(self.read(context), encoding.target.names, places, settings)
+            return encoding.encode(frame, settings, observed=True)
         except InputError as error:
             raise InputError(f"In the context: {error}") from None
 
     def answers(self, pairs: list[Pair], inference: str | None, seed: int | None) -> Answers:
         method = self.config.method(inference)
         self.warn_if_unconverged()
-        warn_if_unfamiliar(self.trained.plan, self.encoding, pairs)
-        return Answers(self.trained, pairs, method, self.config.prior_share, self._seed(seed))
+        pairs = thinned(self.trained.plan, pairs)
+        return Answers(self.trained, self.encoding, pairs, method, self.config.prior_share, self._seed(seed))
 
     def __repr__(self) -> str:
         state = "converged" if self.outcome.converged else "NOT converged"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from ppl_models.data.targets import Numbers
 from ppl_models.diagnostics.scores import RowScores
@@ -90,9 +91,17 @@ def _joint(
     answers: Answers, config: ProcessConfig, sampled: list[np.ndarray], rows: np.ndarray
 ) -> tuple[np.ndarray, dict[str, Any]]:
     trained, settings = answers.trained, config.score
+    tasks, seeds, owners = answers.every_version()
+
+    def by_pair(values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, np.flatnonzero(np.diff(owners)) + 1)
+
+    def averaged(log_densities: np.ndarray) -> np.ndarray:
+        return np.array([logsumexp(own, b=1 / len(own)) for own in by_pair(log_densities)])
+
     if not trained.plan.latent:
         chained = settings.autoregressive and not trained.plan.rank
-        joint = joint_log_density(trained, answers.tasks, answers.seeds, chained)
+        joint = averaged(joint_log_density(trained, tasks, seeds, chained))
         return joint, {"estimator": "autoregressive" if chained else "exact"}
     if sampled:
         name, particles = "ml", min(map(len, sampled))
@@ -100,7 +109,10 @@ def _joint(
     else:
         name = settings.estimator or ("importance" if config.train.objective == "npvi" else "ml")
         particles = settings.particles or _PARTICLES[name]
-        result = estimate(trained, answers.tasks, answers.seeds, name, particles, settings.temperatures)
+        first, *others = estimate(trained, tasks, seeds, name, particles, settings.temperatures)
+        result = Estimate(
+            averaged(first), *(np.array([own.mean() for own in by_pair(values)]) for values in others)
+        )
     return result.log_likelihood, {
         "estimator": name,
         "lower_bound": True,

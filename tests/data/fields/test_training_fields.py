@@ -9,10 +9,10 @@ from support import public_file
 from ppl_models import DataWarning, InputError, example
 from ppl_models.data.fields import windows
 from ppl_models.data.fields.layers import Part
-from ppl_models.data.fields.units import same_units
 from ppl_models.data.netcdf import opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import as_frame
+from ppl_models.data.units import same_units
 
 WEATHER = example("weather")
 INPUTS = ("elevation", "rain")
@@ -33,6 +33,12 @@ def assert_same(data, atol=1e-5):
         lambda own: own.rename(latitude="lat", longitude="lon", time="valid_time").assign_coords(number=0),
         lambda own: own.expand_dims(level=[850]).assign_coords(expver=("time", ["0001"] * 120)),
         lambda own: own.convert_calendar("all_leap"),
+        lambda own: own.assign_coords(time=np.arange(120)),
+        lambda own: own.assign_coords(
+            time=("time", np.arange(120) + 0.5, {"units": "months since 1960-01-01"})
+        ),
+        lambda own: own.assign_coords(longitude=(own.longitude - 3) % 360),
+        lambda own: own.assign_coords(longitude=(own.longitude + 357) % 360 - 180).sortby("longitude"),
         lambda own: own.assign_coords(longitude=(own.longitude * 0.4 + 170).astype("float32")),
         lambda own: own.assign(temperature=own.temperature * 1.8 + 32, elevation=own.elevation / 1000),
     ],
@@ -163,6 +169,12 @@ def test_public_files_are_read_as_they_are(name, target, likelihood):
         (lambda own: own.drop_isel(latitude=5), "uneven"),
         (lambda own: own.assign(temperature=own.temperature * np.nan), "all NaN"),
         (lambda own: own.assign(temperature=own.temperature.fillna(9.97e36)), "data.na_values"),
+        (lambda own: own.assign(temperature=own.temperature.fillna(-9999)), "data.na_values=-9999"),
+        (lambda own: own.assign(rain=own.rain.where(own.time < own.time[-1], -999)), "data.na_values=-999"),
+        (
+            lambda own: [own.temperature, own.drop_vars("temperature").convert_calendar("all_leap")],
+            "all_leap",
+        ),
         (lambda own: [own, own.isel(time=[3])], "twice"),
         (
             lambda own: [own.drop_vars("rain"), own.rain.assign_coords(latitude=own.latitude + 0.1)],
@@ -203,9 +215,31 @@ def test_a_cut_off_file_is_refused(form, unlimited, kept, tmp_path):
 
 def test_units_are_compared_by_meaning():
     assert all(
-        same_units(*pair) for pair in [("m s**-1", "m/s"), ("degC", "Celsius"), ("metres", "m"), ("K", None)]
+        same_units(*pair)
+        for pair in [
+            ("m s**-1", "m/s"),
+            ("degC", "Celsius"),
+            ("metres", "m"),
+            ("K", None),
+            ("K", "kelvin"),
+            ("kg m-2 s-1", "kg/m^2/s"),
+            ("mm d-1", "mm/day"),
+            ("hPa", "mbar"),
+            ("1", "1"),
+        ]
     )
-    assert not any(same_units(*pair) for pair in [("K", "degC"), ("m", "mm"), ("mm/day", "mm/h")])
+    assert not any(
+        same_units(*pair)
+        for pair in [
+            ("K", "degC"),
+            ("m", "mm"),
+            ("mm/day", "mm/h"),
+            ("Pa", "hPa"),
+            ("%", "1"),
+            ("mW", "MW"),
+            ("degC", "degF"),
+        ]
+    )
 
 
 @pytest.mark.filterwarnings("error::ppl_models.DataWarning")

@@ -11,7 +11,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import Predictive
 from scipy.stats import kstest, norm
-from support import FIXED, encoded
+from support import FIXED, encoded, slow
 
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.inference import auto
@@ -24,7 +24,7 @@ from ppl_models.models.settings import ModelSettings
 X = np.random.default_rng(0).normal(size=(8, 2))
 
 
-@pytest.mark.parametrize("kernel_name", ["pCN", "HMC", "HMC in strides"])
+@pytest.mark.parametrize("kernel_name", ["pCN", slow("HMC"), "HMC in strides"])
 def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kernel_name, float64):
     """Geweke's (2004) test, on the scales, the weights' size and the fit to the data."""
     scales = FIXED if kernel_name == "pCN" else {"noise_floor": 0.2}
@@ -115,6 +115,7 @@ def test_mirroring_visits_each_pattern_of_signs_in_proportion_to_its_likelihood(
     np.testing.assert_allclose(visits, exact, atol=0.015)
 
 
+@pytest.mark.slow
 def test_auto_passes_simulation_based_calibration_on_function_values():
     """Talts et al. (2018), through the whole backend: its starting points, warm-up and stopping rule."""
     model, simulations = ModelSettings(width=3, activation="tanh", noise_floor=0.2).build(2), 80

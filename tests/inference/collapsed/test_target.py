@@ -7,14 +7,14 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
-from support import FIXED, encoded
+from support import FIXED, encoded, slow
 
 from ppl_models.inference.collapsed.target import Target
 from ppl_models.models.settings import ModelSettings
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-MODELS = [{"depth": 0}, {"depth": 1}, {"depth": 2, "activation": "relu"}, {"depth": 1, **FIXED}]
+MODELS = [slow({"depth": 0}), slow({"depth": 1}), {"depth": 2, "activation": "relu"}, {"depth": 1, **FIXED}]
 
 
 @pytest.fixture(params=MODELS, ids=str)

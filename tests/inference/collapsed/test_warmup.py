@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import slow
 
 import ppl_models as ppl
 from ppl_models.inference import auto
@@ -14,11 +15,12 @@ def smooth_table():
     return pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2], 0.3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "model", "sampler"),
     [
         (smooth_table(), {"noise": 0.3, "weight_scale": 1.5}, "collapsed HMC"),
-        (
+        slow(
             ppl.example("two-clusters").eval("y = y / 10"),
             {"noise": 0.1, "activation": "relu", "weight_scale": 4},
             "collapsed pCN",

@@ -40,7 +40,7 @@ def test_the_chain_of_conditionals_is_the_joint_density():
 
 
 def test_draws_have_the_joint_covariance():
-    draws = prediction.draws(TRAINED, [TASK], [0], 4000, True)[0].observed.reshape(4000, 6)
+    draws = prediction.draws(TRAINED, [[TASK] * 4000], [0], True)[0].observed.reshape(4000, 6)
     np.testing.assert_allclose(draws.mean(axis=0), MEAN, atol=4 * (4 / 3 / 4000) ** 0.5)
     np.testing.assert_allclose(np.cov(draws.T), COVARIANCE, atol=4 * 4 / 3 * (2 / 4000) ** 0.5)
 
@@ -48,7 +48,7 @@ def test_draws_have_the_joint_covariance():
 def test_a_convgnp_draws_from_the_gaussian_that_it_scores():
     trained, task = untrained("convgnp", rank=8), random_task(3, 3)
     task = task._replace(target=task.target._replace(x=np.array([[0.0], [0.05], [0.3]])))
-    draws = prediction.draws(trained, [task], [0], 4000, True)[0].observed[..., 0]
+    draws = prediction.draws(trained, [[task] * 4000], [0], True)[0].observed[..., 0]
     fitted = multivariate_normal(draws.mean(axis=0), np.cov(draws.T))
     tasks = [task._replace(target=task.target._replace(y=y[:, None])) for y in draws[:50]]
     scores = prediction.joint_log_density(trained, tasks, [0] * 50, False)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 from series_support import untrained
-from support import assert_mean
+from support import assert_mean, slow
 
 from ppl_models.data.tasks import Points, Task
 from ppl_models.inference.processes.batching import Trained
@@ -81,10 +81,10 @@ def test_few_draws_give_a_loose_lower_bound_that_annealing_tightens():
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("nuts", {"warmup": 200, "draws": 500}),
+        slow("nuts", {"warmup": 200, "draws": 500}),
         ("auto", {}),
         ("svi", {"guide": "full-rank"}),
-        ("importance", {}),
+        slow("importance", {}),
     ],
 )
 def test_each_backend_finds_the_posterior_with_no_point_used_twice(name, settings):

@@ -53,6 +53,7 @@ def test_a_loss_that_is_not_finite_stops_training_and_says_so():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.trained.network))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_overfitting_stops_early_and_the_best_parameters_are_kept():
     noise = VISITS.query("patient <= 10").assign(
@@ -64,6 +65,7 @@ def test_overfitting_stops_early_and_the_best_parameters_are_kept():
     assert facts["best_step"] == validation.idxmax() == validation.step[-4]
 
 
+@pytest.mark.slow
 def test_a_convcnp_comes_near_the_exact_gp():
     process = ppl.Process("matern", noise_variance=0.05, context=(0, 30))
     run = ppl.fit(process, settings={"train.steps": 600, "model.width": 16, "model.spacing": 0.08})
@@ -74,6 +76,16 @@ def test_a_convcnp_comes_near_the_exact_gp():
     assert score.coverage == pytest.approx(0.9, abs=0.025)
 
 
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_a_briefly_trained_convcnp_closes_most_of_the_gap_from_the_prior_to_the_exact_gp():
+    process = ppl.Process("matern", noise_variance=0.05, context=(5, 10), targets=(10, 10))
+    settings = {"train.steps": 300, "train.optimiser": "adam", "train.learning_rate": 0.01}
+    run = ppl.fit(process, settings=settings | {"model.width": 8, "model.spacing": 0.12})
+    context, targets = process.tables(100, seed=1)
+    exact, prior = (process.exact(targets, given).log_likelihood.mean() for given in (context, context[:0]))
+    assert 0 < exact - run.score(targets, context=context).log_likelihood < 0.2 * (exact - prior)
+
+
 def test_however_narrow_a_kernel_is_trained_it_leaves_no_ripple():
     kernel = jax.tree.map(lambda leaf: leaf - 100, Kernel(1, 1.0, bounded=True))
     x = jax.numpy.arange(20, 30, 0.25)[:, None]
@@ -82,6 +94,7 @@ def test_however_narrow_a_kernel_is_trained_it_leaves_no_ripple():
     assert np.ptp(values) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
     def parameters(threads):

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from series_support import random_task, untrained
+from support import slow
 
 from ppl_models.data.tasks import Points, Task, stacked
 from ppl_models.inference.processes import prediction
@@ -56,7 +57,7 @@ def test_a_distant_target_changes_no_other_prediction():
 
 
 @pytest.mark.parametrize(
-    ("name", "objective"), [("acnp", "ml"), ("lnp", "npvi"), ("convlnp", "ml"), ("convgnp", "ml")]
+    ("name", "objective"), [slow("acnp", "ml"), ("lnp", "npvi"), slow("convlnp", "ml"), ("convgnp", "ml")]
 )
 def test_padding_reaches_neither_the_loss_nor_its_gradient(name, objective):
     trained = untrained(name)

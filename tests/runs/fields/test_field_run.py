@@ -1,13 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from field_support import SMALL, hidden
+from field_support import SMALL, curvilinear, hidden
 from scipy.stats import norm
 
 import ppl_models as ppl
-from ppl_models.data.fields.training_fields import prepare
-from ppl_models.data.netcdf import opened
+from ppl_models.data.fields.lattice import Lattice
 from ppl_models.runs.fields import filling
 
 WEATHER, NEW = ppl.example("weather"), ppl.example("weather", seed=1).isel(time=slice(4))
@@ -99,11 +100,9 @@ def test_the_file_predicts_again(run, filled, tmp_path):
     xr.testing.assert_identical(loaded.predict(GAPPY, context=GAPPY, draws=1), filled)
 
 
-def test_what_could_mislead_is_warned_of(run):
+def test_what_is_done_for_want_of_data_is_said(run):
     with pytest.warns(ppl.DataWarning, match="3 frame.* no context"):
         run.predict(GAPPY, context=GAPPY.isel(time=0))
-    with pytest.warns(ppl.DataWarning, match="far outside"):
-        run.predict(GAPPY, context=STATIONS.assign(temperature=STATIONS.temperature + 273))
     with pytest.warns(ppl.DataWarning, match="random half"):
         assert run.score(WEATHER.isel(time=slice(4))).basis == "training"
 
@@ -120,6 +119,9 @@ def test_what_could_mislead_is_warned_of(run):
         (GAPPY, STATIONS.rename(columns={"latitude": "y", "longitude": "x"}), "coordinate column"),
         (GAPPY.elevation, GAPPY, "varies along time"),
         (GAPPY, GAPPY.rain, "not among"),
+        (GAPPY, STATIONS.assign(temperature=STATIONS.temperature + 273), "far outside"),
+        (GAPPY, GAPPY.temperature.fillna(-9999), "data.na_values=-9999"),
+        (GAPPY, STATIONS.assign(elevation=1e5), "Check its units"),
     ],
 )
 def test_data_that_do_not_fit_together_are_refused(run, data, context, message):
@@ -190,8 +192,8 @@ def test_stations_that_cannot_be_used_as_they_are_get_a_warning(run, change, mes
 
 def test_a_place_off_the_training_grid_is_said_to_cost_the_others_their_climatology(run):
     places = pd.DataFrame({"time": NEW.time[0].to_numpy(), "latitude": [42.6, 38], "longitude": 3})
-    with pytest.warns(ppl.DataWarning, match="off the training grid"):
-        run.predict(places, context=GAPPY)
+    with pytest.warns(ppl.DataWarning, match="off the training grid|lack the input"):
+        assert run.predict(places, context=GAPPY).sd.isna().tolist() == [False, True]
 
 
 def test_thompson_sampling_without_a_latent_is_not_greedy(run):
@@ -202,8 +204,81 @@ def test_thompson_sampling_without_a_latent_is_not_greedy(run):
 
 
 @pytest.mark.parametrize(("value", "message"), [(-9999, "holds -9999"), (-1, "goes down to -1")])
-def test_stray_values_in_training_get_a_warning(value, message):
+def test_stray_values_in_rain_are_refused(value, message):
     rain = WEATHER.rain.copy()
     rain[0, 12, 12:14] = value
-    with pytest.warns(ppl.DataWarning, match=message), opened([rain], "data", "rain") as sources:
-        prepare(sources, (["rain"], [], []), None, standardize=True, share=0.15, climatology=False)
+    with pytest.raises(ppl.InputError, match=message):
+        ppl.fit(rain)
+
+
+def test_stations_and_places_count_with_their_own_elevation(run, filled):
+    """The example cools by 6 degrees in 1,000 m."""
+    stations = GAPPY[["temperature", "elevation"]].to_dataframe().dropna().reset_index()
+    higher = np.random.default_rng(0).uniform(-300, 600, len(stations))
+    stations = stations.assign(
+        elevation=stations.elevation + higher, temperature=stations.temperature - 0.006 * higher
+    )
+    result = run.predict(GAPPY, context=stations)
+    assert np.abs(result["mean"] - filled["mean"]).max() < 0.3
+    place = {"time": NEW.time[1].to_numpy(), "latitude": 42.6, "longitude": 3.1}
+    low, high = run.predict(pd.DataFrame(place | {"elevation": [1000, 2000]}), context=GAPPY).to_dict(
+        "records"
+    )
+    assert low["mean"] - high["mean"] == pytest.approx(6, abs=0.4)
+    assert high["lower"] < high["mean"] < high["upper"] < low["lower"]
+
+
+def test_a_station_file_in_netcdf_is_a_context(run, filled, tmp_path):
+    STATIONS.rename_axis("obs").to_xarray().drop_vars("obs").to_netcdf(tmp_path / "stations.nc")
+    xr.testing.assert_allclose(run.predict(GAPPY, context=tmp_path / "stations.nc").sd, filled.sd, atol=1e-4)
+
+
+def test_longitudes_may_count_from_any_meridian_and_a_crs_is_kept(run, filled):
+    crs = {"spatial_ref": ((), 0, {"grid_mapping_name": "latitude_longitude", "crs_wkt": "GEOGCS[...]"})}
+    turned = GAPPY.assign_coords(longitude=GAPPY.longitude + 360, **crs)
+    result = run.predict(
+        turned, context=GAPPY.assign(temperature=GAPPY.temperature.assign_attrs(units="Celsius"))
+    )
+    np.testing.assert_allclose(result["mean"], filled["mean"], atol=1e-5)
+    assert result["mean"].encoding["grid_mapping"] == "spatial_ref"
+    assert result.spatial_ref.crs_wkt == "GEOGCS[...]"
+
+
+def test_a_global_grid_has_no_seam(run):
+    """The island's 32 columns are stretched round the globe, with Greenwich through its middle."""
+    lattice = run.encoding.lattice.model_copy(update={"step": (0.25, 11.25), "middle": 174.375})
+    rolled = run.background._make(np.roll(own, 16, axis=1) for own in run.background)
+    world = replace(run, encoding=run.encoding.model_copy(update={"lattice": lattice}), background=rolled)
+    east = GAPPY.roll(longitude=16).assign_coords(longitude=11.25 * np.arange(32))
+    west = east.assign_coords(longitude=(east.longitude + 180) % 360 - 180).sortby("longitude")
+    first, second = (world.predict(own, context=own) for own in (east, west))
+    np.testing.assert_allclose(first["mean"].roll(longitude=16), second["mean"], atol=1e-5)
+    inland = {"latitude": slice(6, 18), "longitude": slice(12, 20)}
+    np.testing.assert_allclose(
+        second.sd[inland], run.predict(GAPPY, context=GAPPY).sd[inland], rtol=0.1, atol=0.01
+    )
+    region = west.sel(longitude=slice(-50, 50))
+    xr.testing.assert_allclose(
+        world.predict(region, context=east).sd, second.sd.sel(longitude=region.longitude), atol=1e-4
+    )
+    assert (
+        world.score(NEW.roll(longitude=16).assign_coords(longitude=east.longitude), context=west).rows
+        == run.score(NEW, context=GAPPY).rows
+    )
+
+
+def test_another_curvilinear_grid_is_another_region(run):
+    data = curvilinear(GAPPY)
+    lattice = Lattice(names=("y", "x"), origin=(0, 0), step=(1, 1))
+    positions = np.stack([data.lat, data.lon], axis=-1)
+    own = replace(
+        run,
+        encoding=run.encoding.model_copy(update={"lattice": lattice}),
+        background=run.background._replace(positions=positions),
+    )
+    assert own.predict(data.temperature, context=data.temperature).sd.notnull().any()
+    moved = data.temperature.assign_coords(lat=data.lat + 5)
+    with pytest.raises(ppl.InputError, match="only on the training grid"):
+        own.predict(moved, context=moved)
+    with pytest.raises(ppl.InputError, match="do not align"):
+        own.predict(data, context=moved)

@@ -1,5 +1,3 @@
-import warnings
-
 import arviz
 import numpy as np
 import pandas as pd
@@ -65,13 +63,49 @@ def test_a_series_without_context_gets_the_prior_and_a_warning(run):
     assert predicted.sd[1] == pytest.approx(VISITS.marker.std(), rel=0.25)
 
 
-def test_what_could_mislead_is_warned_of(run):
-    with pytest.warns(ppl.DataWarning, match="far outside"):
-        run.predict(WANTED, context=SEEN.assign(marker=SEEN.marker * 10))
-    with pytest.warns(ppl.DataWarning, match="no longer widen"):
-        run.predict(WANTED.assign(day=WANTED.day + 500), context=SEEN)
+def test_suggestions_for_each_series_lie_away_from_its_context(run):
+    seen = NEW.query("patient <= 2 and day < 150")
+    pool = pd.DataFrame({"patient": np.repeat([1, 2], 30), "day": np.tile(np.linspace(0, 300, 30), 2)})
+    chosen = ppl.suggest(run, pool, context=seen, n=2, each=True)
+    assert chosen.patient.tolist() == [1, 1, 2, 2]
+    assert chosen.day[::2].min() > 150
+
+
+def test_series_unlike_any_in_training_get_no_interval(run):
+    with pytest.raises(ppl.InputError, match="further from their context"):
+        run.predict(WANTED.assign(day=WANTED.day + 1000), context=SEEN)
+    in_other_units = SEEN.assign(marker=SEEN.marker * np.where(SEEN.patient == 3, 100, 1))
+    with pytest.warns(ppl.DataWarning, match="'3', the context's values are far outside"):
+        predicted = run.predict(WANTED, context=in_other_units)
+    assert predicted.sd.isna().equals(WANTED.patient == 3)
+    assert run.using({"score.extrapolate": True}).predict(WANTED, context=in_other_units).sd.notna().all()
+
+
+def test_copies_in_a_context_count_once_and_a_dense_one_is_thinned(run):
+    with pytest.warns(ppl.DataWarning, match="exact copies"):
+        pasted = run.predict(WANTED, context=pd.concat([SEEN] * 3))
+    pd.testing.assert_frame_equal(pasted, run.predict(WANTED, context=SEEN))
+    day = np.linspace(0, 360, 4000)
+    dense = pd.DataFrame(
+        {"patient": 1, "day": day, "marker": np.random.default_rng(0).normal(40 + 3 * np.sin(day / 20), 0.6)}
+    )
+    with pytest.warns(ppl.DataWarning, match="denser"):
+        assert run.score(dense[::200], context=dense.drop(dense.index[::200])).coverage > 0.75
+
+
+def test_rows_of_the_context_are_not_scored(run):
     with pytest.warns(ppl.DataWarning, match="also in the context"):
+        assert run.score(NEW, context=SEEN) == run.score(WANTED, context=SEEN)
+    with pytest.raises(ppl.InputError, match="also in the context"):
         run.score(SEEN, context=SEEN)
+
+
+def test_a_code_for_missing_is_refused_in_a_context(run):
+    with pytest.raises(ppl.InputError, match=r"data\.na_values=-9999"):
+        run.predict(WANTED, context=SEEN.assign(marker=SEEN.marker.mask(SEEN.index == 4, -9999)))
+
+
+def test_what_is_done_for_want_of_data_is_said(run):
     with pytest.warns(ppl.DataWarning, match="random half"):
         assert run.score(VISITS.query("patient <= 16")[::2]).basis == "training"
     with pytest.warns(ppl.DataWarning, match="lack a series or a coordinate"):
@@ -113,7 +147,15 @@ def test_two_coordinates_several_targets_side_inputs_and_error_bars():
     assert np.std(predicted.b_mean - 10 * level[1501::2]) < 3
     assert len(ppl.plot_series(run, frame[1500:], count=1).axes) == 8
 
+    blank = frame[1501::2].assign(arm=None)
+    averaged = run.predict(blank, context=frame[1500::2], draws=2)
+    assert averaged.dropna(subset="a").eval("a_lower <= a <= a_upper").mean() > 0.85
+    assert averaged.a_sd.min() > 1.2  # The arms lie 3 apart.
+    assert averaged.a_draw_1.notna().all()
+    assert run.score(blank, context=frame[1500::2]).by_target["a"]["coverage"] > 0.85
 
+
+@pytest.mark.slow
 def test_one_long_dated_series_is_forecast():
     days = np.arange(1500)
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=1500), "marker": np.sin(days / 4)})
@@ -132,11 +174,10 @@ def test_too_little_training_says_so_again_at_each_prediction():
             model={"name": "cnp", "width": 8},
             settings={"train.steps": 10},
         )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.warns(ppl.ConvergenceWarning, match="has not converged"):
+        run.predict(WANTED, context=SEEN)
+    with pytest.raises(ppl.InputError, match="coordinates are beyond"):
         run.predict(WANTED.assign(day=WANTED.day + 1000), context=SEEN)
-    assert "has not converged" in str(caught[0].message)
-    assert "coordinates beyond" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,104 @@
+"""Decimal commas and thousands marks, in cells of text."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ppl_models.data.columns import UNIT, first_fault
+from ppl_models.data.settings import DataSettings
+from ppl_models.errors import InputError
+
+_SPACES = "[ '’\u00a0\u202f\u2009]"  # between thousands
+
+
+def _cell(number: str) -> str:
+    return rf"^\s*[-+−]?[$€£¥]?\s?[-−]?(?:{number})(?:[eE][-+]?\d+)?(?:[ \u00a0]?{UNIT})?\s*$".replace(
+        r"\u00a0", "\u00a0"
+    )
+
+
+def _number(decimal: str, thousands: str) -> str:
+    return _cell(
+        rf"(?:[1-9]\d{{0,2}}(?:(?:[{thousands}]|{_SPACES})\d{{3}})+|\d*)[{decimal}]\d+|" + _whole(thousands)
+    )
+
+
+def _whole(thousands: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:(?:[{thousands}]|{_SPACES})\d{{3}})+|\d+"
+
+
+_WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
+_PLAIN = _cell(r"\d*\.?\d+")
+_HUNDREDS = _cell(r"[1-9]\d\d")
+
+
+def with_plain_numbers(
+    frame: pd.DataFrame, settings: DataSettings, *, is_text_file: bool
+) -> tuple[pd.DataFrame, DataSettings]:
+    """The table with decimal points and no thousands marks, and settings that read more of it alike.
+
+    `1,234` is read as the other numbers of its column show, or else of its table, or else as the settings
+    say. Failing all three it stays, to be refused if the column is used. Only in a text file can `1.234` be
+    a thousand on the word of another column, since elsewhere a program has written it.
+    """
+    names = [
+        name
+        for name, dtype in frame.dtypes.items()
+        if pd.api.types.is_string_dtype(dtype) and name not in settings.categorical and _is_text(frame[name])
+    ]
+    if not names or not len(frame):
+        return frame, settings
+    cells = pa.array(frame[names].to_numpy(object, na_value="").ravel("F"), pa.string())
+
+    def matching(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(cells, pattern).to_numpy(False).reshape(len(names), -1)
+
+    plain, comma = matching(_PLAIN), matching(_WITH_COMMA)
+    point = matching(_WITH_POINT) if (~plain).any() else plain
+    says_comma, says_point = (
+        (comma & ~point).any(axis=1),
+        (point & ~comma & (is_text_file | ~plain)).any(axis=1),
+    )
+    three_digits = comma & point & matching(r"\d[.,]\d{3}")
+    if says_comma.any() != says_point.any():
+        decimal = "," if says_comma.any() else "."
+    else:
+        decimal = {".": ",", ",": "."}.get(settings.thousands or "", "," if settings.decimal == "," else "")
+    pointed = (three_digits & plain).any(axis=1) & ~says_comma & ~says_point
+    if is_text_file and not says_comma.any() and not says_point.any() and not settings.thousands:
+        doubtful = pointed & (matching(_HUNDREDS).any(axis=1) | (settings.decimal == ","))
+        for index in np.flatnonzero(doubtful):
+            raise InputError(
+                f"In column {names[index]!r}, {first_fault(frame[names[index]], three_digits[index])}, whose "
+                "point may mark thousands or decimals. For thousands add --set data.thousands=. and for "
+                "decimals --set data.thousands=,"
+            )
+
+    # A few cells such as 1,2 in a table of decimal points may be lists, so they are left to be refused.
+    may_be_decimal = says_point.sum() <= says_comma.sum() or settings.decimal == ","
+    has_commas = says_comma & ~says_point & (may_be_decimal | matching(r"\d\.\d{3}[.,]\d").any(axis=1))
+    silent = ~says_comma & ~says_point
+    has_commas |= silent & (decimal == ",") & (is_text_file | ~pointed)
+    has_points = (says_point & ~says_comma) | (silent & ~has_commas & (decimal == "."))
+    changed = np.where(has_commas[:, None], comma, point & ~plain & (has_points[:, None] | ~three_digits))
+    changed &= ~plain | three_digits
+    if not changed.any():
+        return frame, settings
+    flat, is_comma = changed.ravel(), np.repeat(has_commas, len(frame))
+    bare = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d)", r"\1\2")
+    swapped = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
+    values = pc.if_else(flat, pc.if_else(is_comma, swapped, pc.replace_substring(bare, ",", "")), cells)
+    frame = frame.copy(deep=False)
+    for index in np.flatnonzero(changed.any(axis=1)):
+        frame[names[index]] = pd.array(values.slice(index * len(frame), len(frame)).to_numpy(False), "str")
+    grouping = {
+        ".": (changed & matching(r"\d\.\d{3}"))[has_commas].any(),
+        ",": (three_digits & changed)[~has_commas].any(),
+    }
+    used = [mark for mark, is_used in grouping.items() if is_used]
+    return frame, settings.model_copy(update={"thousands": used[0]}) if used else settings
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype != object or pd.api.types.infer_dtype(column) == "string"

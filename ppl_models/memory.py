@@ -1,0 +1,50 @@
+"""How much memory a fit may take, and giving back what earlier fits hold."""
+
+import gc
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import psutil
+
+from ppl_models.devices import current_device
+
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+# A fit compiles a dozen or two. Each holds some memory maps, of which Linux allows a process 65,530.
+_MOST_EXECUTABLES = 300
+
+
+def host_limit() -> float:
+    """In bytes: the least of the machine's memory, a container's cap, and what `ulimit` leaves."""
+    limits, process = [psutil.virtual_memory().total, *_cgroup_limits()], psutil.Process()
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for resource, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                limits.append(max(cap - size, 0))
+    return min(limits)
+
+
+def memory_limit() -> float:
+    """The same, or the present device's own memory if that is less."""
+    return min(host_limit(), (current_device().memory_stats() or {}).get("bytes_limit", float("inf")))
+
+
+def release_compiled_code() -> None:
+    """JAX keeps all that it ever compiled, so many fits of different shapes would exhaust the process."""
+    if len(current_device().client.live_executables()) > _MOST_EXECUTABLES:
+        jax.clear_caches()
+        gc.collect()
+
+
+def _cgroup_limits() -> list[int]:
+    """Of this process's group and those above it, in both versions of cgroups."""
+    limits, groups = [], [Path()]
+    with suppress(OSError):
+        groups += [Path(line.split(":", 2)[2].lstrip("/")) for line in OWN_CGROUP.read_text().splitlines()]
+    for group in {own for lowest in groups for own in (lowest, *lowest.parents)}:
+        for file in (CGROUPS / group / "memory.max", CGROUPS / "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # It may be absent, or say max.
+                limits.append(int(file.read_text()))
+    return limits
