@@ -5,6 +5,10 @@ cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
 PPL_RESULTS=$(mktemp -d)
 export PPL_RESULTS
+# These budgets are nearly all compilation, so they optimise less, and share the tests' cache.
+export XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+export JAX_COMPILATION_CACHE_DIR="$PWD/.jax_cache" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.02
+export OPENBLAS_NUM_THREADS=1
 trap 'rm -r "$PPL_RESULTS"' EXIT
 # Workflows on one line share a folder.
 xargs -L 1 -P 2 sh -ec 'for name in "$0" "$@"; do

@@ -17,10 +17,14 @@ SCALES = {"model.weight_scale": 2, "model.bias_scale": 1, "inference.map.max_ste
 QUICK = {"inference": "map", "width": 8}
 
 
-@parametrize_with_checks(
-    [BNNRegressor(**QUICK, settings=SCALES | {"model.noise": 0.3}), BNNClassifier(**QUICK, settings=SCALES)]
-)
+@parametrize_with_checks([BNNRegressor(**QUICK, settings=SCALES | {"model.noise": 0.3})])
 def test_scikit_learns_own_checks(estimator, check):
+    assert check(estimator) is None
+
+
+@pytest.mark.slow
+@parametrize_with_checks([BNNClassifier(**QUICK, settings=SCALES)])
+def test_scikit_learns_own_checks_of_a_classifier(estimator, check):
     assert check(estimator) is None
 
 

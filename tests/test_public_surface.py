@@ -1,7 +1,12 @@
-"""`public_surface.txt` lists what programs may rely on. Lines may be added to it, and never taken out."""
+"""`public_surface.txt` lists what the manual shows, on which programs may rely.
+
+Run this file to add what is new. A line goes only with an upgrade step in `CHANGELOG.md`.
+"""
 
 import dataclasses
 import inspect
+import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,20 +15,11 @@ import typer.main
 
 import ppl_models as ppl
 from ppl_models.cli.main import app
-from ppl_models.runs.check import Check
-from ppl_models.runs.fields.scoring import FieldScore
-from ppl_models.runs.processes.scoring import ProcessScore
-from ppl_models.runs.scoring import Score
-from ppl_models.runs.standing import Standing
-from ppl_models.sweeps.sweeping import Sweep
 
 LISTED = Path(__file__).with_name("public_surface.txt")
-# Other modules of the package use these, and the manual does not show them.
-INTERNAL = {
-    *("Run.read", "Run.predictions", "Run.file_settings", "Run.warn_if_unconverged", "Run.on_grid"),
-    *("Case.kept", "Case.unpacked", "Process.draw", "Process.extent", "Process.needs_double_precision"),
-    *("Comparison.judge", "Standing.source"),
-}
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = "\n".join(path.read_text(encoding="utf-8") for path in DOCS.glob("*.md"))
+CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", PAGES, re.S))
 
 
 def arguments(name, function):
@@ -34,39 +30,43 @@ def arguments(name, function):
             yield f"{name}({own.name}{'' if own.default is own.empty else '=…'}{position})"
 
 
-def members(kind):
+def members(kind, chosen):
+    """Those that the page of the API shows or describes, and those that another page's code uses."""
     fields = [own.name for own in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     ours = [base for base in kind.__mro__ if base.__module__.startswith("ppl_models")]
+    described = re.findall(r"`(\w+)`|^ +(\w+):", " ".join(base.__doc__ or "" for base in ours), re.M)
     for name in {*fields, *(name for base in ours for name in vars(base))}:
         member, title = getattr(kind, name, None), f"{kind.__name__}.{name}"
-        if not name.startswith(("_", "set_")) and title not in INTERNAL:
-            yield from (
-                arguments(title, member)
-                if inspect.ismethod(member) or inspect.isfunction(member)
-                else [title]
-            )
+        is_method = inspect.ismethod(member) or inspect.isfunction(member)
+        has_docstring = (is_method or isinstance(member, property)) and member.__doc__
+        is_shown = (name in chosen if chosen else has_docstring) or any(name in own for own in described)
+        is_used = re.search(rf"\.{name}\(" if is_method else rf"\w\.{name}\b|`{name}`", CODE)
+        if not name.startswith(("_", "set_")) and (is_shown or is_used):
+            yield from arguments(title, member) if is_method else [title]
 
 
 def surface():
-    for name in ppl.__all__:
-        own = getattr(ppl, name)
-        is_made_by_users = inspect.isfunction(own) or name.startswith(
-            ("BNN", "Process", "MeanField", "Dropout")
-        )
-        yield from arguments(name, own) if is_made_by_users else [name]
-        yield from members(own) if inspect.isclass(own) else ()
-    for kind in (Check, Score, ProcessScore, FieldScore, Standing, Sweep):
-        yield from members(kind)
+    for path, chosen in re.findall(r"^::: (\S+)(?:\n.*\n +members: \[(.*)\])?", PAGES, re.M):
+        own, name, chosen = pkgutil.resolve_name(path), path.rpartition(".")[2], re.findall(r"\w+", chosen)
+        is_made_by_users = name.startswith(("BNN", "MeanField", "Dropout")) or name == "Process"
+        if inspect.ismodule(own):
+            yield from (name for name in chosen if name in ppl.__all__)
+        elif inspect.isfunction(own) or is_made_by_users:
+            yield from arguments(name, own)
+        elif name in ppl.__all__:
+            yield name
+        yield from members(own, chosen) if inspect.isclass(own) else ()
+    words = {word.partition("=")[0] for word in re.split(r"[\s`\[\]]", CODE)}
     for verb, command in typer.main.get_command(app).commands.items():
-        yield from (
-            f"ppl {verb} {flag}" for own in command.params for flag in (*own.opts, *own.secondary_opts)
-        )
+        flags = [flag for own in command.params for flag in (*own.opts, *own.secondary_opts)]
+        yield from (f"ppl {verb} {flag}" for flag in flags if flag.startswith("-") and flag in words)
     yield from (f"{part}: {name}" for part, names in ppl.catalogue().items() for name in names)
 
 
 def test_nothing_comes_or_goes_by_accident():
     listed, found = set(LISTED.read_text(encoding="utf-8").splitlines()), set(surface())
     assert not listed - found, "these have gone, and programs that use them would break"
+    assert set(ppl.__all__) <= found, "the page of the API lacks these"
     assert not found - listed, "these are new; if they are meant to stay, run this file to list them"
 
 

@@ -91,7 +91,7 @@ def draw_figures(out: Path) -> None:
                 len(chosen), 2, figsize=size, layout="constrained", squeeze=False, sharey="row"
             )
             for axes, (name, label) in zip(grid, chosen, strict=True):
-                run = ppl.load(latest[name, label])
+                run = ppl.load(latest[name, label]).using({"score.extrapolate": True})
                 for ax, ends in zip(axes, [(-2.0, 2.0), (2.0, 6.0)], strict=True):
                     _draw(ax, run, ppl.Process(name, context=(10, 10), context_range=ends), 5 * is_latent)
                     ax.set_title(f"{label} on {name}, context in [{ends[0]:g}, {ends[1]:g}]", loc="left")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from benchmarks import racing
-from benchmarks.common import as_dataset, cached_rows, command_line, peak_gigabytes, table
+from benchmarks.common import EVERY_ROW, as_dataset, cached_rows, command_line, peak_gigabytes, table
 from uci_summary import summarise
 
 import ppl_models as ppl
@@ -76,7 +76,7 @@ def jobs(budget: dict[str, Any]) -> Iterator[tuple[Callable[..., Rows], str, int
         chosen += budget["later_by"] * (name in BDE_SETS)
         return [split for split in chosen.tolist() if name != "protein" or split < 5]
 
-    settings = section(budget, "settings")
+    settings = EVERY_ROW | section(budget, "settings")
     for name in budget["sets"]:
         for split in splits(name):
             yield from ((fit, name, split, backend, settings) for backend in budget["backends"])

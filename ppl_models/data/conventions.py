@@ -40,9 +40,10 @@ def holds_stations(dataset: xr.Dataset) -> bool:
     """Whether it is of scattered places, which CF calls a discrete sampling geometry, and not of a grid."""
     import cf_xarray  # noqa: F401  It adds `cf`.
 
-    marked = dataset.cf.guess_coord_axis().cf.coordinates if "featureType" not in dataset.attrs else None
-    if marked is None:
+    if "featureType" in dataset.attrs:
         return True
+    lists = [name for name, own in dataset.data_vars.items() if own.ndim == 1]
+    marked = dataset.set_coords(lists).cf.guess_coord_axis().cf.coordinates
     dims = {dataset[name].dims for role in ("latitude", "longitude") for name in marked.get(role, ())}
     return {"latitude", "longitude"} <= set(marked) and len(dims) == 1 and len(*dims) == 1
 

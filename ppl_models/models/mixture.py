@@ -37,17 +37,26 @@ class Mixture(ABC):
         log_weight = self.log_weight.reshape(self.log_weight.shape[:2])
         return logsumexp(log_weight + self.component_log_density(y), axis=0)
 
+    def of_rows(self, rows: np.ndarray) -> Self:
+        def part(values: np.ndarray) -> np.ndarray:
+            values = np.array(values, ndmin=self.location.ndim, copy=None)
+            return values[:, rows] if values.shape[1] == self.location.shape[1] else values
+
+        return replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+
     def pooled(self, versions: int) -> Self:
         """From rows that are so many equally likely `versions` of a table, one after another, to its rows."""
 
         def part(values: np.ndarray) -> np.ndarray:
-            if not np.ndim(values):
+            if np.size(values) == 1:
                 return values
             values = np.broadcast_to(values, (*self.location.shape[:2], *values.shape[2:]))
             return values.reshape(len(values) * versions, -1, *values.shape[2:])
 
         pooled = replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
-        return replace(pooled, log_weight=pooled.log_weight[:, :1] - np.log(versions))
+        return replace(
+            pooled, log_weight=np.repeat(self.log_weight[:, :1], versions, axis=0) - np.log(versions)
+        )
 
     def _average(self, values: np.ndarray) -> np.ndarray:
         weight, values, _ = np.broadcast_arrays(np.exp(self.log_weight), values, self.location)
@@ -134,17 +143,10 @@ class GaussianMixture(NumericMixture):
         settled = is_there | (trusted & (np.abs(halley - point) < 0.005 * narrowest)) | ~(low < high)
         point = np.where(is_there, point, np.where(trusted, halley, (low + high) / 2))
         if (left := ~settled.reshape(len(point), -1).all(axis=1)).any() and iteration < 100:
-            point[left] = self._of_rows(left)._refined(
+            point[left] = self.of_rows(left)._refined(
                 probability, point[left], low[left], high[left], iteration + 1
             )
         return point
-
-    def _of_rows(self, rows: np.ndarray) -> Self:
-        def part(values: np.ndarray) -> np.ndarray:
-            values = np.array(values, ndmin=self.location.ndim, copy=None)
-            return values if values.shape[1] == 1 else values[:, rows]
-
-        return replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
 
     @cached_property
     def _scale(self) -> np.ndarray:

@@ -39,7 +39,8 @@ def marginals(run: "NetworkRun", x: np.ndarray) -> Iterator[tuple[np.ndarray, Mi
     for start in range(0, len(others), _ROWS_AT_ONCE):
         chosen = others[start : start + _ROWS_AT_ONCE]
         versions = np.stack([imputer.versions(row, _VERSIONS) for row in x[chosen]], axis=1)
-        yield chosen, posterior.marginals(versions.reshape(-1, x.shape[1])).pooled(_VERSIONS)
+        distinct, places = np.unique(versions.reshape(-1, x.shape[1]), axis=0, return_inverse=True)
+        yield chosen, posterior.marginals(distinct).of_rows(places.ravel()).pooled(_VERSIONS)
 
 
 def row_scores(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> RowScores:

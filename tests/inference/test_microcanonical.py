@@ -43,7 +43,7 @@ def fit_line(y, model):
     return run
 
 
-@pytest.mark.parametrize("case", slow_but(["student-t noise", "counts"], CASES))
+@pytest.mark.parametrize("case", slow_but(["student-t noise"], CASES))
 def test_each_likelihood_and_prior_gives_the_posterior_on_a_grid(case):
     y, model, log_likelihood = CASES[case]
     log_prior = UNIT_PRIORS[model.get("prior", "gaussian")](GRID).sum(axis=1)
@@ -89,7 +89,7 @@ def test_it_agrees_with_the_collapsed_sampler_when_scales_and_noise_are_inferred
 def test_chains_cut_short_say_so():
     settings = {"inference.mclmc.max_evaluations": 100}
     with pytest.warns(ppl.ConvergenceWarning, match="not mixed"):
-        run = ppl.fit(sine_table(), "y", model={"width": 10}, inference="mclmc", settings=settings)
+        run = ppl.fit(sine_table(), "y", model={"depth": 0}, inference="mclmc", settings=settings)
     assert "inference.mclmc.max_evaluations" in run.check().advice
 
 

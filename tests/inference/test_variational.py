@@ -13,7 +13,7 @@ def mean_field(problem):
 
 @pytest.mark.parametrize(
     ("inference", "settings"),
-    [("svi", {"guide": "full-rank"}), ("svi", {"guide": "low-rank", "rank": 2}), ("global-inducing", {})],
+    [("svi", {"guide": "full-rank"}), slow("svi", {"guide": "low-rank", "rank": 2}), ("global-inducing", {})],
     ids=str,
 )
 def test_a_family_that_holds_the_posterior_finds_it(inference, settings):

@@ -32,9 +32,7 @@ def fit(model, inference, table=LINEAR.table):
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "inference", slow_but(["auto", "svi", "laplace"], sorted(set(BACKENDS) - NEEDS_LAYERS))
-)
+@pytest.mark.parametrize("inference", slow_but(["svi", "laplace"], sorted(set(BACKENDS) - NEEDS_LAYERS)))
 def test_every_general_backend_finds_a_functions_posterior_mean(inference):
     predicted = fit(regression, inference).predict(LINEAR.table)
     np.testing.assert_array_less(np.abs(predicted["mean"] - LINEAR.design @ LINEAR.mean) / EXACT_SD, 0.4)

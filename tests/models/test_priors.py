@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.integrate import quad
-from support import FIXED
+from support import FIXED, slow
 
 import ppl_models as ppl
 from ppl_models.models.priors import covariance_root, unit_prior
@@ -22,7 +22,7 @@ def test_the_empirical_covariance_is_proportional_to_the_inputs():
     assert (x @ root).var(axis=0).sum() == pytest.approx(x.var(axis=0).sum(), rel=1e-3)
 
 
-@pytest.mark.parametrize("inference", ["auto", "laplace", "nngp"])
+@pytest.mark.parametrize("inference", [slow("auto"), "laplace", "nngp"])
 def test_it_ignores_a_shift_in_a_direction_that_training_never_saw(inference):
     a = np.linspace(-1, 1, 20)
     table, moved = pd.DataFrame({"a": a, "b": a, "y": 2 * a}), pd.DataFrame({"a": [0, 1], "b": [0, -1]})

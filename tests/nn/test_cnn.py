@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from support import slow
 
 import ppl_models as ppl
 from ppl_models.nn.cnn import patches
@@ -23,7 +24,7 @@ def test_a_layer_on_patches_is_a_convolution(sides):
 
 @pytest.mark.parametrize(
     ("inference", "own", "prior"),
-    [("laplace", {"curvature": "kronecker"}, "gaussian"), ("dropout", {}, "empirical-covariance")],
+    [("laplace", {"curvature": "kronecker"}, "gaussian"), slow("dropout", {}, "empirical-covariance")],
 )
 def test_it_classifies_images_and_so_does_its_file(inference, own, prior, tmp_path):
     settings = {f"inference.{inference}": {"draws": 100, "batch_size": 32, **own}, "model.prior": prior}

@@ -17,7 +17,8 @@ def rows_of(count, seed):
 
 
 def fit(table):
-    return ppl.fit(table, "y", model={"noise": 0.1, "weight_scale": 4, "bias_scale": 2}, inference="nngp")
+    model = {"activation": "relu", "noise": 0.1, "weight_scale": 4, "bias_scale": 2}
+    return ppl.fit(table, "y", model=model, inference="nngp")
 
 
 @pytest.mark.parametrize("inference", ["nngp", "laplace", "svi"])

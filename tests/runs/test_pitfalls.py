@@ -12,7 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.devices import cores
@@ -75,7 +75,7 @@ def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the
     assert not replace(run, function=shifted).check().converged
 
 
-@pytest.mark.parametrize("inference", ["auto", "hmc"])
+@pytest.mark.parametrize("inference", ["auto", slow("hmc")])
 def test_a_density_that_is_nan_near_the_start_is_escaped(inference):
     def rooted(x, y=None):
         w = numpyro.sample("w", dist.Normal().expand([2]).to_event(1))

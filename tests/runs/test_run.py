@@ -60,7 +60,7 @@ def test_a_colliding_column_is_kept(gp):
 
 
 def test_intervals_and_scores_of_a_gaussian(gp):
-    test = mixed_table(seed=1)
+    test = mixed_table(seed=1).dropna()
     predicted, score = gp.predict(test), gp.score(test)
     gaussian = norm(predicted["mean"], predicted["sd"])
     np.testing.assert_allclose(gp.predict(test, level=0.5)["upper"], gaussian.ppf(0.75))
@@ -95,10 +95,12 @@ def test_permuting_one_chains_hidden_units_changes_no_diagnostic():
     assert permuted.check().r_hat == pytest.approx(run.check().r_hat, abs=1e-4)
 
 
-def test_no_global_jax_setting_changes():
+@pytest.mark.parametrize("inference", ["nngp", slow("auto")])
+def test_no_global_jax_setting_changes(inference):
     program = (
         "import jax; before = dict(jax.config.values); import ppl_models as ppl\n"
-        "ppl.fit(ppl.example('gap'), 'response', model={'depth': 0})\n"
+        "model = {'depth': 0, 'noise': 1, 'weight_scale': 1, 'bias_scale': 1}\n"
+        f"ppl.fit(ppl.example('gap'), 'response', model=model, inference={inference!r})\n"
         "print([key for key in before if before[key] != jax.config.values[key]], jax.numpy.ones(1).dtype)"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)

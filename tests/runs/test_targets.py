@@ -131,11 +131,22 @@ def test_counts_get_whole_bounds_that_the_score_agrees_with():
     assert run.score(table).coverage == table.y.between(predicted["lower"], predicted["upper"]).mean()
 
 
-@pytest.mark.parametrize("shape", [{"depth": 0}, slow({"width": 8})], ids=str)
-def test_an_audit_of_classes_gives_agreement_and_total_variation(shape, tmp_path):
+BRIEF = {f"inference.{name}.max_evaluations": 10_000 for name in ("reference", "mclmc")}
+
+
+@pytest.mark.parametrize(("shape", "settings"), [({"depth": 0}, BRIEF), slow({"width": 8}, {})])
+def test_an_audit_of_classes_gives_agreement_and_total_variation(shape, settings, tmp_path):
     test = species(300, seed=1)
     model = {**shape, "weight_scale": 3, "bias_scale": 1}
-    result = ppl.audit(species(80), "kind", model=model, inference="mclmc,map,pbp", test=test, out=tmp_path)
+    result = ppl.audit(
+        species(80),
+        "kind",
+        model=model,
+        inference="mclmc,map,pbp",
+        test=test,
+        out=tmp_path,
+        settings=settings,
+    )
     exact, single = result.runs
     probabilities = [ppl.load(tmp_path / f"{name}.nc").predict(test) for name in ("reference", "map")]
     assert list(probabilities[0]) == ["x", "kind", "label", "p_=a", "p_b/é", "p_c"]
@@ -144,7 +155,9 @@ def test_an_audit_of_classes_gives_agreement_and_total_variation(shape, tmp_path
     assert single.agreement == np.mean(probabilities[0].label == probabilities[1].label)
     difference = (probabilities[0].filter(like="p_") - probabilities[1].filter(like="p_")).abs()
     assert single.total_variation == pytest.approx(difference.sum(axis=1).mean() / 2)
-    assert exact.total_variation < 2 * result.class_floor["total_variation"] < single.total_variation
+    assert exact.total_variation < 2 * result.class_floor["total_variation"]
+    if "width" in shape:  # A linear model's mode predicts as its posterior does.
+        assert single.total_variation > 2 * result.class_floor["total_variation"]
     assert result.reference_score.accuracy == np.mean(probabilities[0].label == test.kind) > 0.75
     assert "total variation" in (tmp_path / "report.html").read_text()
     with pytest.raises(ppl.InputError, match="No training row had the class 'd'"):

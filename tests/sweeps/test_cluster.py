@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from distributed import Client
-from support import QUICK, sine_table
+from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
 
@@ -86,8 +86,9 @@ def test_a_worker_killed_in_mid_run_costs_nothing(cluster, tmp_path, monkeypatch
         )
 
 
-def test_a_job_that_kills_its_worker_fails_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("ppl_models.sweeps.cluster._ATTEMPTS", 2)
+@pytest.mark.parametrize("attempts", [1, slow(2)])
+def test_a_job_that_kills_its_worker_fails_alone(attempts, tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl_models.sweeps.cluster._ATTEMPTS", attempts)
 
     def job(case):
         if case.settings["seed"]:
@@ -97,5 +98,5 @@ def test_a_job_that_kills_its_worker_fails_alone(tmp_path, monkeypatch):
     result = ppl.sweep(
         {"data": {"sine": {"rows": sine_table()}}, "seeds": [1, 0]}, tmp_path, workers=1, job=job
     )
-    assert [(own["seed"], "died 2 times" in own["error"]) for own in result.failures] == [(1, True)]
+    assert [(own["seed"], f"died {attempts} time" in own["error"]) for own in result.failures] == [(1, True)]
     assert result.table.rows[1] == 100

@@ -33,6 +33,8 @@ FILES = {
     "two-clusters": "hmc_reference/inbetween_origin.csv",
     "mcycle": "tabular/mcycle.csv",
 }
+# Published figures and the peers count every row of a table, and some tables repeat rows.
+EVERY_ROW = {"data.keep_duplicates": True}
 
 
 def command_line(

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import command_line, table, write
+from common import EVERY_ROW, command_line, table, write
 
 import ppl_models as ppl
 from ppl_models.inference.density import Density
@@ -24,7 +24,7 @@ def main() -> None:
     for name in budget["tables"]:
         for structure in ("full", "diagonal"):
             frame = table(name)
-            settings = {"model.likelihood": "gaussian", "inference.laplace.curvature": structure}
+            settings = EVERY_ROW | {"model.likelihood": "gaussian", "inference.laplace.curvature": structure}
             model = {"depth": budget["depth"], "width": budget["width"]}
             run = ppl.fit(frame, frame.columns[-1], inference="laplace", model=model, settings=settings)
             posterior, (x, y) = run.posterior, run.training

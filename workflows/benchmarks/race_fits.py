@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from common import in_fresh_process, table
+from common import EVERY_ROW, in_fresh_process, table
 from race_samplers import on_clusters, problem
 from racing import BDE, Result, Results, peer, split_arrays
 
@@ -19,7 +19,7 @@ _WINDOW = 1000
 def fitted(name: str, split: int, settings: dict[str, Any]) -> dict[str, float]:
     warnings.simplefilter("ignore")
     (training, test), fit, start = uci_split(table(name), split), ppl.fit, time.perf_counter()
-    run = fit(training, training.columns[-1], settings=settings)
+    run = fit(training, training.columns[-1], settings=EVERY_ROW | settings)
     seconds, score = time.perf_counter() - start, run.score(test)
     return {"seconds": seconds, "in_all": time.perf_counter() - start, "log_likelihood": score.log_likelihood}
 

@@ -21,6 +21,7 @@ from ppl_models.data.fields.windows import pool
 from ppl_models.data.layout import Layout
 from ppl_models.data.netcdf import opened
 from ppl_models.data.processes import Process
+from ppl_models.data.settings import DataSettings
 from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.settings import FieldTrainSettings
 from ppl_models.inference.fields.steps import FieldStepper
@@ -59,7 +60,9 @@ def trainer(name: str, steps: int) -> tuple[Stepper, Any]:
 def on_images(steps: int) -> tuple[Stepper, Any]:
     rng, shares = np.random.default_rng(0), (0.01, 0.5)
     with opened([xr.DataArray(rng.random((256, 28, 28)), name="grey")], "data", "grey") as sources:
-        data = prepare(sources, (["grey"], [], []), None, standardize=False, share=0.1, climatology=False)
+        data = prepare(
+            sources, (["grey"], [], []), None, DataSettings(standardize=False), share=0.1, climatology=False
+        )
         windows = pool(data, data.training, (28, 28), rng, shares, scores_seen=True, mirrors=False)
     settings = FieldSettings(preset="thesis", noise_floor=0.1)
     plan = FieldArchitecture.of(settings, data.encoding, has_usual=False, has_guide=False, shares=shares)

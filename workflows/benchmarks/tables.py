@@ -1,4 +1,4 @@
-"""`ppl audit` on real tables, with no flags but the target: time, memory, convergence and verdicts.
+"""`ppl audit` on every row of real tables, with the default model: time, memory, convergence and verdicts.
 
 Each table in `scored` is audited again on the training rows of standard split 0, for its test scores.
 """
@@ -19,6 +19,7 @@ def audit(folder: Path, rows: pd.DataFrame, test: pd.DataFrame | None, seed: int
     folder.mkdir(parents=True, exist_ok=True)
     rows.to_csv(folder / "rows.csv", index=False)
     command = ["audit", "rows.csv", "--target", rows.columns[-1], "--out", ".", "--seed", str(seed), "--json"]
+    command += ["--set", "data.keep_duplicates=true"]
     if test is not None:
         test.to_csv(folder / "test.csv", index=False)
         command += ["--test", "test.csv"]

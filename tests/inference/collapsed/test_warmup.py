@@ -1,11 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from support import slow
 
 import ppl_models as ppl
 from ppl_models.inference import auto
 from ppl_models.inference.collapsed import warmup
+from ppl_models.inference.collapsed.kernels import CrankNicolson
 
 FIXED = {"width": 50, "input_scales": False, "bias_scale": 1}
 
@@ -15,12 +17,31 @@ def smooth_table():
     return pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2], 0.3))
 
 
+@pytest.mark.parametrize(
+    ("turn", "leapfrogs", "trifle", "thinning", "kernel"),
+    [
+        (0.25, 3, 1e9, 8, CrankNicolson),
+        (0.25, 3, 0, 1, str),
+        (0.25, 30, 0, 8, CrankNicolson),
+        (0.01, 30, 1e9, 1, str),
+    ],
+)
+def test_the_choice_of_kernel_follows_their_costs(turn, leapfrogs, trifle, thinning, kernel, monkeypatch):
+    chains = SimpleNamespace(
+        evaluations=0, positions=[np.zeros(1)], kernel=CrankNicolson(), target=SimpleNamespace(inferred=())
+    )
+    monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *_: turn)
+    monkeypatch.setattr(warmup, "_tune_hamiltonian", lambda *_: setattr(chains, "kernel", "HMC") or leapfrogs)
+    assert warmup.warm_up(chains, 1000, trifle) == thinning
+    assert isinstance(chains.kernel, kernel)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "model", "sampler"),
     [
         (smooth_table(), {"noise": 0.3, "weight_scale": 1.5}, "collapsed HMC"),
-        slow(
+        (
             ppl.example("two-clusters").eval("y = y / 10"),
             {"noise": 0.1, "activation": "relu", "weight_scale": 4},
             "collapsed pCN",

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from field_support import random_canvas, untrained
+from support import slow
 
 from ppl_models.inference.fields import tiling
 from ppl_models.inference.fields.estimators import estimate
@@ -8,7 +9,7 @@ from ppl_models.inference.fields.prediction import draw
 
 
 @pytest.mark.parametrize(
-    "settings", [{"name": "convcnp"}, {"name": "convlnp"}, {"name": "convlnp", "preset": "thesis"}]
+    "settings", [{"name": "convcnp"}, {"name": "convlnp"}, slow({"name": "convlnp", "preset": "thesis"})]
 )
 def test_tiles_leave_no_seam(settings, monkeypatch):
     trained, canvas = untrained(**settings), random_canvas((8, 200), share=0.03)

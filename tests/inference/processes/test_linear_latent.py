@@ -82,7 +82,7 @@ def test_few_draws_give_a_loose_lower_bound_that_annealing_tightens():
     ("name", "settings"),
     [
         slow("nuts", {"warmup": 200, "draws": 500}),
-        ("auto", {}),
+        slow("auto", {}),
         ("svi", {"guide": "full-rank"}),
         slow("importance", {}),
     ],

@@ -121,7 +121,7 @@ def test_what_is_done_for_want_of_data_is_said(run):
         (GAPPY, GAPPY.rain, "not among"),
         (GAPPY, STATIONS.assign(temperature=STATIONS.temperature + 273), "far outside"),
         (GAPPY, GAPPY.temperature.fillna(-9999), "data.na_values=-9999"),
-        (GAPPY, STATIONS.assign(elevation=1e5), "Check its units"),
+        (GAPPY, STATIONS.assign(elevation=3e4), "Check its units"),
     ],
 )
 def test_data_that_do_not_fit_together_are_refused(run, data, context, message):
@@ -208,7 +208,7 @@ def test_stray_values_in_rain_are_refused(value, message):
     rain = WEATHER.rain.copy()
     rain[0, 12, 12:14] = value
     with pytest.raises(ppl.InputError, match=message):
-        ppl.fit(rain)
+        ppl.fit(rain, "rain")
 
 
 def test_stations_and_places_count_with_their_own_elevation(run, filled):

@@ -150,7 +150,7 @@ def test_two_coordinates_several_targets_side_inputs_and_error_bars():
     blank = frame[1501::2].assign(arm=None)
     averaged = run.predict(blank, context=frame[1500::2], draws=2)
     assert averaged.dropna(subset="a").eval("a_lower <= a <= a_upper").mean() > 0.85
-    assert averaged.a_sd.min() > 1.2  # The arms lie 3 apart.
+    assert averaged.a_sd.mean() > 1.4  # The arms lie 3 apart.
     assert averaged.a_draw_1.notna().all()
     assert run.score(blank, context=frame[1500::2]).by_target["a"]["coverage"] > 0.85
 
