@@ -104,7 +104,7 @@ def _is_note(lines: list[Line], index: int, width: int, settings: DataSettings) 
     (place, first), *others = line.filled.items()
     if re.fullmatch(_ROW_COUNT, first) and not others:
         return True
-    if is_number(first) or not re.search(r"[^\W\d]{2}|^[-=#*_]{3}", first):
+    if is_number(first) or not re.search(r"[^\W\d]{2}|^[-=#*_`]{3}", first):
         return False
     above = [own for own in lines[max(index - 4 * _PROFILED, 0) : index] if any(map(is_number, own.cells))]
     columns, is_ragged = Columns(above, width, settings), len(line.cells) != width

@@ -39,8 +39,8 @@ def with_plain_numbers(
     """The table with decimal points and no thousands marks, and settings that read more of it alike.
 
     `1,234` is read as the other numbers of its column show, or else of its table, or else as the settings
-    say. Failing all three it stays, to be refused if the column is used. Only in a text file can `1.234` be
-    a thousand on the word of another column, since elsewhere a program has written it.
+    say. Failing all three it stays, to be refused if the column is used. Outside a text file `1.234` may
+    be a program's own number, so it takes more to make it a thousand.
     """
     names = [
         name
@@ -66,20 +66,26 @@ def with_plain_numbers(
     else:
         decimal = {".": ",", ",": "."}.get(settings.thousands or "", "," if settings.decimal == "," else "")
     pointed = (three_digits & plain).any(axis=1) & ~says_comma & ~says_point
-    if is_text_file and not says_comma.any() and not says_point.any() and not settings.thousands:
-        doubtful = pointed & (matching(_HUNDREDS).any(axis=1) | (settings.decimal == ","))
-        for index in np.flatnonzero(doubtful):
-            raise InputError(
-                f"In column {names[index]!r}, {first_fault(frame[names[index]], three_digits[index])}, whose "
-                "point may mark thousands or decimals. For thousands add --set data.thousands=. and for "
-                "decimals --set data.thousands=,"
-            )
+    has_hundreds = matching(_HUNDREDS).any(axis=1)
+    if is_text_file:
+        doubtful = pointed & (has_hundreds | (settings.decimal == ",")) & ~(says_comma | says_point).any()
+        is_typed = np.ones(len(names), bool)
+    else:  # Numbers that a program wrote show it by a cell such as 0.5.
+        may_be_typed = pointed & ~(point & ~comma).any(axis=1) & says_comma.any()
+        doubtful = may_be_typed & ~has_hundreds
+        is_typed = ~pointed | (may_be_typed & (settings.thousands != ","))
+    for index in () if settings.thousands else np.flatnonzero(doubtful):
+        raise InputError(
+            f"In column {names[index]!r}, {first_fault(frame[names[index]], three_digits[index])}, whose "
+            "point may mark thousands or decimals. For thousands add --set data.thousands=. and for "
+            "decimals --set data.thousands=,"
+        )
 
     # A few cells such as 1,2 in a table of decimal points may be lists, so they are left to be refused.
     may_be_decimal = says_point.sum() <= says_comma.sum() or settings.decimal == ","
     has_commas = says_comma & ~says_point & (may_be_decimal | matching(r"\d\.\d{3}[.,]\d").any(axis=1))
     silent = ~says_comma & ~says_point
-    has_commas |= silent & (decimal == ",") & (is_text_file | ~pointed)
+    has_commas |= silent & (decimal == ",") & is_typed
     has_points = (says_point & ~says_comma) | (silent & ~has_commas & (decimal == "."))
     changed = np.where(has_commas[:, None], comma, point & ~plain & (has_points[:, None] | ~three_digits))
     changed &= ~plain | three_digits

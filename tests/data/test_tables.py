@@ -62,6 +62,7 @@ SAVED = {
     "units": f"{HEADER}\nmg,years,,1/s\n{BODY}",
     "one unit": f"{HEADER}\n(mg),,,\n{BODY}",
     "a footer": f"{CLEAN}\nSource: the laboratory, 2024\n* not checked,,,\nEND\n",
+    "a fence": f"```csv\n{CLEAN}```\n",
     "a count of rows": f"{CLEAN}(20 rows)\n",
     "two tables, one below the other": "\n".join(
         [*CLEAN.splitlines()[:9], "", "Second week", HEADER, *CLEAN.splitlines()[9:]]
@@ -141,6 +142,16 @@ def test_marks_in_numbers_are_read_as_the_table_shows_or_refused(text, settings,
     else:
         frame, learned = read_table(path, DataSettings(**settings), ["a"])
         assert as_numbers(frame.a).tolist() == as_numbers(as_frame(frame, learned).a).tolist() == expected
+
+
+def test_in_a_workbook_a_point_marks_thousands_only_in_cells_that_were_typed_as_text(tmp_path):
+    table = pd.DataFrame({"a": ["0,5", "2"], "typed": ["1.234", "850"], "stored": [1.234, 0.5]})
+    table.to_excel(path := tmp_path / "rows.xlsx", index=False)
+    assert as_frame(path, DataSettings(), ["a"]).astype(float).iloc[0].tolist() == [0.5, 1234, 1.234]
+    table.assign(stored=[1.234, 5.678]).to_excel(path, index=False)
+    with pytest.raises(InputError, match="may mark thousands or decimals"):
+        as_frame(path, DataSettings(), ["a"])
+    assert as_frame(path, DataSettings(thousands=","), ["a"]).stored.iloc[0] == "1.234"
 
 
 def test_points_that_marked_thousands_in_training_do_so_in_a_file_that_cannot_show_it(tmp_path):

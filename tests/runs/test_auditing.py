@@ -47,13 +47,8 @@ def test_a_second_exact_run_is_faithful(audit):
 
 def test_short_chains_convict_but_do_not_acquit(audit, rows):
     svi, _, exact = (standing.source for standing in audit.runs)
-    short = ppl.fit(
-        rows,
-        "y",
-        model=THESIS,
-        settings=RAW | {"inference.auto.max_evaluations": (8000 if len(rows) > 20 else 600)},
-        seed=1,
-    )
+    cap = {"inference.auto.max_evaluations": 8000 if len(rows) == len(CLUSTERS) else 600}
+    short = ppl.fit(rows, "y", model=THESIS, settings=RAW | cap)  # The audit's seed gives the same probes.
     assert not short.check().converged
     convicted, innocent = ppl.compare(short, svi, exact).runs
     assert convicted.verdict == "overconfident"
