@@ -1,6 +1,7 @@
 """How much memory a fit may take, and giving back what earlier fits hold."""
 
 import gc
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,12 @@ from ppl_models.devices import current_device
 
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
-# A fit compiles a dozen or two. Each holds some memory maps, of which Linux allows a process 65,530.
-_MOST_EXECUTABLES = 300
+# A fit compiles a dozen programs or two. Each holds about a megabyte, and some of the 65,530 memory maps that
+# Linux allows a process.
+_MOST_PROGRAMS = 200
+
+_compiled = Counter[str]()
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: _compiled.update([event]))
 
 
 def host_limit() -> float:
@@ -33,7 +38,8 @@ def memory_limit() -> float:
 
 def release_compiled_code() -> None:
     """JAX keeps all that it ever compiled, so many fits of different shapes would exhaust the process."""
-    if len(current_device().client.live_executables()) > _MOST_EXECUTABLES:
+    if _compiled["/jax/core/compile/backend_compile_duration"] > _MOST_PROGRAMS:
+        _compiled.clear()
         jax.clear_caches()
         gc.collect()
 

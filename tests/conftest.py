@@ -20,7 +20,7 @@ import jax  # noqa: E402
 import ppl_models.models  # noqa: E402, F401  NumPyro, before any test imports ArviZ.
 from ppl_models import memory  # noqa: E402
 
-memory._MOST_EXECUTABLES *= 4  # The tests share much of what they compile.
+memory._MOST_PROGRAMS *= 20  # The tests share much of what they compile.
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")

@@ -1,11 +1,14 @@
 """The command on machines unlike ours: another code page, little memory, a full cache."""
 
 import io
+import operator
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import jax
+import numpy as np
 import pandas as pd
 import pytest
 from support import QUICK, mixed_table, sine_table
@@ -67,13 +70,18 @@ def test_xla_running_out_of_memory_is_one_message(ppl, monkeypatch):
         ppl_models.fit(sine_table(), "y")
 
 
-def test_compiled_code_does_not_pile_up(monkeypatch):
+def test_compiled_code_is_released_once_there_is_much_of_it(monkeypatch):
     cleared = []
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
-    for most in (10**6, 0):
-        monkeypatch.setattr(memory, "_MOST_EXECUTABLES", most)
-        ppl_models.fit(sine_table(), "y", model=QUICK, inference="nngp")
-        assert len(cleared) == (most == 0)
+    monkeypatch.setattr(memory, "_compiled", Counter())
+    monkeypatch.setattr(memory, "_MOST_PROGRAMS", 2)
+    for size in (1, 2, 2, 2):
+        jax.jit(operator.neg)(np.zeros((size, 7, 3)))
+        memory.release_compiled_code()
+    assert not cleared
+    jax.jit(operator.neg)(np.zeros((3, 7, 3)))
+    ppl_models.fit(sine_table(), "y", model=QUICK, inference="nngp")
+    assert cleared == [True]
 
 
 def test_the_cache_is_pruned_once_and_not_at_each_compilation(tmp_path, monkeypatch):
