@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 R_HAT_AIM = 1.01
 ESS_AIM = 400
 
-MOST_DIVERGENCES = 0.05  # of transitions, even if they are shown not to move f
+_MOST_DIVERGENCES = 0.05  # of transitions, even if they are shown not to move f
 
 # Divergences lie apart if their mean normal score is this large, and this many standard errors. Chance passes
 # the second in one run of 400, on 180 probes.
@@ -101,8 +101,12 @@ def chain_faults(f: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         found.append(
             f"Chain(s) {', '.join(map(str, frozen))} froze, so their narrow spread is not a posterior's."
         )
-    diverged = divergence_rates(stats)
-    if (rate := np.mean(diverged)) > MOST_DIVERGENCES:
+    return found + divergence_faults(f, stats)
+
+
+def divergence_faults(f: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+    diverged, found = divergence_rates(stats), []
+    if (rate := np.mean(diverged)) > _MOST_DIVERGENCES:
         found.append(f"{rate:.0%} of transitions diverged, so parts of the posterior may have been missed.")
     elif rate and np.isfinite(f).all() and _lie_apart(f, diverged):
         found.append(

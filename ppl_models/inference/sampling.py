@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from pydantic import Field
 
-from ppl_models.diagnostics.convergence import MOST_DIVERGENCES, Mixing, divergence_rates, mixing_by_region
+from ppl_models.diagnostics.convergence import Mixing, divergence_faults, divergence_rates, mixing_by_region
 from ppl_models.inference.backend import KeptDraws
 from ppl_models.inference.chains import join_draws
 from ppl_models.settings import Integer
@@ -14,7 +14,9 @@ from ppl_models.settings import Integer
 STRETCH = 25
 
 _FIRST_LOOK = 150
-_TRIAL, _MOST_TRIALS, _SHORTER = 4, 3, 0.75  # stretches that show whether the steps must be shorter
+# So many divergences often fail the check later, when starting again with shorter steps would cost more.
+_OMINOUS_RATE = 0.015
+_SHORTER, _MOST_RESTARTS = 0.75, 3
 _CHEAP_SHARE = 0.1  # Within this share of the cap, the store is filled even if fewer draws would converge.
 
 
@@ -52,7 +54,7 @@ class Sampling:
 
     def __init__(self, chains: Chains, thinning: int, region: np.ndarray, draws: int, cap: int) -> None:
         self.chains, self.thinning, self.region, self.most, self.cap = chains, thinning, region, draws, cap
-        self.start = chains.evaluations
+        self.start, self.restarts = chains.evaluations, 0
         self.stretches: list[Draws] = []
         self.mixing = Mixing(np.inf, 0, 0, 1.01)
 
@@ -72,8 +74,6 @@ class Sampling:
     def run(self, until: float, give_up_beyond: float = np.inf) -> bool:
         """Go on to convergence or to `until` evaluations, and say whether they converged."""
         chains = self.chains
-        if not self.stretches:
-            self._shorten_steps(until)
         stretch = chains.cost(self.thinning)
         filled = min(self.start + stretch * (self.most // STRETCH), _CHEAP_SHARE * self.cap)
         look_at = max(filled, self.start + stretch * min(_FIRST_LOOK, self.most) // STRETCH)
@@ -82,6 +82,11 @@ class Sampling:
             out_of_budget = chains.evaluations + chains.cost(self.thinning) > until
             if out_of_budget or chains.evaluations >= look_at:
                 self._judge()
+                if self._needs_shorter_steps():  # Stan's remedy. The draws so far count as warm-up.
+                    until = min(until + chains.evaluations - self.start, max(until, self.cap))
+                    chains.steps = _SHORTER * chains.steps
+                    self.stretches, self.start, self.restarts = [], chains.evaluations, self.restarts + 1
+                    return self.run(until, give_up_beyond)
                 if out_of_budget or self.mixing.converged or self.projected > give_up_beyond:
                     return self.mixing.converged
                 look_at = self.start + (chains.evaluations - self.start) * np.clip(
@@ -95,21 +100,13 @@ class Sampling:
         self.stretches = self.stretches[dropped:]
         self._judge()
 
-    def _shorten_steps(self, until: float) -> None:
-        """Stan's remedy for divergences. The first draws count as warm-up if they show that it is needed."""
-        for _ in range(_MOST_TRIALS):
-            if (
-                self.chains.evaluations + self.chains.cost(self.thinning) * (_TRIAL + 1) > until
-                or self.most < 2 * _TRIAL * STRETCH
-            ):
-                return
-            for _ in range(_TRIAL):
-                self._extend()
-            room = until - self.chains.evaluations > 4 * (self.chains.evaluations - self.start)
-            if np.mean(divergence_rates(self.draws.stats)) < MOST_DIVERGENCES / 2 or not room:
-                return
-            self.chains.steps = _SHORTER * self.chains.steps
-            self.stretches, self.start = [], self.chains.evaluations
+    def _needs_shorter_steps(self) -> bool:
+        """Whether divergences could fail the check, and the cap leaves room to converge from here."""
+        needed = (self.chains.evaluations - self.start) * max(self.mixing.shortfall, 1) / _SHORTER
+        if self.restarts == _MOST_RESTARTS or self.chains.evaluations + needed > self.cap:
+            return False
+        f, stats = join_draws([(stretch.f, stretch.stats) for stretch in self.stretches])
+        return bool(np.mean(divergence_rates(stats)) > _OMINOUS_RATE or divergence_faults(f, stats))
 
     def _judge(self) -> None:
         f = np.concatenate([stretch.f for stretch in self.stretches], axis=1)
