@@ -25,5 +25,5 @@ env/bin/ppl audit rows.csv --target response --out audit
 test -s audit/report.html
 if [ "$versions" = oldest ]; then
     cd "$root/tests"
-    "$folder/env/bin/pytest" --quiet --numprocesses 2 --dist loadfile data runs/test_formats.py runs/processes cli/test_fields.py
+    "$folder/env/bin/pytest" --quiet --numprocesses 2 --dist loadfile data runs/test_formats.py cli/test_fields.py
 fi

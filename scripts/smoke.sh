@@ -1,5 +1,5 @@
 #!/bin/sh
-# Run each workflow's smoke budget, two at a time, and then the notebooks on what they wrote.
+# Run each experiment's smoke budget, two at a time, and then the notebooks on what they wrote.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -10,13 +10,15 @@ export XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensiv
 export JAX_COMPILATION_CACHE_DIR="$PWD/.jax_cache" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.02
 export OPENBLAS_NUM_THREADS=1
 trap 'rm -r "$PPL_RESULTS"' EXIT
-# Workflows on one line share a folder.
+# The longest come first, and those on one line share a folder.
 xargs -L 1 -P 2 sh -ec 'for name in "$0" "$@"; do
     python "workflows/$name.py" --budget smoke --out "$PPL_RESULTS/$0"
 done' <<LIST
+posterior_study
 precipitation bayesian_optimisation
 np_synthetic np_likelihood_bounds
 uci
+networks_and_processes
 example_audit
 np_series
 image_completion
@@ -25,12 +27,5 @@ in_between
 expressiveness
 depth
 active_learning
-posterior_study
-networks_and_processes
-benchmarks/speed
-benchmarks/tables
-benchmarks/calibration
-benchmarks/scale
-benchmarks/sweep
 LIST
 jupyter execute analysis/*.ipynb

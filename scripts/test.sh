@@ -1,6 +1,7 @@
 #!/bin/sh
-# Install, then run the tests. Arguments go to pytest.
+# Install if need be, then run the tests. Arguments go to pytest.
 set -eu
 cd "$(dirname "$0")/.."
-scripts/install.sh test
+installed() { [ -x .venv/bin/pytest ] && [ .venv/bin/ppl -nt pyproject.toml ] && [ .venv/bin/ppl -nt constraints.txt ]; }
+installed || scripts/install.sh test
 .venv/bin/pytest --numprocesses 2 --dist loadfile "$@"
