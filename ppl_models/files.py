@@ -151,7 +151,7 @@ def _remove_partial_files(folder: Path) -> None:
 
 def _fault(given: PathLike, kind: Kind | None, inputs: list[Path]) -> str | None:
     path = as_path(given)
-    if os.fspath(given).endswith(("/", os.sep)) or path.is_dir():
+    if os.path.basename(given) in ("", ".", "..") or path.is_dir():
         return "is a folder, and a file's name is needed"
     for own in inputs:
         if own.resolve() == path.resolve() or (path.exists() and own.exists() and path.samefile(own)):

@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppl_models.errors import InputError
-from ppl_models.files import Kind, check_output, is_netcdf, marked_kind, netcdf_kind, replacing, save_netcdf
+from ppl_models.files import (
+    Kind,
+    check_output,
+    exclusive,
+    is_netcdf,
+    marked_kind,
+    netcdf_kind,
+    replacing,
+    save_netcdf,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +32,7 @@ if TYPE_CHECKING:
 _MARK = "drawn by ppl-models"
 _PICTURE = marked_kind("a plot", _MARK.encode())
 _PREDICTED_FIELD = netcdf_kind("a predicted field", "source", "ppl-models, ")
+_EXTRA = re.compile(r"(.*_)?(draw_\d+|p_dry)")
 _EXAMPLE_MARK = "an example of ppl-models"
 _EXAMPLE_SEEDS = 10  # An example table bears no mark, so it is known by being that of one of the first seeds.
 
@@ -47,23 +57,38 @@ def check_result(out: str | None, kind: Kind, is_field: bool, inputs: Iterable[o
         )
 
 
-def predictions_kind(out: str | None, on_grid: bool) -> Kind:
-    """A table of them ends in our columns. One to which someone has added their own is no longer ours."""
+def predictions_kind(out: str | None, on_grid: bool, *, scored: bool = False) -> Kind:
+    """A table of them ends in our columns. One to which someone has added their own is no longer ours.
+
+    Suggestions are predictions that are `scored`.
+    """
     from ppl_models.data.writing import table_kind
     from ppl_models.runs.prediction import NUMERIC
 
     endings = [NUMERIC, *([[name for name in NUMERIC if not name.startswith("sd_")]] if on_grid else [])]
 
-    def is_ours(names: list[str]) -> bool:
-        names = list(dropwhile(re.compile(r"score|(.*_)?(draw_\d+|p_dry)").fullmatch, reversed(names)))[::-1]
-        classes = list(dropwhile(lambda name: name.startswith("p_"), reversed(names)))
-        return (classes[:1] == ["label"] and len(classes) < len(names) - 1) or any(
+    def is_ours(names: list[str], first: list[str]) -> bool:
+        if scored and names[-1] != "score":
+            return False
+        names = list(dropwhile(_EXTRA.fullmatch, reversed(names[: len(names) - scored])))[::-1]
+        others = list(dropwhile(lambda name: name.startswith("p_"), reversed(names)))
+        if others[:1] == ["label"]:
+            return _add_up_to_one(first[len(others) : len(names)])
+        return any(
             names[-len(own) :] == [names[-1].removesuffix("upper") + name for name in own]
             for own in endings
             if names
         )
 
-    return _PREDICTED_FIELD if is_netcdf(out) else table_kind("a table of predictions", is_ours)
+    name = f"a table of {'suggestions' if scored else 'predictions'}"
+    return _PREDICTED_FIELD if is_netcdf(out) else table_kind(name, is_ours)
+
+
+def _add_up_to_one(cells: list[str]) -> bool:
+    try:
+        return abs(sum(float(cell.replace(",", ".")) for cell in cells) - 1) < 1e-4
+    except ValueError:
+        return False
 
 
 def write_example(name: str, seed: int, out: str | None) -> None:
@@ -103,10 +128,12 @@ def write_result(
         if isinstance(sys.stdout, io.TextIOWrapper):  # A table is data, so it loses no letter to a code page.
             sys.stdout.reconfigure(encoding="utf-8")
         write_table(tables, sys.stdout, settings or DataSettings())
-    elif is_netcdf(out):
-        save_netcdf(next(iter(parts)), out, kind)
-    else:
-        save_table(tables, out, kind, settings or DataSettings())
+        return
+    with exclusive(out):
+        if is_netcdf(out):
+            save_netcdf(next(iter(parts)), out, kind)
+        else:
+            save_table(tables, out, kind, settings or DataSettings())
 
 
 def _cells(field: Any) -> Any:

@@ -72,7 +72,7 @@ def suggest(
 ) -> None:
     """Say where to measure next, best first."""
     fitted = _load(run, assignments)
-    kind = outputs.predictions_kind(out, fitted.on_grid)
+    kind = outputs.predictions_kind(out, fitted.on_grid, scored=True)
     outputs.check_result(out, kind, False, [run, *pool, *(context or [])])
     choice: dict[str, Any] = {
         "strategy": strategy,

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ppl_models.data.units import are_comparable, same_units
+from ppl_models.data.units import are_comparable, is_unit, same_units
 from ppl_models.errors import DataWarning, InputError, listing
 
 MISSING_MARKS = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
@@ -22,12 +22,16 @@ OWN_CALENDARS = (
     "360_day",
     "all_leap",
 )  # Not all of their dates exist, so they are counted in their own days.
-UNIT = r"[%‰°º℃$€£¥µμΩÅa-zA-Z][°µμΩa-zA-Z]{0,9}(?:[/·*][°µμa-zA-Z]{1,7}[23²³]?|[²³]|\^-?\d|m[23]){0,2}"
+CURRENCY = "[$€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|INR"
+UNIT = (
+    r"(?:deg(?:rees)? [CFK]|[%‰°º℃$€£¥µμΩÅa-zA-Z][°µμΩa-zA-Z]{0,9})"
+    r"(?:[/·*][°µμa-zA-Z]{1,7}[23²³]?|[²³]|\^-?\d|m[23]| [a-zA-Z]{1,3}-\d){0,2}"
+)
 
 _SAMPLE = 20_000
 _MISSING = pa.array(MISSING_MARKS, pa.large_string())
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_QUANTITY = rf"^(?P<sign>[-+]?)(?P<currency>[$€£¥]?)\s?(?P<number>-?{_NUMBER})\s?(?P<unit>{UNIT})?$"
+_QUANTITY = rf"^(?P<sign>[-+]?)(?P<currency>{CURRENCY}|)\s?(?P<number>-?{_NUMBER})\s?(?P<unit>{UNIT})?$"
 # Digits with separators, a currency sign or a spaced unit: "1,5", "$3", "12%", "4 kg", a date or a time.
 _NUMBER_LIKE = (
     r"[-+−(<>~']?\s*[$€£¥]?\s*[-−]?\d[\d\s.,'’/:T]*(?:-\d+-\d[\d\s.:TZ+]*)?(?:[$€£¥%)-]|\s\w{1,3})?"
@@ -35,7 +39,10 @@ _NUMBER_LIKE = (
 # A decimal, perhaps with a unit. Several different ones are hardly labels, whatever stands beside them.
 _MEASUREMENT = r"[-+−<>]?\d*[.,]\d+\s?[^\d\s.,]{0,6}"
 _ORDINALS = ("st", "nd", "rd", "th")
-_STARTS_AS_NUMBER = re.compile(r"\s*[-+−(<>~]?[$€£¥]?\s?[-−]?[.,]?\d(?![\d.,]*\)?\.?\s+\w+\s+\w+\s+\w)")
+_STARTS_AS_NUMBER = re.compile(
+    rf"\s*[-+−(<>~]?(?:{CURRENCY})?\s?[-−]?[.,]?\d(?![\d.,]*\)?\.?\s+\w+\s+\w+\s+\w)"
+)
+_LAST_IN_LABELS = 12  # the greatest number in labels such as 5a and 12H
 
 
 def is_number(cell: str) -> bool:
@@ -161,8 +168,16 @@ def is_constant(values: np.ndarray) -> bool:
     size, spread = np.abs(values).max(), np.ptp(values)
     if spread <= 64 * np.finfo(float).eps * size:
         return True
-    if spread <= 2 * np.finfo("f4").eps * size:  # One number may have been stored in two precisions.
-        return len(np.unique(values)) <= 3 and bool(np.any(values % 1))
+    if spread <= 1e-4 * size and np.any(values % 1) and len(distinct := np.unique(values)) <= 64:
+        single = np.finfo("f4").eps * size
+        # Differences of larger numbers scatter further. One number may also be stored in two precisions.
+        if spread <= 1e-10 * size or (spread <= 2 * single and len(distinct) <= 3):
+            return True
+        # In single precision they scatter about a round number, in more digits than anyone types.
+        typed = np.array([float(f"{own:.6g}") for own in distinct])
+        return bool(
+            distinct[0] < float(f"{size:.3g}") * np.sign(distinct[0]) < distinct[-1]
+        ) and not np.allclose(distinct, typed, rtol=0, atol=single)
     # What is left of a difference that should be zero is a small multiple of a power of two.
     return bool(
         size < 1e-12 and np.allclose(bits := np.frexp(values)[0] * 2**8, bits.round(), rtol=1e-9, atol=0)
@@ -218,10 +233,16 @@ def _are_units(numbers: np.ndarray, units: np.ndarray) -> bool:
     """Whether the letters after numbers are units, and not parts of labels such as 1A, 1B and 2A."""
     has_unit = ~np.isnan(numbers) & (units != "")
     distinct = sorted(set(units[has_unit]))
+    if distinct and np.isin(numbers[has_unit], range(_LAST_IN_LABELS + 1)).all():
+        letters = [own for own in distinct if len(own) == 1 and own.isalpha()]
+        if letters == distinct and (len(letters) > 1 or letters[0] in "abcABD"):
+            return False
     if len(distinct) == 1:
         is_varied = len(np.unique(numbers[has_unit])) > 1
         return is_varied or has_unit.all() or len(np.unique(numbers[~np.isnan(numbers)])) > 10
-    return 1 < len(distinct) < 8 and any(are_comparable(*pair) for pair in combinations(distinct, 2))
+    return 1 < len(distinct) < 8 and (
+        all(map(is_unit, distinct)) or any(are_comparable(*pair) for pair in combinations(distinct, 2))
+    )
 
 
 def _one_unit(column: pd.Series, units: np.ndarray, counted: np.ndarray) -> str:

@@ -11,18 +11,23 @@ import xarray as xr
 from ppl_models.errors import InputError
 
 _MAPPING_MARKS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
+_KIND, _UNPROJECTED = "grid_mapping_name", "latitude_longitude"
 _PACKING = {"scale_factor", "add_offset"}
-_IN_MONTHS = r"(month|year)s? since (.*)"
+_SINCE = re.compile(r"(\w+?)s? since (.*)", re.IGNORECASE)
+_FEATURES = re.compile(r"point|station|profile|(timeseries|trajectory)(profile)?", re.IGNORECASE)
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
     """Of a file's raw variables, or of an object, which may be decoded in part or built by hand."""
     dataset = dataset.copy()
     for name, own in dataset.variables.items():
-        if (found := re.fullmatch(_IN_MONTHS, str(own.attrs.get("units")))) and "360" not in own.attrs.get(
-            "calendar", ""
-        ):
-            dataset[name] = _months_as_dates(own, found[2], 12 if found[1] == "year" else 1)
+        if not (found := _SINCE.fullmatch(str(own.attrs.get("units")))):
+            continue
+        unit, epoch = found[1].lower(), found[2]
+        if not re.search(r"\d", epoch):  # Days since sowing are a duration.
+            own.attrs["units"] = unit
+        elif unit in ("month", "year") and "360" not in own.attrs.get("calendar", ""):
+            dataset[name] = _months_as_dates(own, epoch, 12 if unit == "year" else 1)
     for own in dataset.variables.values():
         for key in set(own.attrs) & set(own.encoding):
             del own.encoding[key]
@@ -33,14 +38,14 @@ def decoded(dataset: xr.Dataset) -> xr.Dataset:
         dataset = xr.decode_cf(dataset, decode_coords="all", decode_timedelta=False)
     for name in in_memory:  # They were never stored, so they have no stored type.
         dataset[name].encoding.pop("dtype", None)
-    return _unragged(_with_grid_mapping(dataset))
+    return _unragged(_with_grid_mapping(_with_positions(dataset)))
 
 
 def holds_stations(dataset: xr.Dataset) -> bool:
     """Whether it is of scattered places, which CF calls a discrete sampling geometry, and not of a grid."""
     import cf_xarray  # noqa: F401  It adds `cf`.
 
-    if "featureType" in dataset.attrs:
+    if _FEATURES.fullmatch(str(dataset.attrs.get("featureType"))):
         return True
     lists = [name for name, own in dataset.data_vars.items() if own.ndim == 1]
     marked = dataset.set_coords(lists).cf.guess_coord_axis().cf.coordinates
@@ -49,41 +54,66 @@ def holds_stations(dataset: xr.Dataset) -> bool:
 
 
 def grid_mapping(array: xr.DataArray) -> dict[str, Any]:
-    """The parameters of a variable's map projection; none for plain latitudes and longitudes."""
+    """The parameters of a variable's map projection, as far as it states them."""
     if (name := array.encoding.get("grid_mapping")) not in array.coords:
         return {}
     given = array[name].attrs
-    if given.get("grid_mapping_name") == "latitude_longitude":
-        return {}
-    if "grid_mapping_name" not in given:
-        return {"crs_wkt": str(given.get("crs_wkt", given.get("spatial_ref")))}
+    text = str(given.get("crs_wkt", given.get("spatial_ref", "")))
+    kind = str(given.get(_KIND, _UNPROJECTED if text.startswith("GEOG") else ""))
+    if kind == _UNPROJECTED:
+        return {_KIND: kind}
     numbers = {key: np.ravel(own) for key, own in given.items() if np.asarray(own).dtype.kind in "fiu"}
-    return {"grid_mapping_name": str(given["grid_mapping_name"])} | {
-        key: own.astype(float).tolist() for key, own in numbers.items()
-    }
+    words = {key: own for key, own in ((_KIND, kind), ("crs_wkt", text)) if own}
+    return words | {key: own.astype(float).tolist() for key, own in numbers.items()}
 
 
 def mapping_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
     """In words, the first parameter that both state and on which they disagree."""
-    for key in first:
-        one, other = first[key], second.get(key, first[key])
-        if one != other and (
-            isinstance(one, str) or len(one) != len(other) or not np.allclose(one, other, 1e-6)
-        ):
-            return (
-                f"{key} is {str(one).strip('[]')[:60]} in one, and {str(other).strip('[]')[:60]} in the other"
-            )
+    shared = [key for key in first if key in second]
+    if first and second and not shared:
+        return "one has only CF attributes and the other only a crs_wkt, which cannot be compared"
+    for key in shared:
+        one, other = first[key], second[key]
+        if one == other or (key == "crs_wkt" and _KIND in shared):  # One projection has many such texts.
+            continue
+        if not isinstance(one, str) and len(one) == len(other):
+            turns = np.round(np.subtract(one, other) / 360) * ("longitude" in key)
+            if np.allclose(one, other + 360 * turns, 1e-6):
+                continue
+        return f"{key} is {str(one).strip('[]')[:60]} in one, and {str(other).strip('[]')[:60]} in the other"
     return None
 
 
 def _months_as_dates(variable: xr.Variable, epoch: str, months: int) -> xr.Variable:
     """xarray refuses these units, but files that have them mean the calendar's months and years."""
-    start, counts = pd.Timestamp(epoch), variable.to_numpy().ravel() * float(months)
+    start, values = pd.Timestamp(epoch), variable.to_numpy().ravel()
+    codes, counts = pd.factorize(
+        np.where(values == variable.attrs.get("_FillValue"), np.nan, values) * months
+    )
     dates = [
         start + pd.DateOffset(months=int(own // 1)) + pd.Timedelta(days=30 * (own % 1)) for own in counts
     ]
-    about = {key: own for key, own in variable.attrs.items() if key not in ("units", "calendar", "bounds")}
-    return xr.Variable(variable.dims, pd.DatetimeIndex(dates).to_numpy().reshape(variable.shape), about)
+    spent = ("units", "calendar", "bounds", "_FillValue")
+    about = {key: own for key, own in variable.attrs.items() if key not in spent}
+    return xr.Variable(
+        variable.dims, pd.DatetimeIndex([*dates, pd.NaT]).to_numpy()[codes].reshape(variable.shape), about
+    )
+
+
+def _with_positions(dataset: xr.Dataset) -> xr.Dataset:
+    """Maps of latitude and longitude are coordinates, whether or not a variable points to them."""
+    maps = [name for name, own in dataset.data_vars.items() if own.ndim == 2 and _is_position(own)]
+    return dataset.set_coords(maps)
+
+
+def _is_position(array: xr.DataArray) -> bool:
+    is_named = str(array.attrs.get("standard_name", array.name)).lower() in (
+        "lat",
+        "lon",
+        "latitude",
+        "longitude",
+    )
+    return is_named or bool(re.fullmatch(r"degrees?_?(north|east|N|E)", str(array.attrs.get("units"))))
 
 
 def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:

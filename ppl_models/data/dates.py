@@ -25,21 +25,26 @@ _MONTH = (
     "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.]\d{4}"
-_MONTH_YEAR = rf"({_MONTH})[- ']{{1,2}}(\d\d)"
+_MONTH_YEAR = rf"({_MONTH})[- '/]{{0,2}}(\d\d)"
 _DOTTED_CLOCK = r"^([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)$"
 _ZONE = r"\d:\d\d.*(?:z|[+-]\d\d:?(?:\d\d)?|utc|gmt)$"
 # Spellings of a period, and how to write the day on which it starts.
 _PERIODS = {
     r"^(\d{4})[- /]?q([1-4])$": lambda found: f"{found[1]}-{3 * int(found[2]) - 2:02}-01",
     r"^q([1-4])[- /]?(\d{4})$": lambda found: f"{found[2]}-{3 * int(found[1]) - 2:02}-01",
+    r"^q([1-4])[- /']([0-4]\d)$": lambda found: f"20{found[2]}-{3 * int(found[1]) - 2:02}-01",
+    r"^([12]\d{7})(\d\d|\d{4}|\d{6})$": lambda found: f"{found[1]}T{found[2]:0<6}",
+    rf"^({_MONTH})/?(\d{{4}})$": r"\1 \2",
     r"^(\d{4})[- ]?w([0-5]\d)$": lambda found: _monday(int(found[1]), int(found[2])),
     r"^([12]\d{3})[m/]?(0[1-9]|1[0-2])$": r"\1-\2-01",
     r"^(0?[1-9]|1[0-2])[-/]([12]\d{3})$": lambda found: f"{found[2]}-{int(found[1]):02}-01",
 }
 _DATE_LIKE = (
-    r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d$"
+    r"[12]\d{7}[t ]\d\d"
+    r"|\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d$"
     r"|[12]\d{3}[-/m][01]\d$|[01]?\d[-/][12]\d{3}$|\d{4}[- /]?(?:q[1-4]|w\d\d)$|q[1-4][- /]?\d{4}$"
-    rf"|(?:\w+, )?(?:\d\d?(?:st|nd|rd|th)?[ -]?{_MONTH}[ ,-]*\d\d|\d{{4}}[- ]{_MONTH}\b"
+    rf"|q[1-4][- /'][0-4]\d$|{_MONTH}/?\d{{4}}$"
+    rf"|(?:\w+, )?(?:\d\d?(?:st|nd|rd|th)?[ /-]?{_MONTH}[ ,/-]*\d\d|\d{{4}}[- ]{_MONTH}\b"
     rf"|{_MONTH}\.?[ -](?:\d\d?(?:st|nd|rd|th)?,? )?\d{{4}})|{_MONTH_YEAR}$|{CLOCK}$"
 )
 
@@ -56,7 +61,7 @@ def holds_dates(column: pd.Series, date_format: str | None) -> bool:
         if not date_format or pd.api.types.is_numeric_dtype(column.dtype):
             return False
     text = as_text(column).dropna()
-    dated = text.str.lower().str.match(_DATE_LIKE)
+    dated = text.str.lower().str.match(_DATE_LIKE) & (not _are_ratios(text))
     if date_format:
         dated |= _parsed(text, date_format).notna()
     return bool(len(text) and dated.mean() >= 0.5)
@@ -121,15 +126,23 @@ def _require_scale(column: pd.Series, scale: str | None, trained: str | None) ->
 
 
 def _are_packed(numbers: np.ndarray) -> bool:
-    """Whether numbers are days such as 20010115, or months such as 200101, and too many for chance."""
-    if not len(numbers := numbers[~np.isnan(numbers)]) or not 190001 <= numbers.min() <= 21001231:
+    """Whether numbers are months such as 200101, days such as 20010115 or times, and too many for chance."""
+    if not len(numbers := numbers[~np.isnan(numbers)]) or not 190001 <= numbers.min() < 2.11e13:
         return False
-    distinct, has_days = np.unique(numbers), numbers.min() > 18000000
-    dates = _parsed(pd.Series([f"{own:.10g}" + "01" * (not has_days) for own in distinct]), "%Y%m%d")
-    is_varied = (
-        len(distinct) >= 3 if has_days else dates.dt.year.nunique() > 1 and dates.dt.month.nunique() > 3
-    )
-    return bool(is_varied and dates.dt.year.between(1800, 2100).all() and (has_days or distinct[-1] < 210100))
+    text = pd.Series([f"{own:.15g}" for own in np.unique(numbers)])
+    if (digits := len(text[0])) % 2 or not text.str.fullmatch(rf"\d{{{digits}}}").all():
+        return False
+    dates = _parsed(text, "%Y%m%d%H%M%S"[: digits - 2])
+    is_varied = len(text) >= 3 if digits > 6 else dates.dt.year.nunique() > 1 and dates.dt.month.nunique() > 3
+    return bool(is_varied and dates.dt.year.between(1800, 2100).all())
+
+
+def _are_ratios(text: pd.Series) -> bool:
+    """As dilutions such as 1:20 and mixtures such as 70:30 are."""
+    if not len(text) or not text.str.fullmatch(r"[1-9]\d?:[1-9]\d{0,3}").all():
+        return False
+    parts = np.array([own.split(":") for own in text.unique()], int)
+    return len(parts) > 1 and bool((parts[:, 0] == 1).all() or (parts.sum(axis=1) == 100).all())
 
 
 def _are_clocks(text: pd.Series) -> bool:
@@ -196,7 +209,7 @@ def _in_words(text: pd.Series) -> pd.Series:
 
 def _with_centuries(text: pd.Series) -> pd.Series:
     """Jan-19 and 15-Jan-19, as spreadsheets write them, are of the years 1950 to 2049."""
-    day, month, year = (own for _, own in text.str.extract(rf"^(\d\d?[- ])?{_MONTH_YEAR}$").items())
+    day, month, year = (own for _, own in text.str.extract(rf"^(\d\d?[- /]?)?{_MONTH_YEAR}$").items())
     if not (found := year.notna().to_numpy()).any():
         return text
     years = year[found].astype(int)
@@ -211,7 +224,7 @@ def _with_centuries(text: pd.Series) -> pd.Series:
             "in full, or say what the digits are, as in --set data.date_format=%b-%d."
         )
     century = np.where(year.fillna("0") < "50", "20", "19")
-    return text.mask(found, day.fillna("1 ") + month + " " + century + year)
+    return text.mask(found, day.fillna("1").str.rstrip("- /") + " " + month + " " + century + year)
 
 
 def _monday(year: int, week: int) -> str:

@@ -12,6 +12,7 @@ from ppl_models.data.settings import DataSettings
 # A target's value is common, as a class, a zero or a detection limit is, if so many settings of the inputs
 # share it. Replicates then agree on it by chance.
 _COMMON_SHARE, _COMMON_COUNT = 0.1, 3
+_MOST_MULTIPLES = 4  # Pasting repeats rows a few fixed numbers of times, and chance any number.
 _FEWEST_GROUPS = 20  # of replicates, all of which must agree before that alone shows a copy
 
 
@@ -54,7 +55,9 @@ def _allowed(target: pd.Series, inputs: pd.DataFrame, group: np.ndarray, counts:
     """How often each distinct row counts. A `group` holds the replicates at one setting of the inputs."""
     sizes, results = np.bincount(group, counts), np.bincount(group)
     replicated, disagreeing = np.sum(sizes > 1), np.sum(results > 1)
-    if disagreeing >= _FEWEST_GROUPS / 2:  # Chance does not give every result a multiple of one number.
+    if (
+        np.sum(results - 1) >= _FEWEST_GROUPS / 2
+    ):  # Chance does not give every result a multiple of one number.
         counts = counts // np.gcd.reduce(counts)
         sizes = np.bincount(group, counts)
     codes, values = pd.factorize(target, use_na_sentinel=False)[0], parsed(target)
@@ -64,8 +67,12 @@ def _allowed(target: pd.Series, inputs: pd.DataFrame, group: np.ndarray, counts:
     if disagreeing > 0.2 * replicated:
         if is_common.all() or _rounding_explains(values, group, counts, sizes, ~is_common):
             return counts
-    elif replicated >= _FEWEST_GROUPS and disagreeing < 0.05 * replicated and _are_measured(inputs, group):
-        return np.ones_like(counts)
+    elif replicated >= _FEWEST_GROUPS and disagreeing < 0.05 * replicated:
+        is_varied = (
+            codes.max() >= _COMMON_COUNT and sharing.max() < len(codes) / 2 and not np.isnan(values).any()
+        )
+        if is_varied or _are_measured(inputs, group):
+            return np.ones_like(counts)
     return np.where(is_common, counts, 1)
 
 
@@ -75,12 +82,30 @@ def _rounding_explains(
     """Two replicates tie about as often as the target's step goes into their usual difference."""
     order = np.lexsort([values, group])
     gaps = np.diff(values[order])[np.diff(group[order]) == 0]
-    if not (gaps > 0).any():
+    if not (gaps > 0).any() or len(np.unique(counts)) > _MOST_MULTIPLES:
         return True
     spreads = pd.Series(values).groupby(group).std().dropna()
-    chance = np.diff(np.unique(values[~np.isnan(values)])).min() / np.median(spreads[spreads > 0])
+    spread = np.median(spreads[spreads > 0])
+    # Where rounding is uneven, as it is on a log scale, the ties between settings show how coarse it is.
+    chance = max(_step(values) / spread, _ties_between(values, group, counts) * np.nanstd(values) / spread)
     expected = chance * np.sum(sizes * (sizes - 1)) / 2
     return bool(np.sum((counts * (counts - 1))[judged]) / 2 <= 2 * expected + 3 * np.sqrt(expected))
+
+
+def _step(values: np.ndarray) -> float:
+    """The least gap between values that is common, so that one cell with more digits does not set it."""
+    gaps = np.sort(np.diff(np.unique(values[~np.isnan(values)])))
+    repeats = np.searchsorted(gaps, gaps * 1.001) - np.arange(len(gaps))
+    return float(gaps[np.argmax(repeats >= max(_COMMON_COUNT, _COMMON_SHARE * len(gaps)))])
+
+
+def _ties_between(values: np.ndarray, group: np.ndarray, counts: np.ndarray) -> float:
+    """The share of pairs of rows, at different settings, that have one value. Copies leave it unchanged."""
+    rows = pd.DataFrame({"value": values, "group": group, "count": counts.astype(float)})
+    by_value, by_group, by_both = (
+        np.sum(rows.groupby(keys)["count"].sum() ** 2) for keys in ("value", "group", ["value", "group"])
+    )
+    return float((by_value - by_both) / max(rows["count"].sum() ** 2 - by_group, 1))
 
 
 def _are_measured(inputs: pd.DataFrame, group: np.ndarray) -> bool:

@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ppl_models.data.columns import MISSING_MARKS, folded, is_number
@@ -15,6 +17,13 @@ from ppl_models.files import PathLike
 HEADER_SEARCH = 200  # lines
 
 _ROW_COUNT = r"\(?\d+ (rows?|records?)( \w+)?\)?\.?"  # as a database's client prints
+_CREDIT = re.compile(
+    r"©|(sources?|notes?|quelle|fuente|exported|generated|created|printed|downloaded)( \w+)?(:|$)",
+    re.IGNORECASE,
+)
+_MULTIPLE = re.compile(r"1|1/\D.*|10\^.*|1[0,]*0 \D.*")  # units that start as numbers do
+_LONGEST_LABEL = 3  # words, beyond which a cell that stands alone is a sentence
+_MOST_UNIT_ROWS = 2
 _PROFILED = 50  # lines that show what each column holds
 
 logger = logging.getLogger(__name__)
@@ -28,6 +37,11 @@ class Line(NamedTuple):
     def filled(self) -> dict[int, str]:
         """The cells that are not blank, by their places."""
         return {place: text for place, cell in enumerate(self.cells) if (text := cell.strip())}
+
+    @property
+    def words(self) -> int:
+        """How many different cells are not numbers."""
+        return sum(not is_number(cell) for cell in {*self.filled.values()})
 
 
 class Columns:
@@ -56,14 +70,22 @@ def names_in(cells: Sequence[str], known: Sequence[str]) -> int:
 
 
 def find_header(lines: Sequence[Line], settings: DataSettings, known: Sequence[str], path: PathLike) -> Line:
-    """The first line with the most `known` names. A title may have one too, but has fewer other words."""
+    """The first line with the most `known` names. A title may have one too, but is not as wide as the rows,
+    or has fewer other words.
+    """
     if not (lines := [line for line in lines if line.filled]):
         raise InputError(f"{path} is empty. Give a table with a header row and data below it.")
     counts = [names_in(line.cells, known) for line in lines]
     holding = [line for line, count in zip(lines, counts, strict=True) if count == max(counts)]
     holding = [line for line in holding if line.number > settings.skip_rows] or holding
     if max(counts):
-        top = max(holding, key=lambda line: sum(not is_number(cell) for cell in {*line.filled.values()}))
+        usual = Counter(len(line.cells) for line in lines if any(map(is_number, line.cells))).most_common(1)
+        holding = [line for line in holding if usual and len(line.cells) == usual[0][0] > 1] or holding
+        heads = {
+            tuple(line.cells): line for line in reversed(holding)
+        }  # A header may be repeated further down.
+        leads = {line.number for line, below in pairwise(lines) if any(map(is_number, below.cells))}
+        top = max(heads.values(), key=lambda line: (line.words, line.number in leads, -line.number))
     else:
         widest = max(len({*line.filled.values()}) for line in holding)
         top = next(line for line in holding if 2 * len({*line.filled.values()}) > widest)
@@ -74,17 +96,23 @@ def find_header(lines: Sequence[Line], settings: DataSettings, known: Sequence[s
 
 
 def without_units(lines: list[Line], width: int, settings: DataSettings, path: PathLike) -> list[Line]:
-    """The first lines below the header, less a row of units: one with words wherever numbers follow."""
-    if len(lines) < 2:
-        return lines
-    columns, cells = Columns(lines[1:_PROFILED], width, settings), lines[0].filled
+    """The first lines below the header, less the rows of units: those with words wherever numbers follow."""
+    for _ in range(_MOST_UNIT_ROWS):
+        filled = [line for line in lines[:_PROFILED] if line.filled]
+        if len(filled) < 2 or not _gives_units(filled[0], Columns(filled[1:], width, settings)):
+            break
+        logger.info("Left out line %d of %s, which gives the columns' units.", filled[0].number, path)
+        lines = [line for line in lines if line.number > filled[0].number]
+    return lines
+
+
+def _gives_units(line: Line, columns: Columns) -> bool:
+    cells = {place: cell for place, cell in line.filled.items() if not _MULTIPLE.fullmatch(cell)}
     words = {cell for place, cell in cells.items() if place in columns.numeric} - columns.missing
-    if not words or any(columns.fits(*own) and not own[1].startswith("1/") for own in cells.items()):
-        return lines
-    if len(words) == 1 and not is_unit(*words):  # It may be a word for a missing value.
-        return lines
-    logger.info("Left out line %d of %s, which gives the columns' units.", lines[0].number, path)
-    return lines[1:]
+    if not words or any(columns.fits(*own) for own in cells.items()):
+        return False
+    # Beside a number, or in a file of one column, a lone word may stand for a missing value.
+    return len(words) > 1 or is_unit(*words) or (columns.width > 1 and len(cells) == len(line.filled))
 
 
 def without_notes(lines: list[Line], width: int, settings: DataSettings, path: PathLike) -> list[Line]:
@@ -104,23 +132,30 @@ def _is_note(lines: list[Line], index: int, width: int, settings: DataSettings) 
     (place, first), *others = line.filled.items()
     if re.fullmatch(_ROW_COUNT, first) and not others:
         return True
-    if is_number(first) or not re.search(r"[^\W\d]{2}|^[-=#*_`]{3}", first):
+    if not re.search(r"[^\W\d]{2}|^[-=#*_`]{3}|^[*†] | \d+:\d\d", first):
         return False
     above = [own for own in lines[max(index - 4 * _PROFILED, 0) : index] if any(map(is_number, own.cells))]
     columns, is_ragged = Columns(above, width, settings), len(line.cells) != width
-    if columns.fits(place, first) or not (columns.numeric or (is_ragged and index)):
+    if not (columns.numeric or (is_ragged and index)):
         return False
+    usual, words = columns.values[place] if place < len(columns.values) else set(), len(first.split())
+    if columns.fits(place, first):  # It may yet be a remark that starts with a number.
+        is_remark = words > 1 and re.search(r"[^\W\d]{4}|:", first) and not any(" " in own for own in usual)
+        return bool(is_remark and width > 1 and not others)
     if is_summary_label(first):
         return is_ragged
-    is_prose = bool(re.search(r"[\s:]|^[-=#*_(]", first))
-    if not any(columns.fits(*own) for own in others if own[1] != first):
-        return is_prose or (len(line.cells) == 1 and is_ragged)
-    return (
-        is_prose
-        and (place in columns.numeric or ":" in first)
-        and len(first.split()) > 1
-        and (is_ragged or ":" in first or len(first.split()) > 2)
-    )
+    among_labels = place not in columns.numeric and not is_ragged
+    is_label = among_labels and (":" not in first or any(_CREDIT.match(own) and ":" in own for own in usual))
+    if _CREDIT.match(first) and not is_label:
+        return True
+    has_values = any(columns.fits(*own) for own in others if own[1] != first)
+    is_marked = bool(re.match(r"[-=#*†_(©]", first))
+    if among_labels:  # A new label is a row of data, with or without values beside it.
+        longest = max([_LONGEST_LABEL, *(len(own.split()) for own in usual)])
+        return not has_values and bool(others or is_marked or words > longest or ":" in first)
+    if not has_values:
+        return is_marked or words > 1 or ":" in first or (len(line.cells) == 1 and is_ragged)
+    return words > 1 and (":" in first or (place in columns.numeric and (is_ragged or words > 2)))
 
 
 def _require_names(top: Line, below: Sequence[Line], settings: DataSettings, path: PathLike) -> None:

@@ -9,7 +9,7 @@ from ppl_models.errors import InputError
 _NINES = [10.0**digits - 1 for digits in range(3, 11)]
 _LONG = [
     *(nines + tail for nines in _NINES for tail in (0, 0.9, 0.99, 0.999, -1, -2)),
-    *(99.9, 99.99, 99.999, 999.25, 7777, 8888, 32767, 32768, 65535, 2**31 - 1),
+    *(99.9, 99.99, 99.999, 888.8, 999.25, 6999, 7777, 7999, 8888, 32767, 32768, 65535, 2**31 - 1),
     *(1e20, 1e30, 1e32, 1e33, 9.99e33, 1e34, 1e35, 1e36, 9.96921e36, 1e37, 1e38, 3.4028235e38),
 ]
 # These are often measurements too, so one alone is evidence only if it has the wrong sign.
@@ -20,6 +20,7 @@ _ROUNDING = 2e-7  # relative, in single precision
 _TAIL = 10  # distinct values that show how fast a tail thins
 # A code lies this many times the others' range beyond them. A value of the usual sign needs more room.
 _RANGES_BELOW, _RANGES_ABOVE = 1, 3
+_WILD, _RANGES_OF_BULK = 3, 200  # values at either end, and the room needed without them
 # A power-law tail leaps this many times its Hill index, on a log scale, in one sample of fifty.
 _LEAP = 4
 
@@ -44,7 +45,7 @@ def undeclared_code(
     is_code = _among(distinct, _CODES) & ~_among(distinct, np.sort(real))
     others = np.union1d(distinct[~is_code], known)
     for code, count in zip(distinct[is_code], counts[is_code], strict=True):
-        if len(others) and _stands_apart(code, count, others):
+        if len(others) and (_stands_apart(code, count, others) or _dwarfs_the_bulk(code, others)):
             return float(_CODES[np.abs(_CODES - code).argmin()])
     return None
 
@@ -67,6 +68,14 @@ def _among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return np.searchsorted(codes, values - slack) < np.searchsorted(codes, values + slack, "right")
 
 
+def _dwarfs_the_bulk(code: float, others: np.ndarray) -> bool:
+    """A few wild values, which may be codes that are not listed here, must not hide one that is."""
+    bulk = others[_WILD:-_WILD]
+    return len(bulk) >= 2 * _TAIL and bool(
+        max(bulk[0] - code, code - bulk[-1]) > _RANGES_OF_BULK * np.ptp(bulk)
+    )
+
+
 def _stands_apart(code: float, count: int, others: np.ndarray) -> bool:
     """`others` are distinct and sorted."""
     low, high = others[0], others[-1]
@@ -81,7 +90,8 @@ def _stands_apart(code: float, count: int, others: np.ndarray) -> bool:
         return bool(gap > _RANGES_ABOVE * step and (count > 1 or gap > high - low))
     if (is_short and count == 1 and code > 0) or _are_prices(others):
         return False
-    ranges = _RANGES_BELOW if code < 0 and not is_short else _RANGES_ABOVE
+    is_plain = not is_short or (count > 1 and len(others) >= 2 * _TAIL)
+    ranges = _RANGES_BELOW if code < 0 and is_plain else _RANGES_ABOVE
     if gap <= ranges * (high - low if len(others) > 1 else abs(high)):
         return False
     far_end = low if code > 0 else high

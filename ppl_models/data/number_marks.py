@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ppl_models.data.columns import UNIT, first_fault
+from ppl_models.data.columns import CURRENCY, UNIT, first_fault
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError
 
@@ -13,8 +13,10 @@ _SPACES = "[ '’\u00a0\u202f\u2009]"  # between thousands
 
 
 def _cell(number: str) -> str:
-    return rf"^\s*[-+−]?[$€£¥]?\s?[-−]?(?:{number})(?:[eE][-+]?\d+)?(?:[ \u00a0]?{UNIT})?\s*$".replace(
-        r"\u00a0", "\u00a0"
+    return (
+        rf"^\s*[-+−]?(?:{CURRENCY})?\s?[-−]?(?:{number})(?:[eE][-+]?\d+)?(?:[ \u00a0]?{UNIT})?\s*$".replace(
+            r"\u00a0", "\u00a0"
+        )
     )
 
 
@@ -30,7 +32,7 @@ def _whole(thousands: str) -> str:
 
 _WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
 _PLAIN = _cell(r"\d*\.?\d+")
-_HUNDREDS = _cell(r"[1-9]\d\d")
+_HUNDREDS, _BARE, _PADDED = _cell(r"[1-9]\d\d"), _cell(r"\d+"), _cell(r"\d+\.\d\d0")
 
 
 def with_plain_numbers(
@@ -66,7 +68,10 @@ def with_plain_numbers(
     else:
         decimal = {".": ",", ",": "."}.get(settings.thousands or "", "," if settings.decimal == "," else "")
     pointed = (three_digits & plain).any(axis=1) & ~says_comma & ~says_point
+    # No format of decimals writes 85 beside 12.500, and few columns leap from 1.2 to 850.
     has_hundreds = matching(_HUNDREDS).any(axis=1)
+    has_hundreds |= matching(_BARE).any(axis=1) & matching(_PADDED).any(axis=1)
+    listed = np.isin(names, settings.thousands_columns)
     if is_text_file:
         doubtful = pointed & (has_hundreds | (settings.decimal == ",")) & ~(says_comma | says_point).any()
         is_typed = np.ones(len(names), bool)
@@ -74,7 +79,7 @@ def with_plain_numbers(
         may_be_typed = pointed & ~(point & ~comma).any(axis=1) & says_comma.any()
         doubtful = may_be_typed & ~has_hundreds
         is_typed = ~pointed | (may_be_typed & (settings.thousands != ","))
-    for index in () if settings.thousands else np.flatnonzero(doubtful):
+    for index in () if settings.thousands else np.flatnonzero(doubtful & ~listed):
         raise InputError(
             f"In column {names[index]!r}, {first_fault(frame[names[index]], three_digits[index])}, whose "
             "point may mark thousands or decimals. For thousands add --set data.thousands=. and for "
@@ -85,8 +90,9 @@ def with_plain_numbers(
     may_be_decimal = says_point.sum() <= says_comma.sum() or settings.decimal == ","
     has_commas = says_comma & ~says_point & (may_be_decimal | matching(r"\d\.\d{3}[.,]\d").any(axis=1))
     silent = ~says_comma & ~says_point
-    has_commas |= silent & (decimal == ",") & is_typed
-    has_points = (says_point & ~says_comma) | (silent & ~has_commas & (decimal == "."))
+    grouped = listed & (not decimal)
+    has_commas |= silent & is_typed & ((decimal == ",") | (grouped & pointed))
+    has_points = (says_point & ~says_comma) | (silent & ~has_commas & ((decimal == ".") | grouped))
     changed = np.where(has_commas[:, None], comma, point & ~plain & (has_points[:, None] | ~three_digits))
     changed &= ~plain | three_digits
     if not changed.any():
@@ -98,12 +104,13 @@ def with_plain_numbers(
     frame = frame.copy(deep=False)
     for index in np.flatnonzero(changed.any(axis=1)):
         frame[names[index]] = pd.array(values.slice(index * len(frame), len(frame)).to_numpy(False), "str")
-    grouping = {
-        ".": (changed & matching(r"\d\.\d{3}"))[has_commas].any(),
-        ",": (three_digits & changed)[~has_commas].any(),
-    }
-    used = [mark for mark, is_used in grouping.items() if is_used]
-    return frame, settings.model_copy(update={"thousands": used[0]}) if used else settings
+    has_marks = (changed & np.where(has_commas[:, None], matching(r"\d\.\d{3}"), matching(r"\d,\d{3}"))).any(
+        axis=1
+    )
+    learned = {*settings.thousands_columns, *np.compress(has_marks, names).tolist()}
+    return frame, settings.model_copy(
+        update={"thousands_columns": tuple(sorted(learned))}
+    ) if learned else settings
 
 
 def _is_text(column: pd.Series) -> bool:

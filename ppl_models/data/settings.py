@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ppl_models.settings import Integer, Settings
 
 FILE_SETTINGS = (
-    *("separator", "decimal", "thousands", "encoding", "skip_rows", "sheet"),
+    *("separator", "decimal", "thousands", "thousands_columns", "encoding", "skip_rows", "sheet"),
     *("date_format", "na_values", "real_values", "keep_duplicates"),
 )
 
@@ -51,6 +51,10 @@ class DataSettings(Settings):
     )
     thousands: Literal[".", ","] | None = Field(
         None, description="the mark between thousands, if a table does not show it"
+    )
+    thousands_columns: Annotated[tuple[str, ...], BeforeValidator(_as_marks)] = Field(
+        (),
+        description="columns where 1.234 or 1,234 is a thousand, unless a table shows otherwise",
     )
     encoding: Encoding | None = Field(
         None, description="the encoding of a text file that is not UTF-8, UTF-16 or cp1252"

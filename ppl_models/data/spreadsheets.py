@@ -1,9 +1,11 @@
 """One sheet of a workbook as lines of cells."""
 
 import datetime
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from ppl_models.data.columns import is_number, warn
 from ppl_models.data.margins import HEADER_SEARCH, Line, find_header, names_in
@@ -12,6 +14,10 @@ from ppl_models.errors import InputError, listing
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
+Span = tuple[tuple[int, int], tuple[int, int]]  # the first and the last cell, by row and column
+
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
 
 def sheet_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Iterator[Line]:
     """From the header on, of `data.sheet` or else the first visible sheet that has the `known` columns."""
@@ -19,11 +25,18 @@ def sheet_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Ite
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            lines = _lines(book.get_sheet_by_name(_chosen(book, settings, known, path)))
+            sheet = book.get_sheet_by_name(_chosen(book, settings, known, path))
+            is_open_document = path.suffix.lower() == ".ods"
+            lines = _lines(sheet, merged=_spans(path, sheet.name) if is_open_document else ())
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a spreadsheet: {error}. Save it again, or as CSV.") from None
     top = find_header(lines[: settings.skip_rows + HEADER_SEARCH], settings, known, path)
-    return iter(lines[top.number - 1 :])
+    lines = lines[top.number - 1 :]
+    for place in range(len(top.cells) - 1, 0, -1):  # One column may be two cells wide.
+        if all(line.cells[place] == line.cells[place - 1] for line in lines):
+            for line in lines:
+                del line.cells[place]
+    return iter(lines)
 
 
 def _chosen(book: Any, settings: DataSettings, known: Sequence[str], path: Path) -> str:
@@ -59,13 +72,35 @@ def _chosen(book: Any, settings: DataSettings, known: Sequence[str], path: Path)
     return first
 
 
-def _lines(sheet: Any, most: int | None = None) -> list[Line]:
+def _lines(sheet: Any, most: int | None = None, merged: Iterable[Span] = ()) -> list[Line]:
     """Every cell of a merged range holds its value."""
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or merged:
         for row in rows[top : bottom + 1]:
             row[left : right + 1] = rows[top][left : left + 1] * len(row[left : right + 1])
     return [Line(number, cells) for number, cells in enumerate(rows, 1)]
+
+
+def _spans(path: Path, sheet: str) -> Iterator[Span]:
+    """The merged cells of an OpenDocument sheet, which calamine does not report."""
+
+    def count(element: ElementTree.Element, name: str) -> int:
+        return int(element.get(f"{_TABLE}number-{name}", 1))
+
+    with zipfile.ZipFile(path) as archive, archive.open("content.xml") as content:
+        top, name = 0, None
+        for event, element in ElementTree.iterparse(content, ("start", "end")):
+            if (event, element.tag) == ("start", f"{_TABLE}table"):
+                name = element.get(f"{_TABLE}name")
+            elif (event, element.tag) == ("end", f"{_TABLE}table-row"):
+                left = 0
+                for cell in element if name == sheet else ():
+                    rows, columns = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+                    if rows * columns > 1:
+                        yield (top, left), (top + rows - 1, left + columns - 1)
+                    left += count(cell, "columns-repeated")
+                top += count(element, "rows-repeated") * (name == sheet)
+                element.clear()
 
 
 def _text(value: object) -> str:

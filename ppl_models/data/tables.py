@@ -53,7 +53,7 @@ def read_table(
         for block, shown in _blocks(part, settings, [*known, *(frames[0] if frames else ())], may_be_empty):
             blocks.append(block)
             require_size(rows := rows + len(block), block.shape[1])
-            learned = shown if shown.thousands else learned
+            learned = shown if shown.thousands_columns else learned
         frames.append(_without_blank_columns(without_totals(pd.concat(blocks) if blocks[1:] else blocks[0])))
         _require_same_columns(frames[0], frames[-1], source, part)
     return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True), learned

@@ -36,6 +36,8 @@ def text_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Iter
             number = find_header(list(_split(head, separator)), settings, known, path).number
             if separator == " ":  # NumPy writes its header as a comment.
                 head[number - 1] = head[number - 1].removeprefix("# ")
+                if _omits_row_names(head[number - 1 : number + 1]):
+                    head[number - 1] = '"" ' + head[number - 1]
             for line in _split(chain(head[number - 1 :], file), separator, number, strict=True):
                 yield line
                 number = line.number + 1
@@ -79,6 +81,12 @@ def _separator(head: list[str], settings: DataSettings, known: Sequence[str]) ->
     sample, marks = "".join(head[top - 1 :])[:_DIALECT_SAMPLE], marks or list(holding)
     dialect = clevercsv.Sniffer().sniff(sample, marks)
     return dialect.delimiter if dialect and dialect.delimiter else marks[0]
+
+
+def _omits_row_names(top: list[str]) -> bool:
+    """R's write.table quotes each row's name, and has none for them in its header."""
+    widths = [len(line.cells) for line in _split(top, " ")]
+    return all(own.startswith('"') for own in top) and widths[1:] == [widths[0] + 1]
 
 
 def _split(text: Any, separator: str, first: int = 1, *, strict: bool = False) -> Iterator[Line]:

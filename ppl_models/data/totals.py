@@ -1,6 +1,8 @@
 """Rows that sum up the others, such as a last one labelled Total."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,17 @@ from ppl_models.errors import listing
 # These label nothing but a summary. The others are also levels, such as the `average` of a rating.
 _TOTAL = (
     r"(?:grand |sub-?|overall |column )?"
-    r"(?:total[se]?|totaal|sums?|summe|somme|gesamt(?:summe|ergebnis)?|means?)"
+    r"(?:total[se]?|totaal|sums?|suma|summe|somme|gesamt(?:summe|ergebnis)?|means?)"
 )
 _OTHER = (
-    r"average|avg|median|min(?:imum)?|max(?:imum)?|sd|se|sem|std(?: ?dev)?|stdev|standard deviation"
-    r"|variance|count|n|all|overall|mittelwert|moyenne|media|promedio"
+    r"average|avg|ave|median|min(?:imum)?|max(?:imum)?|range|r?sd|cv|se|sem|std?\.?(?: ?(?:dev|err(?:or)?))?"
+    r"|standard (?:deviation|error)|variance|count|n|all|overall"
+    r"|durchschnitt|mittelwert|moyenne|media|promedio"
 )
 _LABEL = re.compile(rf"(?:({_TOTAL})|{_OTHER})\.?(?: ?\(.*\))?:?", re.IGNORECASE)
+# With more words, as in `North Total` or `Mean value`, it is a summary's label only if the numbers agree.
+_PHRASE = re.compile(rf"(?:.* )?(?:{_TOTAL}|average)\b.{{0,30}}|{_LABEL.pattern}", re.IGNORECASE)
+_QUARTILES = ("25%", "50%", "75%")  # among the rows of pandas' describe
 _MOST_SUMMARIES, _FEWEST_ROWS = 12, 4
 _STATISTICS = (
     np.nansum,
@@ -36,7 +42,7 @@ def is_summary_label(cell: object) -> bool:
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    """Less the summaries at its end or in its first row, which a warning names."""
+    """Less the summaries at its end, their subtotals, or a total in its first row, which a warning names."""
     if len(frame) <= _FEWEST_ROWS:
         return frame
     labels = _labelled_end(frame) or _labelled_start(frame) or _unlabelled_sum(frame)
@@ -56,32 +62,61 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _label_columns(frame: pd.DataFrame, row: int) -> list[pd.Series]:
-    """Those whose cell in a `row` is a summary's label. A DataFrame may have it in its index."""
-    found = [frame.iloc[:, place] for place, cell in enumerate(frame.iloc[row]) if is_summary_label(cell)]
-    return found + ([frame.index.to_series()] if is_summary_label(frame.index[row]) else [])
+    """Those whose cell in a `row` may be a summary's label. A DataFrame may have it in its index."""
+    found = [frame.iloc[:, place] for place, cell in enumerate(frame.iloc[row]) if _may_label(cell)]
+    return found + ([frame.index.to_series()] if _may_label(frame.index[row]) else [])
+
+
+def _may_label(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_PHRASE.fullmatch(cell.strip()))
 
 
 def _labelled_end(frame: pd.DataFrame) -> dict[int, str]:
     for column in _label_columns(frame, -1):
         cells = as_text(column).fillna("").reset_index(drop=True)
-        start = len(cells)
-        while (
-            start
-            and (is_summary_label(cells[start - 1]) or not cells[start - 1])
-            and len(cells) - start < _MOST_SUMMARIES
-        ):
-            start -= 1
-        labels = cells[start:][cells[start:] != ""]
+        labels = cells[cells.isin([own for own in cells.unique() if _may_label(own) or own in _QUARTILES])]
+        if not len(labels):
+            continue
+        if labels.iloc[-1].lower().startswith("grand") or _are_subtotals(frame, labels.index):
+            return labels.to_dict()
+        last_row = cells.index[(cells != "") & ~cells.index.isin(labels.index)].max()
+        labels = labels[~(labels.index <= last_row)].iloc[-_MOST_SUMMARIES:]
         first = int(labels.index[0])
-        if cells[first:].str.lower().str.startswith("grand").any():  # as a spreadsheet's subtotals end
-            groups = cells[cells.str.fullmatch(rf"(?:.* )?{_TOTAL}", case=False)]
-            return {**groups.to_dict(), **labels.to_dict()}
         if first < _FEWEST_ROWS or labels.duplicated().any() or cells[:first].isin(labels).any():
             continue
-        is_plain = any(_is_total(label) for label in labels) or holds_numbers(column.iloc[:first])
-        if is_plain or _summarises(frame.iloc[first], frame.iloc[:first], _STATISTICS):
+        row, rows = frame.iloc[first], frame.iloc[:first]
+        is_plain = is_summary_label(labels.iloc[0])
+        if (
+            (is_plain and holds_numbers(column.iloc[:first]))
+            or _summarises(row, rows, _STATISTICS if is_plain else _STATISTICS[:2])
+            or (any(map(_is_total, labels)) and not _is_ordinary(row, rows))
+        ):
             return labels.to_dict()
     return {}
+
+
+def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
+    """Whether most rows at `places` that follow a group of others sum it up, and there are several groups."""
+    groups = [(last + 1, place) for last, place in pairwise([-1, *places]) if place - last > 2]
+    hits = [
+        _summarises(frame.iloc[end], frame.iloc[start:end], _STATISTICS[:2])
+        for start, end in groups[:_MOST_SUMMARIES]
+    ]
+    return len(hits) > 1 and np.mean(hits) > 0.5
+
+
+def _is_ordinary(row: pd.Series, rows: pd.DataFrame) -> bool:
+    """Whether it could be data: it has no unusual gap, and no number far beyond those of the others."""
+    gaps = is_missing(row) & np.array([is_missing(own).mean() < 0.2 for _, own in rows.items()])
+    return not gaps.any() and not _lies_beyond(row, rows, 1)
+
+
+def _lies_beyond(row: pd.Series, rows: pd.DataFrame, ranges: float) -> bool:
+    """Whether some number is further from those of its column than so many times their range."""
+    return any(
+        max(values.min() - value, value - values.max()) > ranges * (values.max() - values.min())
+        for _, value, values in _numbers(row, rows)
+    )
 
 
 def _labelled_start(frame: pd.DataFrame) -> dict[int, str]:
@@ -93,6 +128,9 @@ def _labelled_start(frame: pd.DataFrame) -> dict[int, str]:
 
 def _unlabelled_sum(frame: pd.DataFrame) -> dict[int, str]:
     is_sum = _summarises(frame.iloc[-1], frame.iloc[:-1], _STATISTICS[:1], every=True)
+    is_sum = is_sum and _lies_beyond(
+        frame.iloc[-1], frame.iloc[:-1], 0
+    )  # The centre of a design is a sum too.
     return {len(frame) - 1: "the columns' sums"} if is_sum else {}
 
 
@@ -103,14 +141,19 @@ def _is_total(label: str) -> bool:
 def _summarises(row: pd.Series, rows: pd.DataFrame, statistics: tuple, *, every: bool = False) -> bool:
     """Whether one statistic gives most of the row's numbers, to rounding, or `every` one of several."""
     hits = []
-    for place, cell in enumerate(row):
-        if isinstance(cell, bool | np.ndarray) or not is_number(text := str(cell).strip()):
-            continue
-        value, values = parsed(pd.Series([text]))[0], pd.Series(parsed(rows.iloc[:, place]))
-        if np.isnan(value) or values.nunique() < 2:
-            continue
+    for text, value, values in _numbers(row, rows):
         slack = 0.51 * 10.0 ** -len(text.partition(".")[2]) + 1e-6 * abs(value)
+        slack += 0 if every else 0.02 * values.std()  # The rows may have been rounded since.
         hits.append([abs(statistic(values) - value) <= slack for statistic in statistics])
         if every and not (hits[-1][0] and values.abs().sum() > 200 * slack):
             return False
     return len(hits) > every and np.mean(hits, axis=0).max() > 0.5
+
+
+def _numbers(row: pd.Series, rows: pd.DataFrame) -> Iterator[tuple[str, float, pd.Series]]:
+    """Each number of a `row`, as text and as a value, with those above it if they vary."""
+    for place, cell in enumerate(row):
+        if not isinstance(cell, bool | np.ndarray) and is_number(text := str(cell).strip()):
+            value, values = parsed(pd.Series([text]))[0], pd.Series(parsed(rows.iloc[:, place]))
+            if not np.isnan(value) and values.nunique() > 1:
+                yield text, value, values

@@ -13,8 +13,8 @@ from ppl_models.data.text_files import OPENERS
 from ppl_models.files import Kind, PathLike, replacing
 
 
-def table_kind(name: str, is_ours: Callable[[list[str]], bool]) -> Kind:
-    """That of tables whose columns' names pass a test, whichever separator they were written with."""
+def table_kind(name: str, is_ours: Callable[[list[str], list[str]], bool]) -> Kind:
+    """That of tables whose header and first row pass a test, whichever separator they were written with."""
 
     def recognises(path: Path) -> bool:
         opener = OPENERS.get(path.suffix.lower(), open)
@@ -22,9 +22,10 @@ def table_kind(name: str, is_ours: Callable[[list[str]], bool]) -> Kind:
             suppress(OSError, EOFError, UnicodeError, csv.Error),
             opener(path, "rt", encoding="utf-8") as file,
         ):
-            header = file.readline(2**24)
-            marks = {mark for mark in header if not mark.isalnum()} - set('_"\r\n')
-            return any(is_ours(next(csv.reader([header], delimiter=mark))) for mark in marks)
+            top = [file.readline(2**24), *file.readlines(2**16)]
+            marks = {mark for mark in top[0] if not mark.isalnum()} - set('_"\r\n')
+            readers = [csv.reader(top, delimiter=mark) for mark in marks]
+            return any(is_ours(next(rows), next(rows, [])) for rows in readers)
         return False
 
     return Kind(name, recognises)

@@ -23,7 +23,7 @@ from ppl_models.sweeps.preflight import require_named_columns
 from ppl_models.sweeps.working import BOOKKEEPING, Job
 
 TABLE = "results.csv"
-_RESULTS = table_kind("a sweep's table", lambda names: tuple(names[-len(BOOKKEEPING) :]) == BOOKKEEPING)
+_RESULTS = table_kind("a sweep's table", lambda names, _: tuple(names[-len(BOOKKEEPING) :]) == BOOKKEEPING)
 
 Description = PathLike | Mapping[str, Any]
 

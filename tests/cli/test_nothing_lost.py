@@ -13,6 +13,7 @@ import xarray as xr
 from support import EARLIER_RUN
 
 import ppl_models
+from ppl_models.cli.outputs import predictions_kind
 from ppl_models.files import exclusive, replacing
 from ppl_models.runs import problem
 
@@ -64,6 +65,7 @@ def test_a_full_disk_leaves_the_earlier_run(ppl):
         (f"{GP} --out", "data.nc"),
         (f"{GP} --out", "notes"),
         ("predict gp.nc rows.csv --out", "summary.csv"),
+        ("predict gp.nc rows.csv --out", "genes.csv"),
         ("predict gp.nc rows.csv --out", "gp2.nc"),
         ("suggest gp.nc rows.csv --out", "summary.csv"),
         ("compare gp.nc gp2.nc --out", "report.html"),
@@ -78,6 +80,7 @@ def test_a_file_that_we_did_not_write_is_refused_before_any_work(line, name, ppl
         Path(run).write_bytes(EARLIER_RUN)
     xr.Dataset({"t": ("x", [1.0])}).to_netcdf("data.nc")
     mine = {"summary.csv": "site,mean,sd,lower,upper\n", "doses.csv": "dose,response\n1,2\n", "notes": "mine"}
+    mine["genes.csv"] = "gene,label,p_value,p_adj\nTP53,up,0.001,0.01\n"
     for path, text in (mine | {"report.html": "<p>On ppl-models</p>", "figure.png": "Matplotlib"}).items():
         Path(path).write_text(text)
     before = {path: path.read_bytes() for path in Path().iterdir()}
@@ -91,7 +94,7 @@ def test_our_own_outputs_are_replaced_until_someone_adds_to_them(ppl):
     lines = [
         f"{GP} --out gp.nc",
         "predict gp.nc rows.csv --out p.tsv.gz",
-        "suggest gp.nc rows.csv --out p.csv",
+        "suggest gp.nc rows.csv --out s.csv",
     ]
     lines += [
         "predict gp.nc rows.csv --out p.csv --set data.separator=;",
@@ -101,10 +104,15 @@ def test_our_own_outputs_are_replaced_until_someone_adds_to_them(ppl):
     lines += [f"prior rows.csv --target response --out prior.{suffix}" for suffix in ("png", "pdf", "svg")]
     for line in lines:
         assert [ppl(line).status, ppl(line).status] == [0, 0], line
-    Path("p.csv").write_text(Path("p.csv").read_text().replace("\n", ";measured\n"))
+    Path("p.csv").write_text(Path("p.csv").read_text().replace("\n", ";score\n"))
     assert ppl("predict gp.nc rows.csv --out p.csv").status == 2
     with pytest.raises(ppl_models.InputError, match="would be lost"):
         ppl_models.load("gp.nc").save("rows.csv")
+
+
+def test_predicted_classes_are_ours(tmp_path):
+    (path := tmp_path / "p.csv").write_text("x;label;p_a;p_b\n1;b;0,25;0,75\n")
+    assert predictions_kind(str(path), on_grid=False).recognises(path)
 
 
 def test_a_tilde_hides_no_input_and_makes_no_folder(ppl, monkeypatch):
@@ -115,7 +123,7 @@ def test_a_tilde_hides_no_input_and_makes_no_folder(ppl, monkeypatch):
     assert sorted(path.name for path in Path().iterdir()) == ["gp.nc", "p.csv", "rows.csv"]
 
 
-@pytest.mark.parametrize("line", [f"{GP} --out new/", "example --out new/"])
+@pytest.mark.parametrize("line", [f"{GP} --out new/", "example --out new/."])
 def test_a_folder_is_not_taken_for_a_file(line, ppl):
     assert "is a folder" in ppl(line).err
     assert not Path("new").exists()
@@ -125,6 +133,7 @@ def test_a_folder_is_not_taken_for_a_file(line, ppl):
     ("line", "held"),
     [
         (f"{GP} --out new/gp.nc", "new/gp.nc"),
+        ("example --out new/rows.csv", "new/rows.csv"),
         ("audit rows.csv --target response --out new", "new/report.html"),
     ],
 )

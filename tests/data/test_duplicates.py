@@ -27,6 +27,8 @@ OUTCOMES = {
     "counts": lambda rng, x: rng.poisson(np.exp(1 + x)),
     "classes": lambda rng, x: np.where(rng.logistic(x) > 0, "yes", "no"),
     "classes without noise": lambda rng, x: np.where(x > 0, "yes", "no"),
+    "coarse readings, one of them filled in": lambda rng, x: np.r_[0.0137, rng.normal(x, 0.15).round(1)[1:]],
+    "logarithms of counts": lambda rng, x: np.log1p(rng.poisson(np.exp(2 + x))),
     "a detection limit": lambda rng, x: np.maximum(rng.normal(x, 0.5), 0),
 }
 
@@ -44,6 +46,8 @@ PASTED = {
     "rounded": lambda seed: sine_table(30, seed).round({"x": 3, "y": 1}),
     "classes": lambda seed: sine_table(30, seed).assign(y=lambda rows: rows.y > 0),
     "replicated": lambda seed: replicated(lambda rng, x: rng.normal(x).round(8), seed),
+    "a few doses": lambda seed: replicated(lambda rng, x: rng.normal(x).round(1), seed, 5, 6),
+    "counts in a design": lambda seed: replicated(lambda rng, x: rng.poisson(4 + x), seed, 30, 1),
     "replicated counts": lambda seed: replicated(OUTCOMES["counts"], seed, 20, 6),
 }
 

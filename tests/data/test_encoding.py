@@ -41,7 +41,15 @@ def test_an_unseen_category_or_gap_is_unknown():
 
 
 @pytest.mark.parametrize(
-    "values", [(0.3, 0.1 + 0.2), (0.3, float(np.float32(0.3))), (0.0, 0.1 + 0.2 - 0.3), (1e20, 1e20 + 16384)]
+    "values",
+    [
+        (0.3, 0.1 + 0.2),
+        (0.3, float(np.float32(0.3))),
+        (0.0, 0.1 + 0.2 - 0.3),
+        (1e20, 1e20 + 16384),
+        *(np.diff(np.arange(0, 150, 5, dtype=own) * own(0.02)) for own in (np.float32, np.float64)),
+        np.diff(1000 + 0.1 * np.arange(30)),
+    ],
 )
 def test_a_column_that_is_constant_up_to_rounding_is_constant(values):
     column = np.resize(values, len(TABLE))
@@ -52,7 +60,13 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant(values):
 
 
 @pytest.mark.parametrize(
-    "values", [1.7e9 + np.arange(30), 1.6e-19 * np.arange(30), np.resize([1e9, 1e9 + 1], 30)]
+    "values",
+    [
+        1.7e9 + np.arange(30),
+        1.6e-19 * np.arange(30),
+        np.resize([1e9, 1e9 + 1], 30),
+        np.resize([99.999, 100.001], 30),
+    ],
 )
 def test_small_differences_that_are_real_stay(values):
     assert "fine" in learn(TABLE.assign(fine=values)).features
@@ -75,8 +89,20 @@ def test_a_unit_is_remembered_and_labels_that_look_like_units_stay_labels():
     )
     with pytest.raises(InputError, match="'cm', and in training it was in 'mm'"):
         encoding.encode_inputs(with_unit("cm"))
-    for labels in (["1st", "2nd", "3rd"], ["1A", "1B", "2A"], ["4wd", "fwd", "rwd"]):
+    for labels in (
+        ["1st", "2nd", "3rd"],
+        ["1A", "1B", "2A"],
+        ["1a", "2a", "3a"],
+        ["5a", "5d", "6a"],
+        ["4wd", "fwd", "rwd"],
+    ):
         assert f"site = {labels[0]}" in learn(TABLE.assign(site=labels * 10)).features
+
+
+@pytest.mark.parametrize("cells", [["181mm", "3750g"], ["500k", "2M"], ["1:10", "1:20"], ["50:50", "70:30"]])
+def test_mixed_units_and_ratios_are_refused(cells):
+    with pytest.raises(InputError, match=r"data\.categorical"):
+        learn(TABLE.assign(site=cells * 15))
 
 
 def test_numeric_codes_can_be_categories():

@@ -24,6 +24,14 @@ def test_a_code_that_stands_apart_is_found(column, code, count):
     assert undeclared_code(values, real=[code]) is None
 
 
+def test_a_wild_value_does_not_hide_a_code():
+    assert undeclared_code(np.r_[COLUMNS["uniform"], -9999, -9999, -5555]) == -9999
+
+
+def test_a_short_code_among_temperatures_is_found():
+    assert undeclared_code(np.r_[np.linspace(-15, 35, 100), -99, -99]) == -99
+
+
 def test_a_negative_code_among_large_positive_values_is_found():
     assert undeclared_code(np.r_[RNG.uniform(2, 1500, 300), -200, -200]) == -200
 

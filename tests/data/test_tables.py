@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,11 @@ SAVED = {
     "comments": f"# Exported: 2024-01-31\n{HEADER}\n# checked\n{BODY}",
     "units": f"{HEADER}\nmg,years,,1/s\n{BODY}",
     "one unit": f"{HEADER}\n(mg),,,\n{BODY}",
+    "two rows of units, below a blank line": f"{HEADER}\n\nha,1,,10^3/uL\nAvg,Smp,,Max\n{BODY}",
+    "a unit that nobody knows": f"{HEADER}\n,,,NTU\n{BODY}",
+    "a title with commas": f"Trial 3, response, by dose, age, and site\n{CLEAN}",
+    "a heading as wide as the table": f"Target,response,Made by,Ann\nFor,the,second,trial\n\n{CLEAN}",
+    "footnotes": f"{CLEAN}1) Estimated values\n* p<0.05\n2024 survey\nExported,2024-03-01,,\n",
     "a footer": f"{CLEAN}\nSource: the laboratory, 2024\n* not checked,,,\nEND\n",
     "a fence": f"```csv\n{CLEAN}```\n",
     "a count of rows": f"{CLEAN}(20 rows)\n",
@@ -128,6 +134,9 @@ def test_settings_say_what_a_file_cannot_show_and_do_not_bind_the_next_file(tmp_
         ("a;b\n1,234;1\n7;2", {"thousands": ","}, [1234, 7]),
         ("a\n1,5\n2,25", {}, [1.5, 2.25]),
         ("a;b\n1,234;1\n7;2", {}, "data.decimal"),
+        ("a;b\n12.500;1\n85;2", {}, "data.thousands"),
+        ("a,b\n25 deg C,1\n30 deg C,2", {}, [25, 30]),
+        ("a,b\nUSD 5,1\nUSD 7,2", {}, [5, 7]),
         ("a;b\n1.200;1\n850;2", {}, "data.thousands"),
         ('a,b,c\n"1,2",0.5,0.1\n3,2,1', {}, "data.categorical"),
         ("a,b\n181mm,1\n18cm,2", {}, "one unit"),
@@ -157,7 +166,13 @@ def test_in_a_workbook_a_point_marks_thousands_only_in_cells_that_were_typed_as_
 def test_points_that_marked_thousands_in_training_do_so_in_a_file_that_cannot_show_it(tmp_path):
     (path := tmp_path / "rows.csv").write_text("a;b\n1.200;0,5\n")
     learned = read_table(path, DataSettings(), ["a"])[1]
-    for text, expected in {"a\n1.500\n": "1500", "a\n1.500\n0.5\n": "1.500"}.items():
+    path.write_text("b,a\n1.125,2000\n")
+    assert as_frame(path, learned, ["a"]).b.iloc[0] == "1.125"
+    for text, expected in {
+        "a\n1.500\n": "1500",
+        "a;b\n1,500;1\n": "1500",
+        "a\n1.500\n0.5\n": "1.500",
+    }.items():
         path.write_text(text)
         assert as_frame(path, learned, ["a"]).a.iloc[0] == expected
 
@@ -173,6 +188,8 @@ SUMS, MEANS = (TABLE.select_dtypes("number").agg(own).round(2).to_dict() for own
         [MEANS | {"dose": "Mean"}, {"dose": "SD", "response": 1}],
         [{}, {"site": "TOTAL:", "response": 5}],
         [SUMS],
+        [MEANS | {"site": "Overall average"}],
+        [MEANS | {"site": "Mean"}, {"site": "Std. Dev.", "dose": 1}, {"site": "CV", "dose": 2}],
     ],
     ids=str,
 )
@@ -188,10 +205,77 @@ def test_rows_that_sum_up_the_others_are_left_out_and_named(rows, tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("labels", [["average"], ["Total", "north", "Total"], ["New York"], ["Max"]])
+@pytest.mark.parametrize(
+    "labels", [["average"], ["Total", "north", "Total"], ["New York"], ["Max"], ["total"], ["Somme"]]
+)
 def test_a_last_row_of_data_stays_whatever_its_label(labels, tmp_path):
     TABLE.assign(site=[*TABLE.site[len(labels) :], *labels]).to_csv(path := tmp_path / "a.csv", index=False)
     assert len(as_frame(path, DataSettings(), ["response"])) == len(TABLE)
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "{} Total"])
+def test_subtotals_are_left_out(label):
+    groups = [own for _, own in TABLE.groupby("site")]
+    sums = [
+        own.select_dtypes("number").sum().to_dict() | {"site": label.format(own.site.iloc[0])}
+        for own in groups
+    ]
+    parts = [part for own, total in zip(groups, sums, strict=True) for part in (own, pd.DataFrame([total]))]
+    with pytest.warns(DataWarning, match=f"Left out {len(groups) + 1} row"):
+        found = arrays(pd.concat([*parts, pd.DataFrame([SUMS | {"site": "Total"}])]))
+    np.testing.assert_array_equal(found, arrays(pd.concat(groups)))
+
+
+def test_the_centre_of_a_design_is_no_sum():
+    design = pd.DataFrame([*(1.682 * np.eye(3)), *(-1.682 * np.eye(3)), *[[0.0] * 3]])
+    assert len(as_frame(design, DataSettings())) == 7
+
+
+@pytest.mark.parametrize("last", ["S9: repeat,0.5", '"Jan 13, 2024 07:00",0.5', "New York,", "Source B,0.5"])
+def test_a_row_of_data_is_no_note(last, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(
+        f"site,x\nOslo,0.1\nRome,0.2\n{last}\n{last}\nSource: Ann, 2024\n"
+    )
+    assert len(as_frame(path, DataSettings(), ["x"])) == 4
+
+
+def test_a_table_from_r_has_no_name_for_its_row_names(tmp_path):
+    (path := tmp_path / "rows.txt").write_text('"x" "y"\n"1" 0.5 2\n"2" 0.7 3\n')
+    assert as_frame(path, DataSettings(), ["y"]).y.tolist() == ["2", "3"]
+
+
+def test_merged_cells_of_an_open_document_hold_their_value(tmp_path):
+    def row(*cells):
+        texts = [
+            f'<table:table-cell {span} office:value-type="string"><text:p>{text}</text:p></table:table-cell>'
+            if text
+            else "<table:covered-table-cell/>"
+            for text, span in cells
+        ]
+        return f"<table:table-row>{''.join(texts)}</table:table-row>"
+
+    wide, block = (
+        'table:number-columns-spanned="2"',
+        'table:number-columns-spanned="2" table:number-rows-spanned="2"',
+    )
+    rows = row(("y", ""), ("site", wide), ("", "")) + row(("1", ""), ("Oslo", block), ("", ""))
+    rows += row(("2", ""), ("", ""), ("", ""))
+    spaces = " ".join(
+        f'xmlns:{own}="urn:oasis:names:tc:opendocument:xmlns:{own}:1.0"'
+        for own in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(path := tmp_path / "rows.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f'<office:document-content {spaces}><office:body><office:spreadsheet><table:table table:name="S">'
+            f"{rows}</table:table></office:spreadsheet></office:body></office:document-content>",
+        )
+    assert as_frame(path, DataSettings(), ["y"]).to_dict("list") == {
+        "y": ["1", "2"],
+        "site": ["Oslo", "Oslo"],
+    }
 
 
 def test_a_workbook_gives_its_first_visible_sheet_with_the_target_and_fills_merged_cells(tmp_path):

@@ -15,7 +15,11 @@ TIME = "time"
 Key = tuple[tuple[str, str], ...]  # A frame's label along each dimension. Dates are along TIME.
 
 # A table's latitude is no place on a rotated or a projected grid, so those are not other spellings of it.
-_ALIASES = (("latitude", "lat"), ("longitude", "lon", "long"))
+_ALIASES = (
+    ("latitude", "lat"),
+    ("longitude", "lon", "long"),
+    ("elevation", "elev", "altitude", "alt", "surface_altitude", "orography", "orog"),
+)
 _CF_ROLES = (("Y", "latitude"), ("X", "longitude"))
 GRIDS = (("latitude", "longitude"), ("rlat", "rlon"), ("y", "x"))
 

@@ -14,11 +14,11 @@ from ppl_models.data.fields.encoding import Background, FieldEncoding, Variable
 from ppl_models.data.fields.lattice import Box, Lattice
 from ppl_models.data.fields.layers import Layer
 from ppl_models.data.fields.scene import Scene
-from ppl_models.data.fields.stations import Places, Stations
+from ppl_models.data.fields.stations import Places, Stations, table_of_places
 from ppl_models.data.fields.template import Template
 from ppl_models.data.netcdf import Source, is_field, opened
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables import as_frame, require_columns
+from ppl_models.data.tables import require_columns
 from ppl_models.errors import InputError, listing
 from ppl_models.files import several
 
@@ -67,9 +67,8 @@ def staged(
 def _sorted(
     given: Any, encoding: FieldEncoding, settings: DataSettings
 ) -> tuple[list[Any], pd.DataFrame | None]:
-    known = [*encoding.lattice.names, *encoding.names, *(own.name for own in encoding.inputs)]
     kinds = [(own, is_field(own)) for own in several(given)]
-    tables = [as_frame(own, settings, known, may_be_empty=True) for own, is_grid in kinds if not is_grid]
+    tables = [table_of_places(own, encoding, settings) for own, is_grid in kinds if not is_grid]
     table = None if not tables else tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
     return [own for own, is_grid in kinds if is_grid], table
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppl_models.data.columns import as_labels, as_numbers, as_quantities, as_text, warn
 from ppl_models.data.coordinates import Coordinate
@@ -15,8 +17,9 @@ from ppl_models.data.fields.dimensions import TIME, Key, Matcher, find_axis, lab
 from ppl_models.data.fields.encoding import FieldEncoding, Variable
 from ppl_models.data.fields.lattice import TURN, Box, Lattice
 from ppl_models.data.missing_codes import refuse_codes
+from ppl_models.data.netcdf import is_gridded, opened
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables import require_columns
+from ppl_models.data.tables import as_frame, require_columns
 from ppl_models.errors import InputError
 
 _DATES = (TIME, "valid_time", "date", "datetime", "date_time", "timestamp")
@@ -56,10 +59,10 @@ class Places:
 
     def own(self, variable: Variable) -> np.ndarray:
         """The table's values of a side input, such as elevation, and NaN where it has none."""
-        if variable.name not in self.table:
+        if (name := find_axis(variable.name, self.table.columns)) is None:
             return np.full(len(self.table), np.nan)
-        values, unit = as_quantities(self.table[variable.name])
-        variable.require_units(unit, f"Column {variable.name!r}")
+        values, unit = as_quantities(self.table[name])
+        variable.require_units(unit, f"Column {name!r}")
         return values
 
     def cells(self, lattice: Lattice) -> np.ndarray:
@@ -72,6 +75,29 @@ class Places:
             return Box.of((0, 0))
         cells = self.cells(lattice)[np.concatenate(list(self.members.values()))].round(0 if nearest else 3)
         return Box(*(range(int(np.floor(own.min())), int(np.ceil(own.max())) + 1) for own in cells.T))
+
+
+def table_of_places(source: Any, encoding: FieldEncoding, settings: DataSettings) -> pd.DataFrame:
+    """A table. A CF station file may name its variables otherwise, and must have the units of training."""
+    variables, names = {own.name: own for own in (*encoding.targets, *encoding.inputs)}, {}
+    known = [*encoding.lattice.names, *variables]
+    with opened([source] * is_gridded(source), "stations") as files:
+        for file, name in product(files, known):
+            standard = variables[name].about.get("standard_name") if name in variables else None
+            if found := _variable(file.dataset, name, standard):
+                names[found] = name
+                if name in variables:
+                    variables[name].require_units(
+                        file.dataset[found].attrs.get("units"), f"{found!r} in {file.name}"
+                    )
+    return as_frame(source, settings, [*names] or known, may_be_empty=True).rename(columns=names)
+
+
+def _variable(dataset: xr.Dataset, name: str, standard: str | None) -> str | None:
+    """By its name, or else as the only one whose CF attributes say that it is the same quantity."""
+    marked = dataset.cf.standard_names | dataset.cf.coordinates
+    alike = marked.get(find_axis(name, marked) or standard, [])
+    return find_axis(name, dataset.variables) or (str(alike[0]) if len(alike) == 1 else None)
 
 
 def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:

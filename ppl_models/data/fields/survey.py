@@ -25,7 +25,10 @@ _LEAST_DRY_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Survey:
-    """`count` and `total` are for each cell, `filled` for each frame, and `sample` is evenly thinned."""
+    """`count` and `total` are for each cell, `filled` for each frame, and `sample` is evenly thinned.
+
+    `ends` are the least and greatest values anywhere, since the network also sees cells that are not kept.
+    """
 
     layer: Layer
     count: np.ndarray
@@ -35,6 +38,7 @@ class Survey:
     low: float
     high: float
     digest: int
+    ends: np.ndarray
 
     @classmethod
     def of(cls, layer: Layer, keys: Sequence[Key], box: Box, lattice: Lattice, kept: np.ndarray) -> "Survey":
@@ -42,8 +46,15 @@ class Survey:
         count, total, filled, samples, digest = np.zeros(box.shape, int), np.zeros(box.shape), [], [], 0
         low, high, size = np.inf, -np.inf, max(_CELLS_AT_ONCE // box.size, 1)
         rng, share = np.random.default_rng(0), _MOST_SAMPLED / (len(keys) * box.size)
+        ends = np.full(2, np.nan)
         for start in range(0, len(keys), size):
             values = layer.read(keys[start : start + size], box, lattice)
+            ends = np.array(
+                [
+                    own.reduce(values, None, initial=end)
+                    for own, end in zip((np.fmin, np.fmax), ends, strict=True)
+                ]
+            )
             live = ~np.isnan(values) & kept
             count += live.sum(axis=0)
             total += values.sum(axis=0, where=live)
@@ -52,7 +63,9 @@ class Survey:
             low, high, digest = own.min(initial=low), own.max(initial=high), zlib.crc32(own.data, digest)
             wanted = int(max(share * values.size, 64))
             samples.append(own if len(own) <= wanted else rng.choice(own, wanted))
-        return cls(layer, count, total, np.concatenate(filled), np.concatenate(samples), low, high, digest)
+        return cls(
+            layer, count, total, np.concatenate(filled), np.concatenate(samples), low, high, digest, ends
+        )
 
     @property
     def is_flat(self) -> bool:
@@ -76,7 +89,7 @@ class Survey:
     def refuse_codes(self, real: Sequence[float], known: Sequence[float] = ()) -> None:
         if self.count.any():
             refuse_codes(
-                np.append(self.sample, np.setdiff1d([self.low, self.high], self.sample)),
+                np.append(self.sample, np.setdiff1d([self.low, self.high, *self.ends], self.sample)),
                 self.layer.title,
                 real,
                 known,

@@ -12,9 +12,9 @@ import xarray as xr
 from ppl_models.data.columns import as_numbers
 from ppl_models.data.fields.encoding import Background, FieldEncoding
 from ppl_models.data.fields.staging import staged
-from ppl_models.data.fields.stations import Places
+from ppl_models.data.fields.stations import Places, table_of_places
 from ppl_models.data.netcdf import is_gridded
-from ppl_models.data.tables import Table, as_frame, is_path
+from ppl_models.data.tables import Table, is_path
 from ppl_models.errors import InputError
 from ppl_models.files import several
 from ppl_models.inference.fields.tiling import TrainedField
@@ -111,12 +111,8 @@ class FieldRun(Run):
 
     def read(self, data: Table) -> Any:
         """Tables are read, and fields are left for later."""
-        settings, known = (
-            self.file_settings,
-            [*self.encoding.lattice.names, *self.encoding.names, *(own.name for own in self.encoding.inputs)],
-        )
         return [
-            own if is_gridded(own) else as_frame(own, settings, known, may_be_empty=True)
+            own if is_gridded(own) else table_of_places(own, self.encoding, self.file_settings)
             for own in several(data)
         ]
 

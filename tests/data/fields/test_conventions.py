@@ -7,6 +7,7 @@ import xarray as xr
 from field_support import curvilinear, prepared
 
 from ppl_models import InputError, example
+from ppl_models.data.netcdf import is_field
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables import as_frame
 
@@ -29,6 +30,19 @@ def test_the_default_fill_of_packed_integers_is_missing(tmp_path):
             as_frame(source, DataSettings(), ["temperature"]).temperature.count()
             == WEATHER.temperature.count()
         )
+
+
+def test_a_feature_type_outside_cf_and_a_duration_change_nothing():
+    age = WEATHER.elevation.assign_attrs(units="days since sowing")
+    data = WEATHER.assign(age=age, year=(age // 100).assign_attrs(units="years since 2000"))
+    assert is_field(data.assign_attrs(featureType="GRID"))
+    assert_same(data)
+
+
+def test_a_code_in_a_side_input_is_refused_where_the_target_has_no_values():
+    at_sea = WEATHER.elevation.where(WEATHER.temperature.notnull().any("time"), -9999)
+    with pytest.raises(InputError, match="na_values=-9999"):
+        prepared(WEATHER.assign(elevation=at_sea), "temperature", ["elevation"])
 
 
 def test_a_zarr_store_is_read(tmp_path):
@@ -63,6 +77,8 @@ def test_curvilinear_grids_must_be_of_the_same_places(change):
     assert_same([data.temperature, data.rain])
     with pytest.raises(InputError, match="a cell at latitude and longitude"):
         prepared([data.temperature, change(data.rain)], "temperature", ["rain"])
+    with pytest.raises(InputError, match="a cell at latitude and longitude"):
+        prepared([data.temperature.reset_coords(), change(data.rain).reset_coords()], "temperature", ["rain"])
 
 
 def test_grid_mappings_must_agree():
@@ -71,6 +87,11 @@ def test_grid_mappings_must_agree():
         return field.rename(latitude="y", longitude="x").assign_coords(crs=((), 0, mapping))
 
     assert_same([projected(WEATHER.temperature, 3), projected(WEATHER.rain, 3.0)])
+    assert_same([projected(WEATHER.temperature, -162), projected(WEATHER.rain, 198)])
+    for other in ({"grid_mapping_name": "latitude_longitude"}, {"crs_wkt": 'PROJCS["UTM 33N"]'}):
+        rain = projected(WEATHER.rain, 3).assign_coords(crs=((), 0, other))
+        with pytest.raises(InputError, match="grid mappings differ"):
+            prepared([projected(WEATHER.temperature, 3), rain], "temperature", ["rain"])
     with pytest.raises(InputError, match="longitude_of_central_meridian"):
         prepared([projected(WEATHER.temperature, 3), projected(WEATHER.rain, 9)], "temperature", ["rain"])
 

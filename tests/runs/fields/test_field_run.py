@@ -221,7 +221,7 @@ def test_stations_and_places_count_with_their_own_elevation(run, filled):
     result = run.predict(GAPPY, context=stations)
     assert np.abs(result["mean"] - filled["mean"]).max() < 0.3
     place = {"time": NEW.time[1].to_numpy(), "latitude": 42.6, "longitude": 3.1}
-    low, high = run.predict(pd.DataFrame(place | {"elevation": [1000, 2000]}), context=GAPPY).to_dict(
+    low, high = run.predict(pd.DataFrame(place | {"Altitude": [1000, 2000]}), context=GAPPY).to_dict(
         "records"
     )
     assert low["mean"] - high["mean"] == pytest.approx(6, abs=0.4)
@@ -231,6 +231,11 @@ def test_stations_and_places_count_with_their_own_elevation(run, filled):
 def test_a_station_file_in_netcdf_is_a_context(run, filled, tmp_path):
     STATIONS.rename_axis("obs").to_xarray().drop_vars("obs").to_netcdf(tmp_path / "stations.nc")
     xr.testing.assert_allclose(run.predict(GAPPY, context=tmp_path / "stations.nc").sd, filled.sd, atol=1e-4)
+    stations = xr.load_dataset(tmp_path / "stations.nc")
+    with pytest.raises(ppl.InputError, match="in the units 'degF'"):
+        run.predict(
+            GAPPY, context=stations.assign(temperature=stations.temperature.assign_attrs(units="degF"))
+        )
 
 
 def test_longitudes_may_count_from_any_meridian_and_a_crs_is_kept(run, filled):
