@@ -102,7 +102,7 @@ def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
         _summarises(frame.iloc[end], frame.iloc[start:end], _STATISTICS[:2])
         for start, end in groups[:_MOST_SUMMARIES]
     ]
-    return len(hits) > 1 and np.mean(hits) > 0.5
+    return len(hits) > 1 and 2 * sum(hits) > len(hits)
 
 
 def _is_ordinary(row: pd.Series, rows: pd.DataFrame) -> bool:

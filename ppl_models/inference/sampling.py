@@ -16,7 +16,7 @@ STRETCH = 25
 _FIRST_LOOK = 150
 # So many divergences often fail the check later, when starting again with shorter steps would cost more.
 _OMINOUS_RATE = 0.015
-_SHORTER, _MOST_RESTARTS = 0.75, 3
+_SHORTER, _MOST_RESTARTS = 0.75, 5
 _CHEAP_SHARE = 0.1  # Within this share of the cap, the store is filled even if fewer draws would converge.
 
 
