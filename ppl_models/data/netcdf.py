@@ -16,6 +16,8 @@ from ppl_models.data.missing_values import without_codes
 from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike, as_path, is_netcdf
 
+UNITS = "declared_units"  # the key, in a DataFrame's attrs, of each column's `units` attribute
+
 
 class Source(NamedTuple):
     """`name` is what messages call it, and `marks` are the user's codes for missing values."""
@@ -85,6 +87,7 @@ def for_rows(source: Source, known: Sequence[str]) -> xr.Dataset:
 
 
 def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
+    units = {name: str(own.attrs.get("units", "")) for name, own in dataset.variables.items()}
     numbers = {name: own for name, own in dataset.data_vars.items() if own.dtype.kind in "fiu"}
     dataset = dataset.assign(
         {name: (own.dims, without_codes(own.to_numpy(), own, (), source)) for name, own in numbers.items()}
@@ -94,7 +97,9 @@ def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
     for name in frame.columns[frame.dtypes == "object"]:
         if pd.api.types.infer_dtype(frame[name]) == "bytes":
             frame[name] = frame[name].str.decode("utf-8", "replace")
-    return frame.drop(columns=list(set(dataset.dims) - set(dataset.coords)))
+    frame = frame.drop(columns=list(set(dataset.dims) - set(dataset.coords)))
+    frame.attrs[UNITS] = [units[name] for name in frame.columns]
+    return frame
 
 
 def _is_zarr(source: object) -> bool:

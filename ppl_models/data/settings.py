@@ -9,7 +9,7 @@ from ppl_models.settings import Integer, Settings
 
 FILE_SETTINGS = (
     *("separator", "decimal", "thousands", "thousands_columns", "encoding", "skip_rows", "sheet"),
-    *("date_format", "na_values", "real_values", "keep_duplicates"),
+    *("date_format", "na_values", "real_values", "keep_duplicates", "units"),
 )
 
 
@@ -55,6 +55,9 @@ class DataSettings(Settings):
     thousands_columns: Annotated[tuple[str, ...], BeforeValidator(_as_marks)] = Field(
         (),
         description="columns where 1.234 or 1,234 is a thousand, unless a table shows otherwise",
+    )
+    units: tuple[tuple[str, str], ...] = Field(
+        (), description="pairs of a column and the units it must have in netCDF data. Unset, as in training"
     )
     encoding: Encoding | None = Field(
         None, description="the encoding of a text file that is not UTF-8, UTF-16 or cp1252"

@@ -13,11 +13,12 @@ import xarray as xr
 
 from ppl_models.data.columns import LINE, UNNAMED, folded, is_missing, without_marks
 from ppl_models.data.images import as_column, holds_images, read_archive
-from ppl_models.data.netcdf import as_rows, for_rows, is_gridded, opened, reading
+from ppl_models.data.netcdf import UNITS, as_rows, for_rows, is_gridded, opened, reading
 from ppl_models.data.number_marks import with_plain_numbers
 from ppl_models.data.reading import is_text_file, read_blocks
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.totals import without_totals
+from ppl_models.data.units import same_units
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
 
@@ -47,16 +48,16 @@ def read_table(
     source: Table, settings: DataSettings, known: Sequence[str], *, may_be_empty: bool = False
 ) -> tuple[pd.DataFrame, DataSettings]:
     """The same, and the settings by which a few more rows from the same source would be read alike."""
-    frames, rows, learned = list[pd.DataFrame](), 0, settings
+    frames, rows = list[pd.DataFrame](), 0
     for part in _parts(source):
         blocks = []
         for block, shown in _blocks(part, settings, [*known, *(frames[0] if frames else ())], may_be_empty):
             blocks.append(block)
             require_size(rows := rows + len(block), block.shape[1])
-            learned = shown if shown.thousands_columns else learned
+            settings = shown
         frames.append(_without_blank_columns(without_totals(pd.concat(blocks) if blocks[1:] else blocks[0])))
         _require_same_columns(frames[0], frames[-1], source, part)
-    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True), learned
+    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True), settings
 
 
 def in_blocks(source: Table, settings: DataSettings, known: Sequence[str]) -> Iterator[pd.DataFrame]:
@@ -143,12 +144,15 @@ def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any,
 def _blocks(
     source: Any, settings: DataSettings, known: Sequence[str], may_be_empty: bool
 ) -> Iterator[tuple[pd.DataFrame, DataSettings]]:
-    """Of one file or object, each with the settings that its numbers have shown so far."""
+    """Of one file or object, each with the settings that it has shown so far."""
     is_text = is_path(source) and is_text_file(source) and not is_gridded(source)
     for index, block in enumerate(_raw_blocks(source, settings, known)):
         if is_path(source) and not (len(block) or index or may_be_empty):
             raise InputError(f"{source} has no rows below its header. Give a file with data in it.")
+        units = block.attrs.pop(UNITS, None)
         block = _renamed(block, [*known, *settings.categorical])
+        if units:
+            settings = _with_units(settings, dict(zip(block.columns, units, strict=True)), known)
         block, settings = with_plain_numbers(block, settings, is_text_file=is_text)
         if marks := settings.na_values:
             columns = {
@@ -156,6 +160,19 @@ def _blocks(
             }
             block = pd.DataFrame(columns)
         yield block, settings
+
+
+def _with_units(settings: DataSettings, units: Mapping[str, str], known: Sequence[str]) -> DataSettings:
+    """The first file to declare a column's unit sets it, and later ones must agree."""
+    expected = dict(settings.units)
+    for name in known:
+        if not same_units(units.get(name), expected.get(name)):
+            raise InputError(
+                f"{name!r} has the units {units[name]!r}, and in the training data {expected[name]!r}. "
+                "Convert its values, and correct its `units` attribute."
+            )
+    declared = {name: unit for name, unit in units.items() if unit}
+    return settings.model_copy(update={"units": tuple((declared | expected).items())})
 
 
 def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> Iterable[pd.DataFrame]:

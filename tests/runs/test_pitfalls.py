@@ -47,6 +47,24 @@ def test_a_duplicate_and_a_constant_column_with_tiny_noise_leave_laplace_a_posit
     assert run.predict(table)["sd_function"].between(1e-6, 1e-4).all()
 
 
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_netcdf_rows_in_other_units_are_refused_at_training_and_by_a_stored_run(column, tmp_path):
+    def saved(name, units):
+        dataset = sine_table(20).to_xarray().drop_vars("index")
+        dataset[column].attrs["units"] = units
+        dataset.to_netcdf(tmp_path / name)
+        return tmp_path / name
+
+    kelvin, spelled, celsius = saved("a.nc", "K"), saved("b.nc", "kelvin"), saved("c.nc", "degC")
+    options = {"model": QUICK | {"depth": 0, "noise": 1e-4}, "inference": "laplace"}
+    ppl.fit(kelvin, "y", **options).save(tmp_path / "run.nc")
+    run = ppl.load(tmp_path / "run.nc")
+    np.testing.assert_allclose(run.predict(spelled), run.predict(sine_table(20)))
+    for call in (lambda: run.score(celsius), lambda: ppl.fit([kelvin, celsius], "y", **options)):
+        with pytest.raises(ppl.InputError, match=f"'{column}' has the units 'degC'.* 'K'"):
+            call()
+
+
 def test_jitter_is_added_and_recorded_only_where_the_covariance_needs_it():
     table = sine_table(50).assign(y=lambda rows: rows.x)
     runs = [
