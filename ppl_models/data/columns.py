@@ -168,16 +168,21 @@ def is_constant(values: np.ndarray) -> bool:
     size, spread = np.abs(values).max(), np.ptp(values)
     if spread <= 64 * np.finfo(float).eps * size:
         return True
-    if spread <= 1e-4 * size and np.any(values % 1) and len(distinct := np.unique(values)) <= 64:
+    if spread <= 1e-4 * size and np.any(values % 1) and len(distinct := np.unique(values)) <= 24:
         single = np.finfo("f4").eps * size
         # Differences of larger numbers scatter further. One number may also be stored in two precisions.
         if spread <= 1e-10 * size or (spread <= 2 * single and len(distinct) <= 3):
             return True
-        # In single precision they scatter about a round number, in more digits than anyone types.
+        # In single precision they repeat a few values about a round number, in more digits than anyone types,
+        # and the outer two are multiples of the power of two to which the larger numbers were rounded.
         typed = np.array([float(f"{own:.6g}") for own in distinct])
+        ends, step = distinct[[0, -1]], 2.0 ** (np.frexp(spread)[1] - 4)
         return bool(
-            distinct[0] < float(f"{size:.3g}") * np.sign(distinct[0]) < distinct[-1]
-        ) and not np.allclose(distinct, typed, rtol=0, atol=single)
+            len(distinct) < len(values)
+            and ends[0] < float(f"{size:.3g}") * np.sign(ends[0]) < ends[1]
+            and not np.allclose(distinct, typed, rtol=0, atol=single)
+            and np.allclose(ends, step * (ends / step).round(), rtol=0, atol=single / 2)
+        )
     # What is left of a difference that should be zero is a small multiple of a power of two.
     return bool(
         size < 1e-12 and np.allclose(bits := np.frexp(values)[0] * 2**8, bits.round(), rtol=1e-9, atol=0)

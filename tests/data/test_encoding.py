@@ -66,6 +66,7 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant(values):
         1.6e-19 * np.arange(30),
         np.resize([1e9, 1e9 + 1], 30),
         np.resize([99.999, 100.001], 30),
+        *(np.resize(np.random.default_rng(0).normal(50, 1e-3, own), 30) for own in (5, 30)),
     ],
 )
 def test_small_differences_that_are_real_stay(values):
