@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -21,9 +22,18 @@ import ppl_models.models  # noqa: E402, F401  NumPyro, before any test imports A
 from ppl_models import memory  # noqa: E402
 
 memory._MOST_PROGRAMS *= 20  # The tests share much of what they compile.
+gc.set_threshold(50_000)  # Tracing makes many objects, and the collector would keep walking them.
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Unoptimised code compiles in a third of the time, which pays in a test that hardly runs it."""
+    mark = item.get_closest_marker("compile_bound")
+    skip = mark is not None and all(mark.args) and not item.get_closest_marker("slow")
+    jax.config.update("jax_disable_most_optimizations", skip)
 
 
 @pytest.fixture(autouse=True, scope="session")

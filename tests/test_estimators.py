@@ -9,9 +9,10 @@ from support import sine_table
 
 from ppl_models import BNNClassifier, BNNRegressor
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::ppl_models.ConvergenceWarning", "ignore::ppl_models.DataWarning"
-)
+pytestmark = [
+    pytest.mark.compile_bound,
+    pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning", "ignore::ppl_models.DataWarning"),
+]
 
 SCALES = {"model.weight_scale": 2, "model.bias_scale": 1, "inference.map.max_steps": 2000}
 QUICK = {"inference": "map", "width": 8}

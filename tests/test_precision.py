@@ -14,7 +14,7 @@ from ppl_models.models.processes.generative import log_likelihood
 from ppl_models.models.processes.grids import training_grid
 from ppl_models.models.processes.settings import ProcessSettings
 
-pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
 
 PROCESS = ppl.Process("matern", noise_variance=0.05, context=(3, 3), targets=(7, 7))
 

@@ -8,6 +8,8 @@ from support import slow
 
 from ppl_models import example
 
+pytestmark = pytest.mark.compile_bound
+
 
 @pytest.fixture
 def visits(ppl):

@@ -7,6 +7,8 @@ from support import assert_same_mean, sine_table
 import ppl_models as ppl
 from ppl_models.inference import pilot
 
+pytestmark = pytest.mark.compile_bound
+
 
 @pytest.mark.slow
 def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():

@@ -11,6 +11,8 @@ from ppl_models.inference.batches import Batch
 from ppl_models.inference.dropout import DropoutSettings, Objective
 from ppl_models.models.settings import ModelSettings
 
+pytestmark = pytest.mark.compile_bound
+
 
 @pytest.mark.parametrize(
     ("depth", "drop_inputs", "likelihood"),

@@ -11,6 +11,8 @@ from support import FIXED, assert_mean, assert_same_mean, sine_table, slow_but
 import ppl_models as ppl
 from ppl_models.models.settings import ModelSettings
 
+pytestmark = pytest.mark.compile_bound
+
 GRID = np.stack(np.meshgrid(*[np.linspace(-7, 7, 701)] * 2), axis=-1).reshape(-1, 2)
 X = np.linspace(-1.5, 1.5, 8)
 NUMBERS, COUNTS = np.array([-1.0, 0.3, -0.6, 4.0, 0.2, 0.9, 0.4, 1.5]), np.array([0, 1, 0, 2, 1, 4, 3, 6])

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support import Linear, slow
 
+pytestmark = pytest.mark.compile_bound
+
 CORRELATED, LONG = Linear(correlation=0.95), Linear(rows=1003)
 
 

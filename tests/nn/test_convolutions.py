@@ -4,6 +4,8 @@ import pytest
 
 from ppl_models.nn import convolutions
 
+pytestmark = pytest.mark.compile_bound
+
 NATIVE = {
     "plain": convolutions.native,
     "depthwise": convolutions.native_depthwise,

@@ -5,6 +5,8 @@ import pytest
 
 from ppl_models.nn.grid_networks import Separable
 
+pytestmark = pytest.mark.compile_bound
+
 
 @pytest.mark.parametrize("grid", [(20,), (6, 5)])
 def test_draws_taken_in_turn_give_the_values_and_gradients_of_one_batch(grid):

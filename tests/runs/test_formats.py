@@ -14,7 +14,7 @@ from ppl_models.runs.record import FORMAT_VERSION
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = sorted(FIXTURES.glob("format-*/*.nc"))
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
 def predicted(run, path, seed=None):

@@ -9,7 +9,7 @@ from support import FIXED, QUICK, Linear, sine_table, slow
 import ppl_models as ppl
 from ppl_models.diagnostics.noise import noise_varies
 
-pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
 
 
 def fanned(rows, seed=0):
@@ -39,6 +39,7 @@ def test_the_noise_test_tells_a_fan_from_constant_noise_and_from_outliers():
     assert false_alarms <= 1
 
 
+@pytest.mark.compile_bound(False)
 def test_fit_learns_noise_that_depends_on_the_input_and_says_that_it_chose_to():
     run = ppl.fit(
         fanned(400), "y", inputs=["x"], model={"width": 8}, settings={"inference.auto.max_evaluations": 8000}

@@ -12,6 +12,8 @@ from ppl_models.inference.fields.tiling import TrainedField
 from ppl_models.nn.fields.heads import GaussianHead
 from ppl_models.nn.fields.process import Encoded, FieldBody, FieldProcess
 
+pytestmark = pytest.mark.compile_bound
+
 NOISE = 0.7
 
 

@@ -7,6 +7,8 @@ from ppl_models.inference.fields import tiling
 from ppl_models.inference.fields.estimators import estimate
 from ppl_models.inference.fields.prediction import draw
 
+pytestmark = pytest.mark.compile_bound
+
 
 @pytest.mark.parametrize(
     "settings", [{"name": "convcnp"}, {"name": "convlnp"}, slow({"name": "convlnp", "preset": "thesis"})]

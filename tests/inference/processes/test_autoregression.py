@@ -11,6 +11,8 @@ from ppl_models.inference.processes.batching import Trained
 from ppl_models.nn.bodies import Body
 from ppl_models.nn.neural_process import NeuralProcess
 
+pytestmark = pytest.mark.compile_bound
+
 
 class ConstantBody(Body):
     """One level for all points and columns. Its prior and the noise are both standard normal."""

@@ -16,6 +16,8 @@ from ppl_models.models.processes.generative import LatentModel
 from ppl_models.nn.bodies import Body
 from ppl_models.nn.neural_process import NeuralProcess
 
+pytestmark = pytest.mark.compile_bound
+
 NOISE = 0.5
 
 

@@ -7,6 +7,8 @@ from ppl_models.inference.checkpoints import Checkpoint
 from ppl_models.inference.processes import advancing
 from ppl_models.nn.set_convolution import NARROWEST, Grid, Kernel
 
+pytestmark = pytest.mark.compile_bound
+
 VISITS = ppl.example("visits").query("patient <= 40")
 SMALL = {"model.name": "cnp", "model.width": 8, "train.optimiser": "adam", "train.steps": 200}
 

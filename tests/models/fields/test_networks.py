@@ -6,6 +6,8 @@ from field_support import plan_of, random_canvas, untrained
 from ppl_models.inference.fields.settings import FieldTrainSettings
 from ppl_models.inference.fields.steps import FieldStepper
 
+pytestmark = pytest.mark.compile_bound
+
 
 def outputs(network, frames):
     def compute(network, frames):

@@ -10,6 +10,8 @@ from ppl_models.inference.processes.point_steps import PointStepper
 from ppl_models.inference.processes.settings import TrainSettings
 from ppl_models.models.processes.settings import CONVOLUTIONAL, PROCESSES
 
+pytestmark = pytest.mark.compile_bound
+
 
 def moments(trained, *tasks):
     """Each task's means and sds, as 2 × values."""

@@ -11,6 +11,8 @@ import ppl_models as ppl
 from ppl_models.data.fields.lattice import Lattice
 from ppl_models.runs.fields import filling
 
+pytestmark = pytest.mark.compile_bound
+
 WEATHER, NEW = ppl.example("weather"), ppl.example("weather", seed=1).isel(time=slice(4))
 NEW["time"] = NEW.time + pd.Timedelta(days=400)
 GAPPY = NEW.assign(temperature=hidden(NEW.temperature, 0.8))

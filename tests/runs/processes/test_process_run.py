@@ -5,6 +5,8 @@ import pytest
 
 import ppl_models as ppl
 
+pytestmark = pytest.mark.compile_bound
+
 VISITS = ppl.example("visits")
 NEW = ppl.example("visits", seed=1).query("patient <= 16")
 SEEN, WANTED = NEW[::2], NEW[1::2]
@@ -130,6 +132,7 @@ def test_the_plot_shows_each_series_with_its_context(run):
     np.testing.assert_allclose(figure.axes[1].lines[-1].get_ydata(), SEEN.query("patient == 2").marker)
 
 
+@pytest.mark.compile_bound(False)
 def test_two_coordinates_several_targets_side_inputs_and_error_bars():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(0, 1, (1800, 2)), columns=["u", "v"]).assign(
