@@ -14,6 +14,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning", "ignore::ppl_models.DataWarning"),
 ]
 
+FOLDS = KFold(2, shuffle=True, random_state=0)
 SCALES = {"model.weight_scale": 2, "model.bias_scale": 1, "inference.map.max_steps": 2000}
 QUICK = {"inference": "map", "width": 8}
 
@@ -29,12 +30,15 @@ def test_scikit_learns_own_checks_of_a_classifier(estimator, check):
     assert check(estimator) is None
 
 
-def test_both_work_in_a_pipeline_under_cross_validation():
-    folds, table = KFold(2, shuffle=True, random_state=0), sine_table()
-    regressor = make_pipeline(StandardScaler(), BNNRegressor(inference="nngp"))
+@pytest.mark.slow
+def test_the_regressor_works_in_a_pipeline_under_cross_validation():
+    regressor, table = make_pipeline(StandardScaler(), BNNRegressor(inference="nngp")), sine_table()
+    assert cross_val_score(regressor, table[["x"]], table.y, cv=FOLDS).min() > 0.9
+
+
+def test_the_classifier_works_in_a_pipeline_under_cross_validation():
     classifier = make_pipeline(StandardScaler(), BNNClassifier(inference="laplace", width=8, settings=SCALES))
-    assert cross_val_score(regressor, table[["x"]], table.y, cv=folds).min() > 0.9
-    assert cross_val_score(classifier, *load_iris(return_X_y=True), cv=folds).min() > 0.9
+    assert cross_val_score(classifier, *load_iris(return_X_y=True), cv=FOLDS).min() > 0.9
 
 
 def test_the_regressor_gives_sds_and_intervals():

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from support import EARLIER_RUN
+from support import EARLIER_RUN, slow
 
 import ppl_models
 from ppl_models.cli.outputs import predictions_kind
@@ -48,6 +48,7 @@ def test_a_killed_fit_leaves_the_earlier_run_and_goes_on_to_the_same_numbers(ppl
     assert not list(Path().glob("*checkpoint*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_run(ppl):
     Path("run.nc").write_bytes(EARLIER_RUN)
     limited = "import resource, runpy; resource.setrlimit(%d, (10**5,) * 2); runpy.run_module('ppl_models')"
@@ -90,7 +91,8 @@ def test_a_file_that_we_did_not_write_is_refused_before_any_work(line, name, ppl
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_our_own_outputs_are_replaced_until_someone_adds_to_them(ppl):
+@pytest.mark.parametrize("plots", [["png"], slow(["pdf", "svg"])], ids=",".join)
+def test_our_own_outputs_are_replaced_until_someone_adds_to_them(ppl, plots):
     lines = [
         f"{GP} --out gp.nc",
         "predict gp.nc rows.csv --out p.tsv.gz",
@@ -101,7 +103,7 @@ def test_our_own_outputs_are_replaced_until_someone_adds_to_them(ppl):
         "example --out e.csv",
         "example --seed 3 --out e.csv",
     ]
-    lines += [f"prior rows.csv --target response --out prior.{suffix}" for suffix in ("png", "pdf", "svg")]
+    lines += [f"prior rows.csv --target response --out prior.{suffix}" for suffix in plots]
     for line in lines:
         assert [ppl(line).status, ppl(line).status] == [0, 0], line
     Path("p.csv").write_text(Path("p.csv").read_text().replace("\n", ";score\n"))

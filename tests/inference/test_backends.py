@@ -13,6 +13,7 @@ from ppl_models.inference import registry
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 
 SHORT = {
+    "inference.svi": {"max_steps": 15_000},
     "inference.nuts": {"warmup": 200, "draws": 200, "chains": 2, "max_tree_depth": 7},
     "inference.hmc": {"warmup": 200, "draws": 200, "chains": 2},
     "inference.mclmc": {"max_evaluations": 20_000, "chains": 2},
@@ -51,8 +52,11 @@ def test_its_file_predicts_and_checks_as_it_does(run, tmp_path):
 
 
 def test_degenerate_importance_weights_are_called_so():
+    brief = {"inference.importance.max_steps": 5000}
     with pytest.warns(ppl.ConvergenceWarning, match="degenerate"):
-        check = ppl.fit(sine_table(), "y", model=QUICK | {"width": 30}, inference="importance").check()
+        check = ppl.fit(
+            sine_table(), "y", model=QUICK | {"width": 30}, inference="importance", settings=brief
+        ).check()
     assert not check.converged
     assert check.facts["pareto_k"] > 0.7
 

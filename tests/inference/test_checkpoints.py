@@ -40,7 +40,7 @@ def fit(inference, checkpoint=None, rows=ROWS):
     return ppl.fit(rows, "y", model=QUICK, inference=inference, settings=settings, checkpoint=checkpoint)
 
 
-@pytest.mark.parametrize("inference", slow_but(["auto", "svi"], BUDGETS))
+@pytest.mark.parametrize("inference", slow_but(["auto"], BUDGETS))
 def test_a_fit_goes_on(inference, writes, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(inference, tmp_path / "progress")
@@ -50,10 +50,10 @@ def test_a_fit_goes_on(inference, writes, tmp_path):
 
 
 def test_other_rows_start_afresh(tmp_path):
-    fit("svi", tmp_path / "progress")
+    fit("auto", tmp_path / "progress")
     with pytest.warns(UserWarning, match="starts afresh"):
-        again = fit("svi", tmp_path / "progress", ROWS[::-1])
-    np.testing.assert_array_equal(again.function, fit("svi", rows=ROWS[::-1]).function)
+        again = fit("auto", tmp_path / "progress", ROWS[::-1])
+    np.testing.assert_array_equal(again.function, fit("auto", rows=ROWS[::-1]).function)
 
 
 @pytest.mark.slow

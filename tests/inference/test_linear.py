@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import FIXED, Linear, assert_mean
+from support import FIXED, Linear, assert_mean, slow
 
 import ppl_models as ppl
 
@@ -12,7 +12,7 @@ LINEAR = Linear()
 fit = LINEAR.fit
 
 
-@pytest.mark.parametrize("inference", ["nuts", "hmc", "mclmc", "auto"])
+@pytest.mark.parametrize("inference", ["nuts", slow("hmc"), "mclmc", "auto"])
 def test_exact_samplers_match_the_closed_form(inference):
     run = fit(inference)
     centred = LINEAR.coefficients(run) - LINEAR.mean

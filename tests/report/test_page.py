@@ -45,6 +45,7 @@ def test_the_page_is_self_contained_and_keeps_users_text_as_text(runs, tmp_path)
     assert all(standing.verdict in page.text for standing in comparison.runs)
 
 
+@pytest.mark.slow
 def test_a_users_seaborn_theme_does_not_break_the_page(runs, tmp_path):
     with mpl.rc_context():
         sns.set_theme()

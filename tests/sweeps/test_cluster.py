@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from distributed import Client
-from support import QUICK, sine_table, slow
+from support import QUICK, sine_table
 
 import ppl_models as ppl
 
@@ -86,7 +86,8 @@ def test_a_worker_killed_in_mid_run_costs_nothing(cluster, tmp_path, monkeypatch
         )
 
 
-@pytest.mark.parametrize("attempts", [1, slow(2)])
+@pytest.mark.slow
+@pytest.mark.parametrize("attempts", [1, 2])
 def test_a_job_that_kills_its_worker_fails_alone(attempts, tmp_path, monkeypatch):
     monkeypatch.setattr("ppl_models.sweeps.cluster._ATTEMPTS", attempts)
 

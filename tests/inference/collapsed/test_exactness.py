@@ -24,7 +24,7 @@ from ppl_models.models.settings import ModelSettings
 X = np.random.default_rng(0).normal(size=(8, 2))
 
 
-@pytest.mark.parametrize("kernel_name", ["pCN", slow("HMC"), "HMC in strides"])
+@pytest.mark.parametrize("kernel_name", [slow("pCN"), slow("HMC"), "HMC in strides"])
 def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kernel_name, float64):
     """Geweke's (2004) test, on the scales, the weights' size and the fit to the data."""
     scales = FIXED if kernel_name == "pCN" else {"noise_floor": 0.2}

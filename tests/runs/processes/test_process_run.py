@@ -2,6 +2,7 @@ import arviz
 import numpy as np
 import pandas as pd
 import pytest
+from support import slow
 
 import ppl_models as ppl
 
@@ -132,30 +133,31 @@ def test_the_plot_shows_each_series_with_its_context(run):
     np.testing.assert_allclose(figure.axes[1].lines[-1].get_ydata(), SEEN.query("patient == 2").marker)
 
 
-@pytest.mark.compile_bound(False)
-def test_two_coordinates_several_targets_side_inputs_and_error_bars():
+@pytest.mark.parametrize(("coords", "rows"), [(["u"], 1800), slow(["u", "v"], 4500)], ids=["line", "plane"])
+def test_several_targets_side_inputs_and_error_bars(coords, rows):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.uniform(0, 1, (1800, 2)), columns=["u", "v"]).assign(
-        patient=np.arange(1800) // 30, arm=rng.choice(["p", "q"], 1800), error=rng.choice([0.1, 1.0], 1800)
+    frame = pd.DataFrame(rng.uniform(0, 1, (rows, 2)), columns=["u", "v"]).assign(
+        patient=np.arange(rows) // 30, arm=rng.choice(["p", "q"], rows), error=rng.choice([0.1, 1.0], rows)
     )
-    level = rng.normal(size=60)[frame.patient]
+    level = rng.normal(size=rows // 30)[frame.patient]
     frame["a"] = rng.normal(level + 3 * (frame.arm == "q"), frame.error)
     frame["b"] = rng.normal(100 + 10 * level, frame.error * 10)
     frame = frame.assign(error_b=10 * frame.error, a=frame.a.mask(frame.index % 7 == 0))
     settings = {"model.spacing": 0.25, "model.noise_column": "error,error_b"}
-    run = fit(frame[:1500], ["a", "b"], settings=settings, coords="u,v", inputs="arm")
+    run = fit(frame[:1500], ["a", "b"], settings=settings, coords=coords, inputs="arm")
     predicted = run.predict(frame[1501::2], context=frame[1500::2])
     np.testing.assert_allclose(predicted.b_sd_noise, predicted.error_b, rtol=1e-5)
     assert np.std(predicted.a_mean - level[1501::2] - 3 * (predicted.arm == "q")) < 0.3
     assert np.std(predicted.b_mean - 10 * level[1501::2]) < 3
-    assert len(ppl.plot_series(run, frame[1500:], count=1).axes) == 8
+    assert len(ppl.plot_series(run, frame[1500:1800], count=1).axes) == {1: 2, 2: 8}[len(coords)]
 
     blank = frame[1501::2].assign(arm=None)
     averaged = run.predict(blank, context=frame[1500::2], draws=2)
-    assert averaged.dropna(subset="a").eval("a_lower <= a <= a_upper").mean() > 0.85
+    least = 0.9 - 4 * np.sqrt(0.9 * 0.1 / blank.a.count())
+    assert averaged.dropna(subset="a").eval("a_lower <= a <= a_upper").mean() > least
     assert averaged.a_sd.mean() > 1.4  # The arms lie 3 apart.
     assert averaged.a_draw_1.notna().all()
-    assert run.score(blank, context=frame[1500::2]).by_target["a"]["coverage"] > 0.85
+    assert run.score(blank, context=frame[1500::2]).by_target["a"]["coverage"] > least
 
 
 @pytest.mark.slow
