@@ -6,7 +6,8 @@ PATH="$PWD/.venv/bin:$PATH"
 PPL_RESULTS=$(mktemp -d)
 export PPL_RESULTS
 # These budgets are nearly all compilation, so they optimise less, and share the tests' cache.
-export XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+XLA_FLAGS=$(python -c 'import runpy; print(runpy.run_path("tests/conftest.py")["XLA_FLAGS"])')
+export XLA_FLAGS
 export JAX_COMPILATION_CACHE_DIR="$PWD/.jax_cache" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.02
 export OPENBLAS_NUM_THREADS=1
 trap 'rm -r "$PPL_RESULTS"' EXIT
