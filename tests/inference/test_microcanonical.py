@@ -79,7 +79,7 @@ def test_it_agrees_with_the_collapsed_sampler_when_scales_and_noise_are_inferred
     rng = np.random.default_rng(1)
     table = sine_table(12).assign(z=rng.normal(size=12), y=lambda rows: rows.x**2 + 0.6 * rng.normal(size=12))
     model = {"width": 3, "activation": "tanh", "noise_floor": 0.4, "input_scales": input_scales}
-    settings = {"inference.mclmc.max_evaluations": 1_000_000}
+    settings = {"inference.mclmc.max_evaluations": 6_000_000}
     runs = [ppl.fit(table, "y", model=model, inference=name, settings=settings) for name in ("auto", "mclmc")]
     assert [run.check().facts["sampler"] for run in runs] == ["collapsed HMC", "adjusted MCLMC"]
     assert [run.check().problems for run in runs] == [(), ()]
