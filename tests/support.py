@@ -10,6 +10,9 @@ from arviz_stats.base import array_stats
 from scipy.stats import multivariate_normal
 
 import ppl_models as ppl
+from ppl_models.data.encoding import labelled_rows, learn_encoding
+from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables import as_frame
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.inference.backend import Data
 
@@ -107,3 +110,12 @@ def assert_mean(draws, expected, errors=4.0):
 def assert_same_mean(first, second, errors=4.0):
     (a, a_error), (b, b_error) = mean_and_error(first), mean_and_error(second)
     np.testing.assert_array_less(np.abs(a - b) / np.hypot(a_error, b_error), errors)
+
+
+def table_arrays(source, **settings):
+    """What a fit would get from any form of `mixed_table`."""
+    frame = as_frame(source, DataSettings(**settings), list(mixed_table()))
+    frame = labelled_rows(frame, ["response"])
+    return np.column_stack(
+        learn_encoding(frame, ["response"], None, DataSettings(**settings)).encode_rows(frame)
+    )

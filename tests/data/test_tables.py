@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import mixed_table, public_file
+from support import mixed_table, public_file, table_arrays
 
 from ppl_models import DataWarning, InputError
 from ppl_models.data import reading, tables
@@ -22,14 +22,6 @@ from ppl_models.data.writing import write_table
 
 TABLE = mixed_table(20)
 CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
-
-
-def arrays(source, **settings):
-    frame = as_frame(source, DataSettings(**settings), list(TABLE))
-    frame = labelled_rows(frame, ["response"])
-    return np.column_stack(
-        learn_encoding(frame, ["response"], None, DataSettings(**settings)).encode_rows(frame)
-    )
 
 
 ACCENTED = TABLE.replace({"north": "Zürich", "south": "Besançon"}).to_csv(index=False)
@@ -84,7 +76,7 @@ def test_a_saved_file_matches_the_frame_with_no_setting(name, tmp_path):
     (path := tmp_path / "rows.csv").write_bytes(
         SAVED[name].encode() if isinstance(SAVED[name], str) else SAVED[name]
     )
-    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path), table_arrays(TABLE))
     assert len(as_frame(path, DataSettings(), ["response"])) == len(TABLE)
 
 
@@ -111,10 +103,10 @@ def test_settings_say_what_a_file_cannot_show_and_do_not_bind_the_next_file(tmp_
     settings = {"separator": ":", "decimal": ",", "encoding": "cp1251", "skip_rows": 1, "na_values": "lost"}
     odd = TABLE.replace({"north": "север"}).to_csv(index=False, sep=":", decimal=",", na_rep="lost")
     (path := tmp_path / "rows.csv").write_bytes(f"Опыт\n{odd}".encode("cp1251"))
-    np.testing.assert_array_equal(arrays(path, **settings), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path, **settings), table_arrays(TABLE))
     assert "север" in set(as_frame(path, DataSettings(**settings), ["site"]).site)
     path.write_text(ACCENTED, encoding="utf-8")
-    np.testing.assert_array_equal(arrays(path, **settings), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path, **settings), table_arrays(TABLE))
     assert "Zürich" in set(as_frame(path, DataSettings(**settings), ["site"]).site)
 
 
@@ -177,60 +169,6 @@ def test_points_that_marked_thousands_in_training_do_so_in_a_file_that_cannot_sh
         assert as_frame(path, learned, ["a"]).a.iloc[0] == expected
 
 
-SUMS, MEANS = (TABLE.select_dtypes("number").agg(own).round(2).to_dict() for own in ("sum", "mean"))
-
-
-@pytest.mark.parametrize(
-    "rows",
-    [
-        [SUMS | {"site": "Total"}],
-        [MEANS | {"site": "average"}],
-        [MEANS | {"dose": "Mean"}, {"dose": "SD", "response": 1}],
-        [{}, {"site": "TOTAL:", "response": 5}],
-        [SUMS],
-        [MEANS | {"site": "Overall average"}],
-        [MEANS | {"site": "Mean"}, {"site": "Std. Dev.", "dose": 1}, {"site": "CV", "dose": 2}],
-    ],
-    ids=str,
-)
-def test_rows_that_sum_up_the_others_are_left_out_and_named(rows, tmp_path):
-    (table := pd.concat([TABLE, pd.DataFrame(rows)], ignore_index=True)).to_csv(
-        path := tmp_path / "a.csv", index=False
-    )
-    for source in (path, table):
-        with pytest.warns(DataWarning, match="sum up the others"):
-            np.testing.assert_array_equal(arrays(source), arrays(TABLE))
-    with pytest.warns(DataWarning, match="sum up the others"):
-        assert sum(map(len, in_blocks(path, DataSettings(), ["response"]))) == len(TABLE)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "labels", [["average"], ["Total", "north", "Total"], ["New York"], ["Max"], ["total"], ["Somme"]]
-)
-def test_a_last_row_of_data_stays_whatever_its_label(labels, tmp_path):
-    TABLE.assign(site=[*TABLE.site[len(labels) :], *labels]).to_csv(path := tmp_path / "a.csv", index=False)
-    assert len(as_frame(path, DataSettings(), ["response"])) == len(TABLE)
-
-
-@pytest.mark.parametrize("label", ["Subtotal", "{} Total"])
-def test_subtotals_are_left_out(label):
-    groups = [own for _, own in TABLE.groupby("site")]
-    sums = [
-        own.select_dtypes("number").sum().to_dict() | {"site": label.format(own.site.iloc[0])}
-        for own in groups
-    ]
-    parts = [part for own, total in zip(groups, sums, strict=True) for part in (own, pd.DataFrame([total]))]
-    with pytest.warns(DataWarning, match=f"Left out {len(groups) + 1} row"):
-        found = arrays(pd.concat([*parts, pd.DataFrame([SUMS | {"site": "Total"}])]))
-    np.testing.assert_array_equal(found, arrays(pd.concat(groups)))
-
-
-def test_the_centre_of_a_design_is_no_sum():
-    design = pd.DataFrame([*(1.682 * np.eye(3)), *(-1.682 * np.eye(3)), *[[0.0] * 3]])
-    assert len(as_frame(design, DataSettings())) == 7
-
-
 @pytest.mark.parametrize("last", ["S9: repeat,0.5", '"Jan 13, 2024 07:00",0.5', "New York,", "Source B,0.5"])
 def test_a_row_of_data_is_no_note(last, tmp_path):
     (path := tmp_path / "rows.csv").write_text(
@@ -289,10 +227,10 @@ def test_a_workbook_gives_its_first_visible_sheet_with_the_target_and_fills_merg
         book.sheets["old"].sheet_state, book.book.active = "hidden", 1
         book.sheets["data"].merge_cells(f"C2:C{1 + sum(table.site == 'north')}")
     assert as_frame(path, DataSettings(), ["response"]).site.tolist() == table.site.tolist()
-    np.testing.assert_array_equal(arrays(path, sheet=2), arrays(table))
-    np.testing.assert_array_equal(arrays(path, sheet="old"), arrays(other))
+    np.testing.assert_array_equal(table_arrays(path, sheet=2), table_arrays(table))
+    np.testing.assert_array_equal(table_arrays(path, sheet="old"), table_arrays(other))
     with pytest.raises(InputError, match="only 'old', 'key', 'data'"):
-        arrays(path, sheet="new")
+        table_arrays(path, sheet="new")
 
 
 def test_tables_as_they_were_published_are_read_whole_or_refused_with_the_cause():
@@ -314,15 +252,15 @@ def test_tables_as_they_were_published_are_read_whole_or_refused_with_the_cause(
 def test_an_index_column_is_left_out(tmp_path):
     TABLE.to_csv(tmp_path / "rows.csv")
     with pytest.warns(DataWarning, match="row labels"):
-        np.testing.assert_array_equal(arrays(tmp_path / "rows.csv"), arrays(TABLE))
+        np.testing.assert_array_equal(table_arrays(tmp_path / "rows.csv"), table_arrays(TABLE))
 
 
 def test_several_files_and_xarray_match_the_frame(tmp_path):
     TABLE[:7].to_csv(tmp_path / "a.csv", index=False)
     TABLE[7:].iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
-    np.testing.assert_array_equal(arrays([tmp_path / "a.csv", tmp_path / "b.csv"]), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays([tmp_path / "a.csv", tmp_path / "b.csv"]), table_arrays(TABLE))
     dataset = xr.Dataset({name: ("row", column.to_numpy()) for name, column in TABLE.items()})
-    np.testing.assert_array_equal(arrays(dataset), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(dataset), table_arrays(TABLE))
 
 
 @pytest.mark.parametrize(
@@ -360,10 +298,10 @@ def test_a_short_row_is_refused(tmp_path):
 
 def test_a_broken_archive_is_refused(tmp_path):
     TABLE.to_csv(path := tmp_path / "rows.csv.gz", index=False)
-    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path), table_arrays(TABLE))
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(InputError, match="Cannot unpack"):
-        arrays(path)
+        table_arrays(path)
 
 
 WRITERS = {
@@ -377,27 +315,27 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_matches_the_frame_whole_or_in_blocks(name, tmp_path, monkeypatch):
     WRITERS[name](path := tmp_path / name)
-    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path), table_arrays(TABLE))
     monkeypatch.setattr(reading, "_BLOCK_CELLS", 20)
     monkeypatch.setattr(reading, "_LAST_LINES", 2)
     blocks = list(in_blocks(path, DataSettings(), []))
     assert len(blocks) > 2
     pd.testing.assert_frame_equal(pd.concat(blocks), as_frame(path, DataSettings()))
-    np.testing.assert_array_equal(arrays(path), arrays(TABLE))
+    np.testing.assert_array_equal(table_arrays(path), table_arrays(TABLE))
 
 
 @pytest.mark.parametrize("name", ["rows.xlsx", "rows.parquet", "rows.csv.gz"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(name, tmp_path):
     (path := tmp_path / name).write_text(CLEAN)
     with pytest.raises(InputError, match=name):
-        arrays(path)
+        table_arrays(path)
 
 
 @pytest.mark.parametrize("marks", [-999.9, ["-999,90"], "-999.9,lost"])
 def test_a_code_for_missing_matches_however_it_is_spelled(marks, tmp_path):
     (coded := TABLE.fillna(-999.9)).to_csv(path := tmp_path / "rows.csv", index=False)
     for source in (path, coded, coded.astype({"age": "Float32"})):
-        np.testing.assert_allclose(arrays(source, na_values=marks), arrays(TABLE), atol=1e-5)
+        np.testing.assert_allclose(table_arrays(source, na_values=marks), table_arrays(TABLE), atol=1e-5)
 
 
 def test_a_fault_is_named_by_its_line_in_the_file(tmp_path):
@@ -405,13 +343,13 @@ def test_a_fault_is_named_by_its_line_in_the_file(tmp_path):
     lines[5] = "tbd" + lines[5][lines[5].index(",") :]
     (path := tmp_path / "rows.csv").write_text("\n".join(["title", "", *lines[:3], "", *lines[3:]]))
     with pytest.raises(InputError, match="line 9 has 'tbd'"):
-        arrays(path, skip_rows=1)
+        table_arrays(path, skip_rows=1)
 
 
 def test_a_missing_header_is_noticed(tmp_path):
     TABLE.to_csv(path := tmp_path / "rows.csv", index=False, header=False)
     with pytest.raises(InputError, match="Add a header row"):
-        arrays(path)
+        table_arrays(path)
 
 
 @pytest.mark.parametrize("limit", ["MOST_ROWS", "MOST_COLUMNS", "MOST_CELLS"])
@@ -421,40 +359,7 @@ def test_a_table_past_a_limit_is_refused_before_its_end(limit, tmp_path, monkeyp
     monkeypatch.setattr(reading, "_LAST_LINES", 2)
     (path := tmp_path / "rows.csv").write_text(f"{CLEAN}a,short row\n")
     with pytest.raises(InputError, match="limit"):
-        arrays(path)
-
-
-def test_bounds_and_other_dimensions_of_a_netcdf_file_do_not_repeat_its_rows(tmp_path):
-    dataset = xr.Dataset(
-        {"x": ("day", [1.0, 2, 3]), "y": ("day", [4.0, 5, 9.969209968386869e36])}, {"day": [0, 1, 2]}
-    )
-    dataset["day_bounds"], dataset["profile"] = (
-        (("day", "end"), np.ones((3, 2))),
-        (("day", "z"), np.ones((3, 4))),
-    )
-    dataset.day.attrs["bounds"] = "day_bounds"
-    dataset.to_netcdf(tmp_path / "rows.nc", encoding={"y": {"_FillValue": None}})
-    with pytest.warns(DataWarning, match="Left out 'profile'"):
-        frame = as_frame(tmp_path / "rows.nc", DataSettings(), ["y"])
-    np.testing.assert_array_equal(frame[["day", "x", "y"]], [[0, 1, 4], [1, 2, 5], [2, 3, np.nan]])
-
-
-def test_a_dataset_that_was_not_decoded_gives_the_values_of_one_that_was():
-    raw = xr.Dataset({"y": ("day", np.int16([2, -1, 6]), {"_FillValue": -1, "scale_factor": 0.5})})
-    np.testing.assert_array_equal(as_frame(raw, DataSettings(), ["y"]).y, [1, np.nan, 3])
-
-
-def test_durations_are_numbers():
-    frame = pd.DataFrame({"wait": pd.to_timedelta(np.arange(6) * 12, "h"), "y": np.arange(6.0)})
-    encoding = learn_encoding(frame, ["y"], None, DataSettings(standardize=False))
-    np.testing.assert_array_equal(encoding.encode_inputs(frame)[:, 0], np.arange(6) / 2)
-
-
-def test_an_index_is_an_input_only_if_it_is_named():
-    indexed = TABLE.set_index("site")
-    np.testing.assert_array_equal(as_frame(indexed, DataSettings(), ["site"]).site, TABLE.site)
-    with pytest.warns(DataWarning, match="Left out the index 'site'"):
-        learn_encoding(as_frame(indexed, DataSettings()), ["response"], None, DataSettings())
+        table_arrays(path)
 
 
 def test_numbers_that_are_mostly_one_word_get_a_warning():
@@ -469,19 +374,3 @@ def test_columns_may_be_divided_by_spaces(tmp_path):
         "x": ["1", "30"],
         "y": ["2", "4"],
     }
-
-
-def test_a_calendar_of_360_days_is_counted_in_its_days_and_kept_apart_from_others():
-    def rows(calendar):
-        days = xr.date_range("1970-02-28", periods=5, calendar=calendar, use_cftime=True)
-        return as_frame(xr.Dataset({"y": ("time", np.arange(5.0))}, {"time": days}), DataSettings(), ["y"])
-
-    own, usual = (
-        learn_encoding(rows(name), ["y"], None, DataSettings(standardize=False))
-        for name in ("360_day", "noleap")
-    )
-    assert own.encode_inputs(rows("360_day"))[:, 0].tolist() == [57, 58, 59, 60, 61]
-    assert usual.dates == {"time": "dates of the noleap calendar"}
-    for encoding, other in ((own, "all_leap"), (usual, "360_day")):
-        with pytest.raises(InputError, match=f"{other} calendar"):
-            encoding.encode_inputs(rows(other))

@@ -49,11 +49,12 @@ def test_a_fit_goes_on(inference, writes, tmp_path):
     np.testing.assert_array_equal(resumed.function, fit(inference).function)
 
 
-def test_other_rows_start_afresh(tmp_path):
-    fit("auto", tmp_path / "progress")
+@pytest.mark.parametrize("inference", slow_but(["auto"], ["auto", "svi"]))
+def test_other_rows_start_afresh(inference, tmp_path):
+    fit(inference, tmp_path / "progress")
     with pytest.warns(UserWarning, match="starts afresh"):
-        again = fit("auto", tmp_path / "progress", ROWS[::-1])
-    np.testing.assert_array_equal(again.function, fit("auto", rows=ROWS[::-1]).function)
+        again = fit(inference, tmp_path / "progress", ROWS[::-1])
+    np.testing.assert_array_equal(again.function, fit(inference, rows=ROWS[::-1]).function)
 
 
 @pytest.mark.slow

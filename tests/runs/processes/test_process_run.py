@@ -133,7 +133,7 @@ def test_the_plot_shows_each_series_with_its_context(run):
     np.testing.assert_allclose(figure.axes[1].lines[-1].get_ydata(), SEEN.query("patient == 2").marker)
 
 
-@pytest.mark.parametrize(("coords", "rows"), [(["u"], 1800), slow(["u", "v"], 4500)], ids=["line", "plane"])
+@pytest.mark.parametrize(("coords", "rows"), [(["u"], 2400), slow(["u", "v"], 4500)], ids=["line", "plane"])
 def test_several_targets_side_inputs_and_error_bars(coords, rows):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(0, 1, (rows, 2)), columns=["u", "v"]).assign(
@@ -153,7 +153,7 @@ def test_several_targets_side_inputs_and_error_bars(coords, rows):
 
     blank = frame[1501::2].assign(arm=None)
     averaged = run.predict(blank, context=frame[1500::2], draws=2)
-    least = 0.9 - 4 * np.sqrt(0.9 * 0.1 / blank.a.count())
+    least = max(0.85, 0.9 - 4 * np.sqrt(0.9 * 0.1 / blank.a.count()))
     assert averaged.dropna(subset="a").eval("a_lower <= a <= a_upper").mean() > least
     assert averaged.a_sd.mean() > 1.4  # The arms lie 3 apart.
     assert averaged.a_draw_1.notna().all()
