@@ -15,24 +15,24 @@ from typing import TYPE_CHECKING, Any
 from ppl_models.errors import ConvergenceWarning, DataWarning, FitError, InputError
 
 if TYPE_CHECKING:
-    from ppl_models.data.processes import Process
-    from ppl_models.data.synthetic import example
-    from ppl_models.decisions.suggesting import suggest
+    from ppl_models.audits.audit import audit
+    from ppl_models.audits.compare import compare
+    from ppl_models.audits.comparison import Comparison
+    from ppl_models.data.datasets.examples import example
+    from ppl_models.data.datasets.processes import Process
+    from ppl_models.decisions.suggest import suggest
     from ppl_models.estimators import BNNClassifier, BNNRegressor
-    from ppl_models.inference.own import register_backend
+    from ppl_models.inference.custom import register_backend
     from ppl_models.nn.families import Dropout, MeanField
-    from ppl_models.report.maps import plot_fields
-    from ppl_models.report.prior import plot_prior
-    from ppl_models.report.series import plot_series
-    from ppl_models.runs.auditing import audit
+    from ppl_models.plots.maps import plot_fields
+    from ppl_models.plots.prior import plot_prior
+    from ppl_models.plots.series import plot_series
     from ppl_models.runs.catalogue import catalogue
-    from ppl_models.runs.comparing import compare
-    from ppl_models.runs.comparison import Comparison
-    from ppl_models.runs.fitting import fit
+    from ppl_models.runs.fit import fit
     from ppl_models.runs.loading import load
     from ppl_models.runs.run import Run
     from ppl_models.sweeps.case import Case
-    from ppl_models.sweeps.sweeping import sweep
+    from ppl_models.sweeps.sweep import sweep
 
 __all__ = [
     "BNNClassifier",
@@ -65,23 +65,23 @@ _HOMES = {
     "BNNClassifier": "estimators",
     "BNNRegressor": "estimators",
     "Case": "sweeps.case",
-    "Comparison": "runs.comparison",
+    "Comparison": "audits.comparison",
     "Dropout": "nn.families",
     "MeanField": "nn.families",
-    "Process": "data.processes",
+    "Process": "data.datasets.processes",
     "Run": "runs.run",
-    "audit": "runs.auditing",
+    "audit": "audits.audit",
     "catalogue": "runs.catalogue",
-    "compare": "runs.comparing",
-    "example": "data.synthetic",
-    "fit": "runs.fitting",
+    "compare": "audits.compare",
+    "example": "data.datasets.examples",
+    "fit": "runs.fit",
     "load": "runs.loading",
-    "plot_fields": "report.maps",
-    "plot_prior": "report.prior",
-    "plot_series": "report.series",
-    "register_backend": "inference.own",
-    "suggest": "decisions.suggesting",
-    "sweep": "sweeps.sweeping",
+    "plot_fields": "plots.maps",
+    "plot_prior": "plots.prior",
+    "plot_series": "plots.series",
+    "register_backend": "inference.custom",
+    "suggest": "decisions.suggest",
+    "sweep": "sweeps.sweep",
 }
 
 

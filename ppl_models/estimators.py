@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ppl_models.data.encoding import FEWEST_ROWS
-from ppl_models.runs.fitting import fit
+from ppl_models.data.tables.encoding import FEWEST_ROWS
+from ppl_models.runs.fit import fit
 from ppl_models.runs.run import Run
 from ppl_models.settings import flatten
 

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.fields.encoding import FieldEncoding, Variable
-from ppl_models.data.fields.frames import Frames
-from ppl_models.data.fields.lattice import Box, Lattice
-from ppl_models.data.fields.training_fields import prepare
-from ppl_models.data.netcdf import opened
+from ppl_models.data.grids.encoding import FieldEncoding, Variable
+from ppl_models.data.grids.frames import Frames
+from ppl_models.data.grids.lattice import Box, Lattice
+from ppl_models.data.grids.training_fields import prepare
+from ppl_models.data.io.netcdf import opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.files import several
 from ppl_models.inference.fields.tiling import Canvas, TrainedField

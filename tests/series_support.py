@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from ppl_models.data.layout import Layout
-from ppl_models.data.tasks import Points, Task
+from ppl_models.data.series.layout import Layout
+from ppl_models.data.task import Points, Task
 from ppl_models.inference.processes.batching import Trained
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.assembly import assemble

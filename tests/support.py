@@ -10,9 +10,9 @@ from arviz_stats.base import array_stats
 from scipy.stats import multivariate_normal
 
 import ppl_models as ppl
-from ppl_models.data.encoding import labelled_rows, learn_encoding
+from ppl_models.data.io.dataframes import as_frame
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables import as_frame
+from ppl_models.data.tables.encoding import labelled_rows, learn_encoding
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.inference.backend import Data
 

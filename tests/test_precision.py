@@ -7,7 +7,7 @@ import pytest
 from support import sine_table
 
 import ppl_models as ppl
-from ppl_models.data.layout import Layout
+from ppl_models.data.series.layout import Layout
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.assembly import assemble
 from ppl_models.models.processes.generative import log_likelihood

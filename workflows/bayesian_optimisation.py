@@ -17,7 +17,7 @@ from rain_gp import GP, starting_points
 from rain_jobs import GRID, Rainfall
 
 import ppl_models as ppl
-from ppl_models.report.style import colours, house_style
+from ppl_models.plots.style import colours, house_style
 from ppl_models.settings import section
 
 EXPLORATION = 2.0

@@ -16,7 +16,7 @@ from benchmarks.common import cached_rows, command_line, digest, fitted_once, ga
 from image_sets import as_fields, images
 
 import ppl_models as ppl
-from ppl_models.report.style import house_style
+from ppl_models.plots.style import house_style
 from ppl_models.settings import section
 
 SETS = ("mnist32", "zsmm", "cifar10", "svhn", "celeba32", "celeba64")

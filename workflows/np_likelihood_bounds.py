@@ -17,10 +17,10 @@ from np_jobs import ceilings, scored, test_process, trained
 from np_summary import published
 
 import ppl_models as ppl
-from ppl_models.data.pairing import pair_up
+from ppl_models.data.series.pairing import pair_up
 from ppl_models.files import replacing
 from ppl_models.inference.processes.estimators import estimate
-from ppl_models.report.style import house_style
+from ppl_models.plots.style import house_style
 
 DASHES = {"ml": "", "importance": (4, 2), "annealed": (1, 1)}
 

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from np_jobs import REGIMES
 
 import ppl_models as ppl
-from ppl_models.data.processes import KERNELS
-from ppl_models.report.style import house_style
+from ppl_models.data.datasets.processes import KERNELS
+from ppl_models.plots.style import house_style
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("np_published.toml").read_text())
 TITLES = {

@@ -18,7 +18,7 @@ from rain_gp import GP, starting_points
 from rain_jobs import GRID, Rainfall
 from scipy.stats import multivariate_normal, norm
 
-from ppl_models.report.style import house_style
+from ppl_models.plots.style import house_style
 from ppl_models.settings import section
 
 LIKELIHOODS = ("gaussian", "bernoulli-gamma")

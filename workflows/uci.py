@@ -18,7 +18,7 @@ from benchmarks.common import EVERY_ROW, as_dataset, cached_rows, command_line, 
 from uci_summary import summarise
 
 import ppl_models as ppl
-from ppl_models.data.splits import uci_split
+from ppl_models.data.tables.splits import uci_split
 from ppl_models.files import replacing
 from ppl_models.settings import section
 

@@ -7,7 +7,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import FuncFormatter, LogLocator
 
-from ppl_models.report.style import house_style
+from ppl_models.plots.style import house_style
 
 # Gal's mean test log-likelihoods over all splits, from the README of yaringal/DropoutUncertaintyExps.
 PUBLISHED_DROPOUT = {"concrete": -2.93, "energy": -1.21, "kin8nm": 1.14, "naval": 4.45, "power": -2.80}

@@ -13,7 +13,7 @@ import warnings
 
 import typer
 
-from ppl_models.cli import exploring, fitting, using
+from ppl_models.cli import fit_commands, info_commands, run_commands
 from ppl_models.cli.cache import compilation_cache
 from ppl_models.errors import OUT_OF_MEMORY, FitError, InputError, is_out_of_memory
 
@@ -24,9 +24,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for verb in (
-    *(fitting.audit, fitting.fit, fitting.sweep),
-    *(using.predict, using.score, using.check, using.compare, using.suggest, using.plot),
-    *(exploring.prior, exploring.list_, exploring.example),
+    *(fit_commands.audit, fit_commands.fit, fit_commands.sweep),
+    *(
+        run_commands.predict,
+        run_commands.score,
+        run_commands.check,
+        run_commands.compare,
+        run_commands.suggest,
+        run_commands.plot,
+    ),
+    *(info_commands.prior, info_commands.list_, info_commands.example),
 ):
     app.command(verb.__name__.rstrip("_"))(verb)
 

@@ -41,8 +41,8 @@ logger = logging.getLogger(__name__)
 
 def check_result(out: str | None, kind: Kind, is_field: bool, inputs: Iterable[object] = ()) -> None:
     """Before any work. Only a field can go to a netCDF file."""
-    from ppl_models.data.reading import PARQUET
-    from ppl_models.data.spreadsheets import SPREADSHEETS
+    from ppl_models.data.io.spreadsheets import SPREADSHEETS
+    from ppl_models.data.io.table_files import PARQUET
 
     if out is None:
         return
@@ -62,7 +62,7 @@ def predictions_kind(out: str | None, on_grid: bool, *, scored: bool = False) ->
 
     Suggestions are predictions that are `scored`.
     """
-    from ppl_models.data.writing import table_kind
+    from ppl_models.data.io.csv_output import table_kind
     from ppl_models.runs.prediction import NUMERIC
 
     endings = [NUMERIC, *([[name for name in NUMERIC if not name.startswith("sd_")]] if on_grid else [])]
@@ -92,7 +92,7 @@ def _add_up_to_one(cells: list[str]) -> bool:
 
 
 def write_example(name: str, seed: int, out: str | None) -> None:
-    from ppl_models.data.synthetic import example
+    from ppl_models.data.datasets.examples import example
 
     def is_example(path: Path) -> bool:
         with tempfile.TemporaryDirectory() as folder:
@@ -120,8 +120,8 @@ def write_result(
     """A field goes to a netCDF file if one is named, and is otherwise a table of its cells."""
     import xarray as xr
 
+    from ppl_models.data.io.csv_output import save_table, write_table
     from ppl_models.data.settings import DataSettings
-    from ppl_models.data.writing import save_table, write_table
 
     tables = (_cells(part) if isinstance(part, xr.Dataset) else part for part in parts)
     if out is None:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import LINE, warn
-from ppl_models.data.features import Numeric
-from ppl_models.data.fields.stations import Places
-from ppl_models.data.tables import is_path
+from ppl_models.data.columns.cells import LINE, warn
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.grids.stations import Places
+from ppl_models.data.io.dataframes import is_path
 from ppl_models.runs.fields.run import FieldRun
 from ppl_models.runs.missing_inputs import imputer_of, marginals, with_unknowns
 from ppl_models.runs.network_run import NetworkRun, refuse_for_network

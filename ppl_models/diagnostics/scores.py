@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppl_models.models.mixture import Mixture, NumericMixture
+from ppl_models.distributions.mixtures import Mixture, NumericMixture
 
 
 class RowScores(NamedTuple):

@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.diagnostics.probes import Probes
-from ppl_models.inference.posterior import Posterior
 from ppl_models.memory import memory_limit
 from ppl_models.models.model import Model
+from ppl_models.predictors.posterior import Posterior
 from ppl_models.settings import Count, Settings
 
 _STORED_WEIGHTS = 2.5e7

@@ -15,9 +15,9 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import initialize_model
 
+from ppl_models.compilation import jit
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.batches import Batch
-from ppl_models.inference.compiling import jit
 from ppl_models.models.model import Model
 from ppl_models.models.network import Network
 

@@ -15,12 +15,12 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.checkpoints import remembering, strongly_typed
+from ppl_models.compilation import jit
 from ppl_models.devices import current_mesh, gathered, shared_out
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import Batch, BatchSettings, batch_size, bucket, filled_up, minibatch
-from ppl_models.inference.checkpoints import remembering, strongly_typed
-from ppl_models.inference.compiling import jit
 from ppl_models.models.model import Model
 from ppl_models.models.network import Network
 from ppl_models.progress import progress_bar

@@ -9,30 +9,16 @@ from functools import cache
 import jax
 
 from ppl_models.errors import InputError, listing, nearest
-from ppl_models.inference import (
-    auto,
-    dropout,
-    ensemble,
-    global_inducing,
-    hmc,
-    importance,
-    laplace,
-    mclmc,
-    nngp,
-    nuts,
-    pbp,
-    sghmc,
-    sgld,
-    subspace,
-    svi,
-    swag,
-)
-from ppl_models.inference import map as map_
 from ppl_models.inference.backend import Backend, Data, beyond_memory, chain_count
-from ppl_models.inference.posterior import Posterior
+from ppl_models.inference.gaussian import laplace, nngp, subspace, swag
+from ppl_models.inference.mcmc import auto, hmc, mclmc, nuts, sghmc, sgld
+from ppl_models.inference.point import ensemble
+from ppl_models.inference.point import map as map_
 from ppl_models.inference.scale_estimate import estimate_scales
+from ppl_models.inference.variational import dropout, global_inducing, importance, pbp, svi
 from ppl_models.models.model import Model
 from ppl_models.models.network import Network
+from ppl_models.predictors.posterior import Posterior
 from ppl_models.settings import Settings
 
 _SAMPLERS = (auto, nuts, hmc, mclmc, sgld, sghmc)

@@ -12,10 +12,10 @@ from numpyro.distributions import MultivariateNormal
 from numpyro.distributions.transforms import biject_to
 from scipy.optimize import minimize
 
+from ppl_models.compilation import jit
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
-from ppl_models.inference.compiling import jit
-from ppl_models.inference.evidence import maximise_evidence
+from ppl_models.inference.gaussian.evidence import maximise_evidence
 from ppl_models.models import wide_limit
 from ppl_models.models.bnn import BNN
 from ppl_models.models.model import Sites

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
+from ppl_models.distributions import observation
 from ppl_models.errors import InputError
-from ppl_models.models import observation
 from ppl_models.models.model import Given, Model, Sites
 
 _FORM = "Write it as model(x, y=None), with a deterministic site f and an observed site y in a plate rows."

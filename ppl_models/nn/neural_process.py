@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ppl_models.data.tasks import Points
+from ppl_models.data.task import Points
 from ppl_models.nn.bodies import Body, Evidence, beside
 from ppl_models.nn.dense import Parameter
 from ppl_models.nn.set_convolution import Grid

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl_models.data.targets import Classes
-from ppl_models.inference.posterior import ROW_BLOCK
+from ppl_models.data.columns.targets import Classes
+from ppl_models.predictors.posterior import ROW_BLOCK
 
 if TYPE_CHECKING:
     from ppl_models.runs.network_run import NetworkRun

@@ -4,13 +4,13 @@ from typing import Any
 
 from ppl_models.data.settings import DataSettings
 from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
-from ppl_models.inference.processes.latents import ENCODER
-from ppl_models.inference.processes.settings import ScoreSettings, SplitSettings, TrainSettings
+from ppl_models.inference.latents import ENCODER
 from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, LATENT_BACKENDS, load_own_backends
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.settings import LATENT, PROCESSES, ProcessSettings
 from ppl_models.models.settings import MODELS, ModelSettings
 from ppl_models.settings import Settings
+from ppl_models.training.settings import ScoreSettings, SplitSettings, TrainSettings
 
 REFERENCE = "reference"
 FIELD_GROUPS: dict[str, type[Settings]] = {

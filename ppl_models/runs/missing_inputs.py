@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.stats import kstest
 
-from ppl_models.data.columns import MISSING_CATEGORY
-from ppl_models.data.encoding import Encoding
-from ppl_models.data.features import Categorical, Numeric
-from ppl_models.data.imputation import Imputer
+from ppl_models.data.columns.cells import MISSING_CATEGORY
+from ppl_models.data.columns.features import Categorical, Numeric
+from ppl_models.data.tables.encoding import Encoding
+from ppl_models.data.tables.imputation import Imputer
 from ppl_models.diagnostics.scores import RowScores
-from ppl_models.inference.posterior import row_blocks
-from ppl_models.models.mixture import Mixture
+from ppl_models.distributions.mixtures import Mixture
+from ppl_models.predictors.posterior import row_blocks
 
 if TYPE_CHECKING:
     from ppl_models.runs.network_run import NetworkRun

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import as_numbers
-from ppl_models.data.encoding import Encoding
-from ppl_models.data.features import Numeric
-from ppl_models.data.images import holds_images
-from ppl_models.data.tables import (
+from ppl_models.data.columns.cells import as_numbers
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.images import holds_images
+from ppl_models.data.io.dataframes import (
     Table,
     as_frame,
     in_blocks,
@@ -21,14 +20,15 @@ from ppl_models.data.tables import (
     is_unnamed,
     target_values,
 )
+from ppl_models.data.tables.encoding import Encoding
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError, listing
-from ppl_models.inference.posterior import Posterior
+from ppl_models.predictors.posterior import Posterior
 from ppl_models.runs import storage
 from ppl_models.runs.check import Check, check_run
 from ppl_models.runs.prediction import joined, predicted_columns
 from ppl_models.runs.run import Run, on_its_device, require_level
-from ppl_models.runs.scoring import Score, score_rows
+from ppl_models.runs.score import Score, score_rows
 from ppl_models.settings import flatten
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import LINE
-from ppl_models.data.targets import Classes, Numbers
-from ppl_models.models.mixture import Mixture, NumericMixture
+from ppl_models.data.columns.cells import LINE
+from ppl_models.data.columns.targets import Classes, Numbers
+from ppl_models.distributions.mixtures import Mixture, NumericMixture
 from ppl_models.runs.missing_inputs import marginals
 
 if TYPE_CHECKING:

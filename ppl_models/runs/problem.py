@@ -10,21 +10,21 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import warn
-from ppl_models.data.duplicates import without_copies
-from ppl_models.data.encoding import Encoding, labelled_rows, learn_encoding
-from ppl_models.data.fingerprint import fingerprint
+from ppl_models.checkpoints import Checkpoint
+from ppl_models.compilation import jit
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.columns.targets import Classes, learn_target
+from ppl_models.data.io.dataframes import Table, read_table, target_values
 from ppl_models.data.settings import as_list
-from ppl_models.data.summary import summary
-from ppl_models.data.tables import Table, read_table, target_values
-from ppl_models.data.targets import Classes, learn_target
+from ppl_models.data.tables.duplicates import without_copies
+from ppl_models.data.tables.encoding import Encoding, labelled_rows, learn_encoding
+from ppl_models.data.tables.fingerprint import fingerprint
+from ppl_models.data.tables.summary import summary
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.diagnostics.noise import noise_varies, rounding_error
 from ppl_models.errors import InputError
 from ppl_models.files import PathLike
 from ppl_models.inference.backend import Data, sized_for
-from ppl_models.inference.checkpoints import Checkpoint
-from ppl_models.inference.compiling import jit
 from ppl_models.inference.density import Density
 from ppl_models.inference.registry import infer, misfit
 from ppl_models.models import stored

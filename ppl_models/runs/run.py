@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 import xarray as xr
 
+from ppl_models.data.io.dataframes import Table
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables import Table
 from ppl_models.devices import as_fitted
 from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, save_netcdf
 from ppl_models.runs.check import Check
 from ppl_models.runs.record import RUN_FILE, Record
-from ppl_models.runs.scoring import Score
+from ppl_models.runs.score import Score
 from ppl_models.settings import checked_seed
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.encoding import Encoding
+from ppl_models.data.tables.encoding import Encoding
 from ppl_models.diagnostics.probes import Probes
-from ppl_models.inference.gaussian_process import GaussianProcess
-from ppl_models.inference.linearised import Linearised
-from ppl_models.inference.posterior import Posterior, row_blocks
-from ppl_models.inference.weight_draws import WeightDraws
 from ppl_models.models import stored
 from ppl_models.models.bnn import BNN
 from ppl_models.models.network import Network
+from ppl_models.predictors.gaussian_process import GaussianProcess
+from ppl_models.predictors.linearised import Linearised
+from ppl_models.predictors.posterior import Posterior, row_blocks
+from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.runs.record import Record
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.errors import InputError
-from ppl_models.runs.fitting import fit
+from ppl_models.runs.fit import fit
 from ppl_models.runs.run import Run
 from ppl_models.settings import flatten
 

@@ -15,7 +15,7 @@ from ppl_models.errors import InputError
 from ppl_models.memory import host_limit
 from ppl_models.sweeps.case import Case
 from ppl_models.sweeps.placement import Means, confine, own_means, shares
-from ppl_models.sweeps.working import Job, Outcome, work
+from ppl_models.sweeps.worker import Job, Outcome, work
 
 _ATTEMPTS = 3
 _WORKER_MEMORY = 1.5e9

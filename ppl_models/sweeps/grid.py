@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ppl_models.data.netcdf import is_gridded
+from ppl_models.data.io.netcdf import is_gridded
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import as_path, several
-from ppl_models.inference.processes.latents import ENCODER
+from ppl_models.inference.latents import ENCODER
 from ppl_models.inference.registry import DEFAULT_BACKEND
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.models.settings import MODELS

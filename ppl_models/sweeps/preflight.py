@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_models.data.netcdf import is_gridded, opened
+from ppl_models.data.io.dataframes import in_blocks, require_columns
+from ppl_models.data.io.netcdf import is_gridded, opened
 from ppl_models.data.settings import DataSettings, as_list
-from ppl_models.data.tables import in_blocks, require_columns
 from ppl_models.errors import InputError
 from ppl_models.files import several
 from ppl_models.settings import section
 from ppl_models.sweeps.case import Case
-from ppl_models.sweeps.working import as_given
+from ppl_models.sweeps.worker import as_given
 
 _ROLES = {"target": "target", "inputs": "input", "series": "series"}
 

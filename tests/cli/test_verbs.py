@@ -101,7 +101,7 @@ def test_a_fit_says_what_it_read_and_a_prediction_streams_columns_in_any_order(p
 
     whole = pd.read_csv(io.StringIO(ppl("predict gp.nc rows.csv").out))
     rows.iloc[:, ::-1].rename(columns=str.upper).assign(note="007").to_parquet("new.parquet")
-    monkeypatch.setattr("ppl_models.data.reading._BLOCK_CELLS", 100)
+    monkeypatch.setattr("ppl_models.data.io.table_files._BLOCK_CELLS", 100)
     assert ppl("predict gp.nc new.parquet --out new.tsv.gz").status == 0
     streamed = pd.read_csv("new.tsv.gz", sep="\t", dtype={"note": str})
     pd.testing.assert_frame_equal(streamed[whole.columns], whole)

@@ -8,7 +8,8 @@ from scipy.linalg import solve_discrete_lyapunov
 from support import FIXED, QUICK, Linear, assert_mean, sine_table
 
 import ppl_models as ppl
-from ppl_models.inference import pbp, swag
+from ppl_models.inference.gaussian import swag
+from ppl_models.inference.variational import pbp
 from ppl_models.models.settings import ModelSettings
 
 LINEAR, LONG = Linear(), Linear(rows=1003)

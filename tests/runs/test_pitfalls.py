@@ -16,8 +16,8 @@ from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.devices import cores
-from ppl_models.inference import posterior
-from ppl_models.inference.chains import chain_pool
+from ppl_models.inference.mcmc.chains import chain_pool
+from ppl_models.predictors import posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 

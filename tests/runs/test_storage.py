@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import QUICK, mixed_table
 
 import ppl_models as ppl
-from ppl_models.data.columns import folded
+from ppl_models.data.columns.cells import folded
 
 TABLE = mixed_table().rename(columns={"dose": "dose µg/m³", "response": "réponse/jour"})
 

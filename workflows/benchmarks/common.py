@@ -25,7 +25,7 @@ import pandas as pd
 import xarray as xr
 
 import ppl_models as ppl
-from ppl_models.data.uci import uci_table
+from ppl_models.data.datasets.uci import uci_table
 from ppl_models.files import replacing
 from ppl_models.settings import flatten, parse_assignments
 

@@ -14,7 +14,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.util import initialize_model
 from numpyro.optim import Adam
 
-from ppl_models.inference.chains import join_draws
+from ppl_models.inference.mcmc.chains import join_draws
 
 CHAINS = 4
 _ADAM_STEPS, _FIRST_STEP = 1000, 0.01

@@ -10,7 +10,7 @@ from race_samplers import on_clusters, problem
 from racing import BDE, Result, Results, peer, split_arrays
 
 import ppl_models as ppl
-from ppl_models.data.splits import uci_split
+from ppl_models.data.tables.splits import uci_split
 
 _FIRST_SPLIT = 6  # The defaults were chosen on rows outside the test sets of this split and the next four.
 _WINDOW = 1000

@@ -14,9 +14,9 @@ from race_samplers import problem
 from racing import Result, Results
 from threadpoolctl import threadpool_limits
 
-from ppl_models.inference.collapsed.target import Target
-from ppl_models.inference.compiling import jit
+from ppl_models.compilation import jit
 from ppl_models.inference.density import Density
+from ppl_models.inference.mcmc.collapsed.target import Target
 
 Kernel = tuple[Callable[[Any], Any], Any, dict[str, float]]
 """A function that returns a tree like its argument, that argument, and its operations in each precision."""

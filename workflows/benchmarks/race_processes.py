@@ -16,23 +16,23 @@ from common import in_fresh_process
 from racing import Result, Results, peer
 
 import ppl_models as ppl
-from ppl_models.data.fields.training_fields import prepare
-from ppl_models.data.fields.windows import pool
-from ppl_models.data.layout import Layout
-from ppl_models.data.netcdf import opened
-from ppl_models.data.processes import Process
+from ppl_models.compilation import jit
+from ppl_models.data.datasets.processes import Process
+from ppl_models.data.grids.training_fields import prepare
+from ppl_models.data.grids.windows import pool
+from ppl_models.data.io.netcdf import opened
+from ppl_models.data.series.layout import Layout
 from ppl_models.data.settings import DataSettings
-from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.settings import FieldTrainSettings
 from ppl_models.inference.fields.steps import FieldStepper
-from ppl_models.inference.processes.advancing import advance
 from ppl_models.inference.processes.point_steps import PointStepper
-from ppl_models.inference.processes.settings import TrainSettings
-from ppl_models.inference.processes.stepping import Stepper
 from ppl_models.models.fields.architecture import FieldArchitecture
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.settings import ProcessSettings
+from ppl_models.training.parallel import advance
+from ppl_models.training.settings import TrainSettings
+from ppl_models.training.trainer import Stepper
 
 PROCESS = Process("matern", noise_variance=0.05)
 # The settings of ours, and the target.

@@ -10,7 +10,7 @@ from arviz_stats.base import array_stats
 from common import in_fresh_process, table
 from racing import Result, Results
 
-from ppl_models.data.splits import uci_split
+from ppl_models.data.tables.splits import uci_split
 from ppl_models.diagnostics.convergence import Mixing, mixing_by_region
 from ppl_models.runs.config import resolve
 from ppl_models.runs.problem import Problem

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from common import command_line, table, timed_command, write
 
-from ppl_models.data.splits import uci_split
+from ppl_models.data.tables.splits import uci_split
 
 
 def audit(folder: Path, rows: pd.DataFrame, test: pd.DataFrame | None, seed: int) -> dict[str, Any]:

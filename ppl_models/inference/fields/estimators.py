@@ -10,7 +10,7 @@ from ppl_models.inference.fields.tiling import Canvas, Tile, TrainedField, stand
 from ppl_models.inference.processes.estimators import Estimate, anneal
 from ppl_models.models.fields.generative import log_likelihood
 from ppl_models.models.latents import latent_distribution
-from ppl_models.nn.fields.process import Encoded, FieldProcess
+from ppl_models.nn.grids.process import Encoded, FieldProcess
 
 
 def estimate(

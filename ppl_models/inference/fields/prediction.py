@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.distributions.bernoulli_gamma import expected, mixture_of, sampled
 from ppl_models.inference.fields.tiling import Canvas, Tile, TrainedField, standard_latent
-from ppl_models.models.fields.mixtures import expected, mixture_of, sampled
-from ppl_models.nn.fields.process import FieldProcess
+from ppl_models.nn.grids.process import FieldProcess
 
 _FIRST_BLOCK = 2.0**-10  # of the cells
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ppl_models.inference.processes.objectives import Objective
-from ppl_models.inference.processes.settings import ScoreSettings, TrainSettings
 from ppl_models.settings import Count
+from ppl_models.training.objectives import Objective
+from ppl_models.training.settings import ScoreSettings, TrainSettings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

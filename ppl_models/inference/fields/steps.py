@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import kl_divergence
 
-from ppl_models.data.fields.frames import Frames
+from ppl_models.data.grids.frames import Frames
 from ppl_models.inference.fields.settings import FieldTrainSettings
-from ppl_models.inference.processes.stepping import Stepper
-from ppl_models.inference.processes.training import FEWEST_STEPS
 from ppl_models.models.fields.architecture import FieldArchitecture
 from ppl_models.models.fields.generative import log_likelihood, observation
 from ppl_models.models.latents import latent_distribution, sampled_latents
-from ppl_models.nn.fields.process import FieldProcess
+from ppl_models.nn.grids.process import FieldProcess
+from ppl_models.training.loop import FEWEST_STEPS
+from ppl_models.training.trainer import Stepper
 
 _SET_TARGETS = 192  # cells in each task of a model for sets
 _PASSES = 400

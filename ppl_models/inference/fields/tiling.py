@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.data.fields.frames import Frames
-from ppl_models.data.fields.lattice import Box
+from ppl_models.compilation import jit
+from ppl_models.data.grids.frames import Frames
+from ppl_models.data.grids.lattice import Box
 from ppl_models.devices import on_accelerator
 from ppl_models.errors import InputError
-from ppl_models.inference.compiling import jit
 from ppl_models.models.fields.architecture import FieldArchitecture
-from ppl_models.nn.fields.process import Encoded, FieldProcess
+from ppl_models.nn.grids.process import Encoded, FieldProcess
 
 TILE = 192  # cells along each side of a tile, without its overlap
 

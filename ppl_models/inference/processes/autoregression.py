@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.data.tasks import Task
+from ppl_models.data.task import Task
 from ppl_models.inference.processes.batching import normals
 from ppl_models.nn.neural_process import NeuralProcess, Predictive
 from ppl_models.nn.set_convolution import Grid

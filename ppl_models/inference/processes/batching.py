@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ppl_models.data.tasks import Task, stacked
+from ppl_models.compilation import jit
+from ppl_models.data.task import Task, stacked
 from ppl_models.devices import on_accelerator
-from ppl_models.inference.compiling import jit
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.grids import grid_at_zero, placed
 from ppl_models.nn.neural_process import NeuralProcess

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.data.tasks import Task
+from ppl_models.data.task import Task
 from ppl_models.diagnostics.weights import evidence
 from ppl_models.inference.processes.batching import Trained, normals
 from ppl_models.inference.processes.prediction import latent_draws

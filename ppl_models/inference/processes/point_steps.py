@@ -7,15 +7,15 @@ from typing import Any
 import jax
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.data.tasks import Task
-from ppl_models.inference.processes.objectives import objective
-from ppl_models.inference.processes.settings import TrainSettings
-from ppl_models.inference.processes.stepping import Stepper
-from ppl_models.inference.processes.training import FEWEST_STEPS
+from ppl_models.data.task import Task
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.assembly import assemble
 from ppl_models.models.processes.grids import training_grid, training_shape
 from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.training.loop import FEWEST_STEPS
+from ppl_models.training.objectives import objective
+from ppl_models.training.settings import TrainSettings
+from ppl_models.training.trainer import Stepper
 
 _PASSES = 500
 _WORK = 2.4e12  # about four minutes on two cores

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.data.tasks import Task
+from ppl_models.data.task import Task
+from ppl_models.distributions.mixtures import GaussianMixture
 from ppl_models.inference.processes.autoregression import unroll
 from ppl_models.inference.processes.batching import Trained, normals
-from ppl_models.models.mixture import GaussianMixture
 from ppl_models.models.processes.generative import log_likelihood
 from ppl_models.nn.neural_process import Encoded, NeuralProcess
 from ppl_models.nn.set_convolution import Grid

@@ -5,16 +5,16 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from ppl_models.data.fields.encoding import RAIN, FieldEncoding, Likelihood
+from ppl_models.data.grids.encoding import RAIN, FieldEncoding, Likelihood
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.assembly import set_body
 from ppl_models.models.processes.settings import CONVOLUTIONAL, LATENT
 from ppl_models.nn.dense import Dense, Perceptron, normal
-from ppl_models.nn.fields.cells import CellBody
-from ppl_models.nn.fields.heads import GaussianHead, Head, RainHead
-from ppl_models.nn.fields.process import FieldBody, FieldProcess
-from ppl_models.nn.fields.residual import ResidualBody, SeparableBlock
-from ppl_models.nn.fields.unet import Decoder, Guide, UNet, UNetBody, context_channels
+from ppl_models.nn.grids.cells import CellBody
+from ppl_models.nn.grids.heads import GaussianHead, Head, RainHead
+from ppl_models.nn.grids.process import FieldBody, FieldProcess
+from ppl_models.nn.grids.residual import ResidualBody, SeparableBlock
+from ppl_models.nn.grids.unet import Decoder, Guide, UNet, UNetBody, context_channels
 
 _LEAST_FLOOR = 0.002
 _OCTAVES = 5

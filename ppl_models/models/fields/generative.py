@@ -9,10 +9,10 @@ import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro import handlers
 
-from ppl_models.data.fields.frames import Frames
+from ppl_models.data.grids.frames import Frames
 from ppl_models.models.latents import latent_distribution
-from ppl_models.nn.fields.heads import Head, RainHead
-from ppl_models.nn.fields.process import Encoded, FieldProcess
+from ppl_models.nn.grids.heads import Head, RainHead
+from ppl_models.nn.grids.process import Encoded, FieldProcess
 
 
 class BernoulliGamma(dist.Distribution):

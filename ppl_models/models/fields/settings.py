@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ppl_models.data.fields.encoding import RAIN, Likelihood
+from ppl_models.data.grids.encoding import RAIN, Likelihood
 from ppl_models.models.processes.settings import CONVOLUTIONAL, LATENT
 from ppl_models.nn.set_networks import HEADS
 from ppl_models.settings import Count, Settings

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from ppl_models.data.layout import Layout
+from ppl_models.data.series.layout import Layout
 from ppl_models.errors import InputError
 from ppl_models.models.processes.settings import CONVOLUTIONAL, LATENT, ProcessSettings
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 
-from ppl_models.data.tasks import Points
+from ppl_models.data.task import Points
 from ppl_models.models.latents import latent_distribution
 from ppl_models.models.model import Given, Model, Sites
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive

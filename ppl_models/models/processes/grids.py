@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ppl_models.data.tasks import Task
+from ppl_models.data.task import Task
 from ppl_models.errors import InputError
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.nn.bodies import ConvolutionalBody

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_models.data.fields.dimensions import Key
-from ppl_models.data.fields.frames import Frames
-from ppl_models.data.fields.lattice import Box
-from ppl_models.data.fields.scene import Scene
+from ppl_models.data.grids.dimensions import Key
+from ppl_models.data.grids.frames import Frames
+from ppl_models.data.grids.lattice import Box
+from ppl_models.data.grids.scene import Scene
+from ppl_models.distributions.bernoulli_gamma import RainMixture, mixture_of
 from ppl_models.inference.fields import prediction
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
-from ppl_models.models.fields.mixtures import RainMixture, mixture_of
 from ppl_models.runs.fields.config import FieldConfig
 from ppl_models.runs.prediction import NUMERIC
 

@@ -3,17 +3,17 @@
 import numpy as np
 from scipy.special import logit
 
-from ppl_models.data.fields.encoding import RAIN, FieldEncoding
-from ppl_models.data.fields.frames import Frames
-from ppl_models.data.fields.lattice import Box
+from ppl_models.data.grids.encoding import RAIN, FieldEncoding
+from ppl_models.data.grids.frames import Frames
+from ppl_models.data.grids.lattice import Box
 from ppl_models.diagnostics.scores import RowScores, coverage
+from ppl_models.distributions.bernoulli_gamma import mixture_of
 from ppl_models.inference.fields.prediction import parameters
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
-from ppl_models.inference.processes.training import Progress
-from ppl_models.models.fields.mixtures import mixture_of
 from ppl_models.runs.check import Check
 from ppl_models.runs.fields.scoring import log_units
 from ppl_models.runs.processes.check import judge
+from ppl_models.training.loop import Progress
 
 _COMPONENTS = 64
 _NEAR_FLOOR = 1.2

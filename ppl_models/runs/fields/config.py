@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ppl_models.errors import InputError, listing
 from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
-from ppl_models.inference.processes.latents import ENCODER
+from ppl_models.inference.latents import ENCODER
 from ppl_models.models.fields.settings import ON_GRIDS, FieldSettings
 from ppl_models.models.processes.settings import LATENT
 from ppl_models.runs.catalogue import FIELD_GROUPS, all_settings

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.fields.encoding import Variable
-from ppl_models.data.fields.template import Template
+from ppl_models.data.grids.encoding import Variable
+from ppl_models.data.grids.template import Template
 from ppl_models.runs.fields.answers import Answers
 from ppl_models.runs.prediction import prefixes
 

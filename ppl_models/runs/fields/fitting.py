@@ -10,18 +10,17 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.fields.dimensions import TIME
-from ppl_models.data.fields.training_fields import Split, TrainingFields, prepare
-from ppl_models.data.fields.windows import Windows, fits_in_memory, pool
-from ppl_models.data.netcdf import is_field, is_stored, opened
+from ppl_models.checkpoints import Checkpoint
+from ppl_models.compilation import jit
+from ppl_models.data.grids.dimensions import TIME
+from ppl_models.data.grids.training_fields import Split, TrainingFields, prepare
+from ppl_models.data.grids.windows import Windows, fits_in_memory, pool
+from ppl_models.data.io.netcdf import is_field, is_stored, opened
 from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike, several
-from ppl_models.inference.checkpoints import Checkpoint
-from ppl_models.inference.compiling import jit
 from ppl_models.inference.fields.steps import FieldStepper, default_steps
 from ppl_models.inference.fields.tiling import TrainedField
-from ppl_models.inference.processes.latents import ENCODER
-from ppl_models.inference.processes.training import train
+from ppl_models.inference.latents import ENCODER
 from ppl_models.models.fields.architecture import FieldArchitecture
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.runs.fields.check import check_fields
@@ -29,6 +28,7 @@ from ppl_models.runs.fields.config import FieldConfig
 from ppl_models.runs.fields.run import FieldRun
 from ppl_models.runs.processes.fitting import as_names
 from ppl_models.runs.record import Record
+from ppl_models.training.loop import train
 
 _VALIDATION_TASKS = 192
 _WIDEST_CHECK = 96  # cells

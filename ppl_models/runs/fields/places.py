@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtri
 
-from ppl_models.data.columns import warn
-from ppl_models.data.fields.dimensions import Key
-from ppl_models.data.fields.stations import Places
-from ppl_models.data.missing_codes import refuse_codes
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.grids.dimensions import Key
+from ppl_models.data.grids.stations import Places
 from ppl_models.runs.fields.answers import Answers
 from ppl_models.runs.prediction import prefixes
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.columns import as_numbers
-from ppl_models.data.fields.encoding import Background, FieldEncoding
-from ppl_models.data.fields.staging import staged
-from ppl_models.data.fields.stations import Places, table_of_places
-from ppl_models.data.netcdf import is_gridded
-from ppl_models.data.tables import Table, is_path
+from ppl_models.data.columns.cells import as_numbers
+from ppl_models.data.grids.encoding import Background, FieldEncoding
+from ppl_models.data.grids.staging import staged
+from ppl_models.data.grids.stations import Places, table_of_places
+from ppl_models.data.io.dataframes import Table, is_path
+from ppl_models.data.io.netcdf import is_gridded
 from ppl_models.errors import InputError
 from ppl_models.files import several
 from ppl_models.inference.fields.tiling import TrainedField

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns import warn
-from ppl_models.data.fields.dimensions import TIME, Key
-from ppl_models.data.fields.encoding import RAIN, FieldEncoding
-from ppl_models.data.fields.frames import Frames
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.grids.dimensions import TIME, Key
+from ppl_models.data.grids.encoding import RAIN, FieldEncoding
+from ppl_models.data.grids.frames import Frames
 from ppl_models.diagnostics.scores import RowScores, ranked_probability_score
+from ppl_models.distributions.bernoulli_gamma import mixture_of, sampled
 from ppl_models.errors import InputError
 from ppl_models.inference.fields.estimators import estimate
 from ppl_models.inference.fields.prediction import chained_log_density, parameters
 from ppl_models.inference.fields.tiling import Canvas
-from ppl_models.models.fields.mixtures import mixture_of, sampled
 from ppl_models.runs.fields.answers import Answers
 from ppl_models.runs.processes.scoring import ProcessScore, standard_error
-from ppl_models.runs.scoring import TEST, TRAINING, UNKNOWN
+from ppl_models.runs.score import TEST, TRAINING, UNKNOWN
 
 _PARTICLES = {"ml": 128, "importance": 128, "annealed": 4}
 _CRPS_DRAWS = 32

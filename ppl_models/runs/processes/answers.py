@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_models.data.imputation import task_versions
-from ppl_models.data.pairing import Pair
-from ppl_models.data.series import SeriesEncoding
-from ppl_models.data.tasks import Task
+from ppl_models.data.series.encoding import SeriesEncoding
+from ppl_models.data.series.pairing import Pair
+from ppl_models.data.tables.imputation import task_versions
+from ppl_models.data.task import Task
+from ppl_models.distributions.mixtures import GaussianMixture
 from ppl_models.errors import ConvergenceWarning, InputError, listing
+from ppl_models.inference.latents import Latent, from_backend, from_encoder
 from ppl_models.inference.processes import prediction
 from ppl_models.inference.processes.batching import Trained
-from ppl_models.inference.processes.latents import Latent, from_backend, from_encoder
-from ppl_models.models.mixture import GaussianMixture
 from ppl_models.runs.config import Method
 
 _VERSIONS = 32  # of a series with an unknown side input

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from scipy.stats import norm
 
-from ppl_models.data.series import SeriesEncoding
-from ppl_models.data.tasks import Task
+from ppl_models.data.series.encoding import SeriesEncoding
+from ppl_models.data.task import Task
 from ppl_models.diagnostics.scores import RowScores
 from ppl_models.inference.processes.batching import Trained
 from ppl_models.inference.processes.prediction import marginals
-from ppl_models.inference.processes.training import FEWEST_STEPS, Progress
 from ppl_models.nn.bodies import ConvolutionalBody
 from ppl_models.runs.check import Check
+from ppl_models.training.loop import FEWEST_STEPS, Progress
 
 _COVERAGE = (0.8, 0.97)  # of the 90% interval
 _COLLAPSED = 0.01  # the latent's share of the predictive variance

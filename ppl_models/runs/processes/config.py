@@ -6,14 +6,14 @@ from typing import Any, Self
 
 from ppl_models.errors import InputError, listing
 from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
-from ppl_models.inference.processes.latents import ENCODER
-from ppl_models.inference.processes.settings import ScoreSettings, SplitSettings, TrainSettings
+from ppl_models.inference.latents import ENCODER
 from ppl_models.inference.registry import LATENT_BACKENDS
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.settings import LATENT, PROCESSES, ProcessSettings
 from ppl_models.models.settings import MODELS, ModelSettings
 from ppl_models.runs.config import Config, Method, resolve
 from ppl_models.settings import section
+from ppl_models.training.settings import ScoreSettings, SplitSettings, TrainSettings
 
 _ON_GRIDS_ONLY = {
     f"{prefix}.{key}"

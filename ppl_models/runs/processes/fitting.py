@@ -10,32 +10,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl_models.data.coordinates import Coordinate
-from ppl_models.data.duplicates import without_copies
-from ppl_models.data.features import Numeric
-from ppl_models.data.layout import Layout
-from ppl_models.data.pieces import Pieces
-from ppl_models.data.processes import Process
-from ppl_models.data.series import SeriesEncoding
+from ppl_models.checkpoints import Checkpoint
+from ppl_models.compilation import jit
+from ppl_models.data.columns.coordinates import Coordinate
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.datasets.processes import Process
+from ppl_models.data.io.dataframes import Table, read_table
+from ppl_models.data.series.encoding import SeriesEncoding
+from ppl_models.data.series.layout import Layout
+from ppl_models.data.series.pieces import Pieces
+from ppl_models.data.series.training_data import Roles, TrainingSeries, prepare
 from ppl_models.data.settings import as_list
-from ppl_models.data.summary import summary
-from ppl_models.data.tables import Table, read_table
-from ppl_models.data.targets import Numbers
-from ppl_models.data.tasks import Source, Task, unstacked
-from ppl_models.data.training_series import Roles, TrainingSeries, prepare
+from ppl_models.data.tables.duplicates import without_copies
+from ppl_models.data.tables.summary import summary
+from ppl_models.data.task import Source, Task, unstacked
 from ppl_models.errors import InputError
 from ppl_models.files import PathLike
-from ppl_models.inference.checkpoints import Checkpoint
-from ppl_models.inference.compiling import jit
 from ppl_models.inference.processes.batching import Trained
 from ppl_models.inference.processes.point_steps import PointStepper, default_steps
-from ppl_models.inference.processes.training import train
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.settings import CONVOLUTIONAL, LATENT
 from ppl_models.runs.processes.check import check_training
 from ppl_models.runs.processes.config import ProcessConfig
 from ppl_models.runs.processes.run import ProcessRun
 from ppl_models.runs.record import Record
+from ppl_models.training.loop import train
 
 Names = Sequence[str] | None
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from ppl_models.data.columns import warn
-from ppl_models.data.pairing import Pair
-from ppl_models.data.series import SeriesEncoding
-from ppl_models.data.tasks import Task
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.series.encoding import SeriesEncoding
+from ppl_models.data.series.pairing import Pair
+from ppl_models.data.task import Task
 from ppl_models.errors import InputError, listing
 from ppl_models.models.processes.architecture import Architecture
 

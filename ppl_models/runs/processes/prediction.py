@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_models.data.targets import Numbers
+from ppl_models.data.columns.targets import Numbers
 from ppl_models.runs.prediction import NUMERIC, prefixes
 from ppl_models.runs.processes.answers import Answers
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns import as_numbers, warn
-from ppl_models.data.duplicates import without_copies
-from ppl_models.data.pairing import Pair, pair_up, split_at_random, without_repeats
-from ppl_models.data.series import Rows, SeriesEncoding, row_digests, series_digest
-from ppl_models.data.tables import Table, as_frame, is_path
+from ppl_models.data.columns.cells import as_numbers, warn
+from ppl_models.data.io.dataframes import Table, as_frame, is_path
+from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
+from ppl_models.data.series.pairing import Pair, pair_up, split_at_random, without_repeats
+from ppl_models.data.tables.duplicates import without_copies
 from ppl_models.errors import InputError
 from ppl_models.inference.processes.batching import Trained
 from ppl_models.runs.check import Check
@@ -26,7 +26,7 @@ from ppl_models.runs.processes.novelty import familiar, thinned
 from ppl_models.runs.processes.prediction import drawn_columns, predicted_columns
 from ppl_models.runs.processes.scoring import ProcessScore, score_answers
 from ppl_models.runs.run import Run, on_its_device, require_draws, require_level
-from ppl_models.runs.scoring import TEST, TRAINING, UNKNOWN
+from ppl_models.runs.score import TEST, TRAINING, UNKNOWN
 from ppl_models.settings import flatten
 
 

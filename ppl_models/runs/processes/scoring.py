@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from ppl_models.data.targets import Numbers
+from ppl_models.data.columns.targets import Numbers
 from ppl_models.diagnostics.scores import RowScores
 from ppl_models.diagnostics.weights import evidence
 from ppl_models.errors import InputError
@@ -14,7 +14,7 @@ from ppl_models.inference.processes.estimators import Estimate, estimate
 from ppl_models.inference.processes.prediction import joint_log_density
 from ppl_models.runs.processes.answers import Answers
 from ppl_models.runs.processes.config import ProcessConfig
-from ppl_models.runs.scoring import Score
+from ppl_models.runs.score import Score
 
 _PARTICLES = {"ml": 512, "importance": 512, "annealed": 16}
 

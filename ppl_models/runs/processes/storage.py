@@ -8,13 +8,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.series import SeriesEncoding
+from ppl_models.data.series.encoding import SeriesEncoding
 from ppl_models.inference.processes.batching import Trained
-from ppl_models.inference.processes.training import HISTORY
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.assembly import assemble
 from ppl_models.runs.check import Check
 from ppl_models.runs.record import Record
+from ppl_models.training.loop import HISTORY
 
 if TYPE_CHECKING:
     from ppl_models.runs.fields.run import FieldRun

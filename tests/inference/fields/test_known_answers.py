@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 from ppl_models.inference.fields.estimators import estimate
 from ppl_models.inference.fields.prediction import chained_log_density, draw
 from ppl_models.inference.fields.tiling import TrainedField
-from ppl_models.nn.fields.heads import GaussianHead
-from ppl_models.nn.fields.process import Encoded, FieldBody, FieldProcess
+from ppl_models.nn.grids.heads import GaussianHead
+from ppl_models.nn.grids.process import Encoded, FieldBody, FieldProcess
 
 pytestmark = pytest.mark.compile_bound
 

@@ -7,10 +7,10 @@ from scipy.stats import multivariate_normal
 from series_support import untrained
 from support import assert_mean, slow
 
-from ppl_models.data.tasks import Points, Task
+from ppl_models.data.task import Points, Task
+from ppl_models.inference.latents import from_backend, split_context
 from ppl_models.inference.processes.batching import Trained
 from ppl_models.inference.processes.estimators import estimate
-from ppl_models.inference.processes.latents import from_backend, split_context
 from ppl_models.inference.registry import BACKENDS
 from ppl_models.models.processes.generative import LatentModel
 from ppl_models.nn.bodies import Body

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from ppl_models import InputError, Process
-from ppl_models.data.layout import Layout
+from ppl_models.data.series.layout import Layout
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.models.processes.assembly import assemble
 from ppl_models.models.processes.settings import ProcessSettings

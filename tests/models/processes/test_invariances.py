@@ -4,11 +4,11 @@ import pytest
 from series_support import random_task, untrained
 from support import slow
 
-from ppl_models.data.tasks import Points, Task, stacked
+from ppl_models.data.task import Points, Task, stacked
 from ppl_models.inference.processes import prediction
 from ppl_models.inference.processes.point_steps import PointStepper
-from ppl_models.inference.processes.settings import TrainSettings
 from ppl_models.models.processes.settings import CONVOLUTIONAL, PROCESSES
+from ppl_models.training.settings import TrainSettings
 
 pytestmark = pytest.mark.compile_bound
 

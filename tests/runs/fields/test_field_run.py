@@ -8,7 +8,7 @@ from field_support import SMALL, curvilinear, hidden
 from scipy.stats import norm
 
 import ppl_models as ppl
-from ppl_models.data.fields.lattice import Lattice
+from ppl_models.data.grids.lattice import Lattice
 from ppl_models.runs.fields import filling
 
 pytestmark = pytest.mark.compile_bound

@@ -1,0 +1,184 @@
+"""The audit: one exact reference, several approximations of the same model, and the report."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ppl_models.audits.comparison import REPORT_FILE, Comparison, measure
+from ppl_models.checkpoints import CHECKPOINT_FILE
+from ppl_models.data.io.dataframes import Table, as_frame
+from ppl_models.data.tables.encoding import labelled_rows
+from ppl_models.data.tables.splits import hold_out, some_rows
+from ppl_models.devices import on_device
+from ppl_models.errors import FitError, InputError, listing
+from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing, several
+from ppl_models.inference.registry import AUDITED_BY_DEFAULT
+from ppl_models.memory import release_compiled_code
+from ppl_models.runs.catalogue import REFERENCE
+from ppl_models.runs.config import Config, ModelChoice, resolve
+from ppl_models.runs.network_run import NetworkRun
+from ppl_models.runs.problem import Problem, Target, training_table
+from ppl_models.runs.record import RUN_FILE
+
+REPORT, CHECKPOINT = "report.html", "audit.checkpoint"
+
+_SUBSAMPLE = (
+    "This was fitted to a random subsample of {rows:,} of the {of:,} rows. On all of them the error bars "
+    "would be narrower, and a method's verdict may differ."
+)
+_CONSTANT_NOISE = (
+    "The audit takes constant noise, so that its reference can converge. On these rows fit would choose "
+    "noise that depends on the inputs, which usually predicts better; to audit that, set "
+    "model.likelihood=heteroscedastic."
+)
+
+logger = logging.getLogger(__name__)
+
+
+def audit(
+    data: Table,
+    target: Target,
+    *,
+    inputs: Sequence[str] | None = None,
+    model: ModelChoice = None,
+    inference: str | Sequence[str] | None = None,
+    test: Table | None = None,
+    holdout: float | None = None,
+    subsample: int | None = None,
+    out: PathLike | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+) -> Comparison:
+    """Fit an exact reference and several approximations, and measure how far each is from it.
+
+    Args:
+        inference: The methods to audit. By default `svi`, `dropout`, `importance`, `nngp`, `laplace` and
+            `ensemble`.
+        test: Rows to score on.
+        holdout: Or the fraction of `data` to keep back for that. With neither, every row is fitted.
+        subsample: Fit only this many rows, chosen at random, where the reference cannot reach them all.
+        out: A folder for `reference.nc`, `<label>.nc` and `report.html`, written when all are ready. Until
+            then it holds a checkpoint, from which an audit that was cut off goes on.
+
+    The other arguments are those of `fit`. The reference's settings are `inference.reference.*`.
+    """
+    resolved = resolve(config, settings, model=model, inference=inference, seed=seed)
+    labels = _labels(resolved)
+    if test is not None and holdout is not None:
+        raise InputError("Test rows and a holdout fraction were both given. Choose one.")
+    folder = None if out is None else as_path(out)
+    files = {f"{label}.nc": RUN_FILE for label in (REFERENCE, *labels)}
+    for name, kind in (files | {REPORT: REPORT_FILE, CHECKPOINT: CHECKPOINT_FILE}).items() if folder else ():
+        check_output(Path(folder or "", name), kind, [*several(data), *several(test), config])
+
+    frame, names, read, resolved = training_table(data, target, inputs, resolved)
+    test_rows = None
+    if test is not None:
+        test_rows = labelled_rows(as_frame(test, resolved.data, [*names, *frame.columns]), names)
+    if holdout is not None:
+        frame, test_rows = hold_out(frame, holdout, resolved.seed)
+    available, frame = len(frame), frame if subsample is None else some_rows(frame, subsample, resolved.seed)
+    problem = Problem.of(frame, names, inputs, resolved)
+    if test_rows is not None:
+        problem.encoding.encode_rows(test_rows)  # Bad test rows are refused now, not after the fits.
+    sizes = {"rows": len(frame), "of": available} if len(frame) < available else None
+    with exclusive(folder and folder / REPORT), on_device(device):
+        release_compiled_code()
+        skipped = _misfits(problem, labels)
+        problem.announce(read)
+        notes = [_SUBSAMPLE.format(**sizes)] if sizes else []
+        reference, *runs = _fit_all(problem, labels, skipped, notes, folder)
+        comparison = measure(reference, runs, reference.probes, test_rows)
+        comparison = replace(comparison, skipped=skipped, subsample=sizes)
+        if folder:
+            _write(comparison, [reference, *runs], folder)
+    return comparison
+
+
+def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
+    """Why some methods have to be skipped. Without a reference, or with no method left, there is no audit."""
+    reference, rows = problem.config.method(REFERENCE), len(problem.data.y)
+
+    def prospects(rows: int) -> str:
+        return reference.backend.prospects(problem.model, rows, reference.settings)
+
+    if prospects(rows) != "good":
+        fewer = next((own for own in (1000, 500, 200) if prospects(own) == "good"), 100)
+        remedy = (
+            f"Audit a random part of them with --subsample {fewer}, or allow it far more time with "
+            f"inference.{REFERENCE}.max_evaluations."
+        )
+        if prospects(rows) == "none":
+            raise InputError(f"On {rows:,} rows, an exact reference for this model is out of reach. {remedy}")
+        warnings.warn(f"On {rows:,} rows, the reference is unlikely to converge. {remedy}", stacklevel=3)
+    if reason := problem.misfit(reference):
+        raise InputError(reason)
+    skipped = {label: own for label in labels if (own := problem.misfit(problem.config.method(label)))}
+    if len(skipped) == len(labels):
+        raise InputError(" ".join(skipped.values()))
+    return skipped
+
+
+def _fit_all(
+    problem: Problem, labels: Sequence[str], skipped: dict[str, str], notes: list[str], folder: Path | None
+) -> list[NetworkRun]:
+    """The reference first. A method that fails is added to `skipped`."""
+    checkpoint, noise = (
+        folder and folder / CHECKPOINT,
+        [_CONSTANT_NOISE] if problem.with_varying_noise() else [],
+    )
+    runs = [problem.solve(problem.config.method(REFERENCE), None, notes + noise, checkpoint)]
+    runs[0].warn_if_unconverged()
+    for label in [label for label in labels if label not in skipped]:
+        try:
+            runs.append(_approximate(problem, runs[0], label, notes, checkpoint))
+        except FitError as error:
+            skipped[label] = f"The fit failed. {error}"
+    return [replace(run, path=str(folder / f"{run.label}.nc")) for run in runs] if folder else runs
+
+
+def _write(comparison: Comparison, runs: list[NetworkRun], folder: Path) -> None:
+    logger.info("Writing the runs and the report to %s.", folder)
+    paths = [folder / f"{run.label}.nc" for run in runs]
+    with ExitStack() as together:
+        for run, path in zip(runs, paths, strict=True):
+            run.save(together.enter_context(replacing(path, RUN_FILE)))
+        comparison.save_report(together.enter_context(replacing(folder / REPORT, REPORT_FILE)))
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    if others := sorted(path.name for path in set(folder.glob("[!.]*.nc")) - set(paths)):
+        warnings.warn(f"{folder} also holds {listing(others)}, which this audit did not write.", stacklevel=3)
+
+
+def _labels(config: Config) -> tuple[str, ...]:
+    labels = config.labels or AUDITED_BY_DEFAULT
+    if REFERENCE in labels:
+        raise InputError(
+            "The reference is always run, so leave it out of the list. For a second exact run, add auto."
+        )
+    if (backend := config.method(REFERENCE).backend.name) in config.methods and backend not in labels:
+        warnings.warn(
+            f"inference.{backend}.* does not reach the reference. For that, set inference.{REFERENCE}.*.",
+            stacklevel=3,
+        )
+    return labels
+
+
+def _approximate(
+    problem: Problem, reference: NetworkRun, label: str, notes: list[str], checkpoint: Path | None
+) -> NetworkRun:
+    """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
+    method, posterior = problem.config.method(label), reference.posterior
+    model = posterior.model
+    if not method.backend.will_infer_scales(model, len(problem.data.y), method.settings):
+        model = model.fixed_at(posterior.median_scales())
+    note = (
+        f"The audit fixed {problem.model.inferred_in_words} at its reference's estimates. "
+        "The intervals leave out the uncertainty in those values."
+    )
+    return problem.solve(method, model, notes if model == problem.model else [*notes, note], checkpoint)

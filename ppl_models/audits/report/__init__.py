@@ -1,0 +1,1 @@
+"""A comparison as figures, sentences and one HTML page."""

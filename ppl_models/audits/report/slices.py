@@ -1,0 +1,126 @@
+"""Bands and sd ratios along the line through the data's widest gap."""
+
+import math
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from ppl_models.audits.comparison import Comparison
+from ppl_models.audits.latents import LatentComparison
+from ppl_models.audits.report.latents import plot_latents
+from ppl_models.diagnostics.distances import LIMITS
+from ppl_models.distributions.mixtures import NumericMixture
+from ppl_models.errors import InputError
+from ppl_models.plots.line import Line, gap_line
+from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
+from ppl_models.runs.network_run import NetworkRun
+
+
+def plot_slice(comparison: Comparison) -> Figure:
+    if isinstance(comparison, LatentComparison):
+        return plot_latents(comparison)
+    reference = comparison.reference_run
+    if (line := gap_line(reference.encoding, reference.training)) is None:
+        raise InputError(
+            "A slice needs a numeric input, and a reference that was saved with its training rows."
+        )
+    palette = colours(comparison.names)
+    exact = _bands(comparison, reference, line)
+    bands = {
+        name: _bands(comparison, run.source, line)
+        for name, run in zip(comparison.names, comparison.runs, strict=True)
+    }
+
+    columns = min(len(bands) + 2, 3)
+    rows = math.ceil((len(bands) + 2) / columns)
+    with house_style():
+        figure, grid = plt.subplots(
+            rows, columns, figsize=(3.7 * columns, 2.9 * rows + 0.4), sharex=True, layout="constrained"
+        )
+        axes = grid.ravel()
+        title = "reference" if comparison.reference.converged else "reference (not converged)"
+        _draw_bands(axes[0], line, exact, exact, REFERENCE_COLOUR, title)
+        for ax, (name, band), run in zip(axes[1:], bands.items(), comparison.runs, strict=False):
+            ax.sharey(axes[0])
+            _draw_bands(ax, line, band, exact, palette[name], f"{name}: {run.verdict}")
+        low, high = (
+            min(exact["lower"].min(), *line.nearby[1], np.inf),
+            max(exact["upper"].max(), *line.nearby[1], -np.inf),
+        )
+        low, high = (0.0, 1.0) if comparison.judge.classifies else (low, high)
+        axes[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
+        _draw_ratios(
+            axes[len(bands) + 1],
+            line,
+            {name: exact["judged"] / band["judged"] for name, band in bands.items()},
+            palette,
+        )
+
+        for ax in axes[: len(bands) + 1 : columns]:
+            ax.set_ylabel(line.output_label)
+        for ax in axes[: len(bands) + 2]:
+            ax.axvspan(*line.gap, color="0.95", zorder=0, linewidth=0)
+        for ax in axes[len(bands) + 2 - columns : len(bands) + 2]:
+            ax.set_xlabel(line.label)
+            ax.tick_params(labelbottom=True)
+        for ax in axes[len(bands) + 2 :]:
+            ax.remove()
+        key = {
+            "function, ± 2 sd": Patch(color="0.6"),
+            "new observation, 95%": Patch(color="0.85"),
+            "reference's function": Line2D([], [], color=REFERENCE_COLOUR, linestyle="--", linewidth=0.9),
+            "training rows": Line2D([], [], color="black", marker=".", linestyle=""),
+            "widest gap": Patch(color="0.95"),
+        }
+        if comparison.judge.classifies:
+            del key["new observation, 95%"]
+        figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=len(key))
+    return figure
+
+
+def _bands(comparison: Comparison, run: NetworkRun, line: Line) -> dict[str, np.ndarray]:
+    mixture, target = run.posterior.marginals(comparison.judge.translate(run, line.x)), run.encoding.target
+    mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12) * target.scale
+    if isinstance(mixture, NumericMixture):
+        lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))
+    else:
+        lower = upper = mean
+    bands = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    bands["judged"] = np.hypot(sd, comparison.judge.resolution)
+    return {name: line.shown(values) for name, values in bands.items()}
+
+
+def _draw_bands(
+    ax: Axes, line: Line, band: dict[str, np.ndarray], exact: dict[str, np.ndarray], colour: Any, title: str
+) -> None:
+    mean, sd = band["mean"], band["sd"]
+    ax.fill_between(line.axis, band["lower"], band["upper"], color=colour, alpha=0.15, linewidth=0)
+    ax.fill_between(line.axis, mean - 2 * sd, mean + 2 * sd, color=colour, alpha=0.35, linewidth=0)
+    ax.plot(line.axis, mean, color=colour, linewidth=1.3)
+    for side in (-2, 2):
+        ax.plot(line.axis, exact["mean"] + side * exact["sd"], "--", color=REFERENCE_COLOUR, linewidth=0.9)
+    ax.plot(*line.nearby, ".", color="black", markersize=3 if len(line.nearby[0]) > 20 else 7)
+    ax.set_title(title, loc="left")
+
+
+def _draw_ratios(ax: Axes, line: Line, ratios: dict[str, np.ndarray], palette: dict[str, Any]) -> None:
+    ax.axhspan(1 / LIMITS.underconfidence, LIMITS.overconfidence, color="#cfe8d4", linewidth=0)
+    for name, ratio in ratios.items():
+        sns.lineplot(x=line.axis, y=np.clip(ratio, 1e-2, 1e3), color=palette[name], label=name, ax=ax)
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    ax.set_ylim(min(low, 0.5), max(high, 2) * (high / low) ** 0.3)
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 50 else (1,)))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
+    ax.yaxis.set_minor_formatter(NullFormatter())
+    ax.set_title("reference sd ÷ method's sd", loc="left")
+    ax.legend(
+        fontsize="x-small", ncols=2 + (len(ratios) > 4), loc="upper center", columnspacing=1, handlelength=1.2
+    )

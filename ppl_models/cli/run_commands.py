@@ -1,0 +1,188 @@
+"""The verbs that start from a run file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import ppl_models as ppl
+from ppl_models.cli import options, outputs, terminal
+from ppl_models.files import check_output
+from ppl_models.settings import parse_assignments
+
+if TYPE_CHECKING:
+    from ppl_models.runs.run import Run
+
+
+def predict(
+    run: options.RunFile,
+    data: options.Data,
+    level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
+    context: options.Context = None,
+    inference: options.LatentInference = None,
+    draws: Annotated[int, Option(metavar="N", min=0, help="For a neural process, joint draws to add.")] = 0,
+    smooth: Annotated[bool, Option("--smooth", help="Draw the curve, without the noise.")] = False,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="A CSV file, or for a field a .nc file; by default, stdout.")
+    ] = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+) -> None:
+    """Give each row or cell a mean, sds and an interval, or a label and each class's probability."""
+    from ppl_models.data.io.netcdf import is_field
+
+    fitted = _load(run, assignments)
+    kind = outputs.predictions_kind(out, fitted.on_grid)
+    outputs.check_result(
+        out, kind, fitted.on_grid and all(map(is_field, data)), [run, *data, *(context or [])]
+    )
+    parts = fitted.predictions(
+        _files(data),
+        level=level,
+        context=_files(context),
+        inference=inference,
+        draws=draws,
+        smooth=smooth,
+        seed=seed,
+    )
+    outputs.write_result(parts, out, kind, fitted.file_settings)
+
+
+def suggest(
+    run: options.RunFile,
+    pool: Annotated[
+        list[Path], Argument(metavar="POOL...", help="The candidates: rows, or a field.", show_default=False)
+    ],
+    strategy: Annotated[
+        str, Option(metavar="NAME", help="variance to learn the function; ucb or thompson for its optimum.")
+    ] = "variance",
+    n: Annotated[int, Option("-n", metavar="N", help="How many to measure together.")] = 1,
+    minimize: Annotated[bool, Option("--minimize", help="Look for the minimum.")] = False,
+    target: Annotated[str | None, Option(metavar="NAME", help="One of several targets, or a class.")] = None,
+    exploration: Annotated[float, Option(metavar="SDS", help="What ucb adds to the mean.")] = 2.0,
+    each: Annotated[bool, Option("--each", help="Choose N for each series or frame.")] = False,
+    context: options.Context = None,
+    inference: options.LatentInference = None,
+    out: options.Table = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+) -> None:
+    """Say where to measure next, best first."""
+    fitted = _load(run, assignments)
+    kind = outputs.predictions_kind(out, fitted.on_grid, scored=True)
+    outputs.check_result(out, kind, False, [run, *pool, *(context or [])])
+    choice: dict[str, Any] = {
+        "strategy": strategy,
+        "n": n,
+        "minimize": minimize,
+        "target": target,
+        "each": each,
+    }
+    given = {"exploration": exploration, "context": _files(context), "inference": inference, "seed": seed}
+    rows = ppl.suggest(fitted, fitted.read(_files(pool)), **choice, **given)
+    outputs.write_result([rows], out, kind, fitted.file_settings)
+
+
+def score(
+    run: options.RunFile,
+    data: options.Data,
+    context: options.Context = None,
+    inference: options.LatentInference = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Give the log-likelihood, and RMSE and coverage or accuracy, on rows that hold the target."""
+    result = _load(run, assignments).score(
+        _files(data), context=_files(context), inference=inference, seed=seed
+    )
+    terminal.show(result, terminal.score, json)
+
+
+def check(
+    run: options.RunFile,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    json: options.Json = False,
+) -> None:
+    """Say whether a run has converged. Exits 3 if it has not."""
+    result = _load(run, assignments).check()
+    terminal.show(result, terminal.check, json)
+    raise typer.Exit(0 if result.converged else terminal.UNCONVERGED)
+
+
+def compare(
+    reference: Annotated[
+        Path,
+        Argument(metavar="REFERENCE", help="An exact run, or a latent neural process.", show_default=False),
+    ],
+    runs: Annotated[
+        list[Path] | None, Argument(metavar="RUN...", help="Runs on the same rows.", show_default=False)
+    ] = None,
+    at: Annotated[
+        Path | None, Option(metavar="DATA", help="Points to compare at, instead of the probes.")
+    ] = None,
+    test: options.Test = None,
+    context: options.Context = None,
+    inference: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Backends for a latent; the first, by default nuts, is the reference."),
+    ] = None,
+    out: Annotated[str | None, Option(metavar="report.html", help="Also write the report.")] = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Measure how far saved runs are from a reference, or a neural process's encoder from a sampler."""
+    from ppl_models.audits.comparison import REPORT_FILE
+
+    paths = [reference, *(runs or [])]
+    if out:
+        check_output(out, REPORT_FILE, [*paths, at, test, *(context or [])])
+    comparison = ppl.compare(
+        *(_load(path, assignments) for path in paths),
+        at=at,
+        test=test,
+        context=_files(context),
+        inference=inference,
+        seed=seed,
+    )
+    if out:
+        comparison.save_report(out)
+    terminal.show(comparison, terminal.comparison, json)
+
+
+def plot(
+    run: options.RunFile,
+    out: options.Picture,
+    context: options.Context = None,
+    test: Annotated[
+        Path | None, Option(metavar="DATA", help="Rows to draw, which the model is not given.")
+    ] = None,
+    count: Annotated[int | None, Option(metavar="N", min=1, help="How many: 6 series, or 3 frames.")] = None,
+    draws: Annotated[int, Option(metavar="N", min=0, help="How many draws of each.")] = 3,
+    inference: options.LatentInference = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+) -> None:
+    """Plot a neural process's bands and draws on some series, or its maps of some frames."""
+    with outputs.picture(out, inputs=[run, *(context or []), test]) as save:
+        fitted = _load(run, assignments)
+        draw: Any = ppl.plot_fields if fitted.on_grid else ppl.plot_series
+        given: dict[str, Any] = {"test": test, "draws": draws, "inference": inference, "seed": seed}
+        given |= {"count": count} if count else {}
+        save(draw(fitted, _files(context), **given))
+
+
+def _load(path: Path, assignments: list[str] | None) -> "Run":
+    return ppl.load(path, settings=parse_assignments(assignments or []))
+
+
+def _files(paths: list[Path] | None) -> Any:
+    return paths[0] if paths and len(paths) == 1 else paths or None

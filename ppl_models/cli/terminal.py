@@ -1,0 +1,185 @@
+"""Results for the terminal."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from ppl_models.audits.comparison import Comparison
+    from ppl_models.runs.check import Check
+    from ppl_models.runs.score import Score
+    from ppl_models.sweeps.sweep import Sweep
+
+UNCONVERGED = 3  # the exit status
+
+Lines = Iterator[RenderableType]
+
+
+def show(result: Any, layout: Callable[[Any], Lines], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result if isinstance(result, dict) else result.to_dict(), indent=2, allow_nan=False))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in layout(result):
+        console.print(part, soft_wrap=isinstance(part, str))
+
+
+def check(result: "Check") -> Lines:
+    yield "Converged." if result.converged else "Not converged."
+    if result.regions:
+        yield _table(
+            ["", f"R-hat (limit {result.r_hat_limit:.3f})", "bulk ESS", "tail ESS"],
+            [
+                [name, f"{region['r_hat']:.3f}", f"{region['ess_bulk']:.0f}", f"{region['ess_tail']:.0f}"]
+                for name, region in result.regions.items()
+            ],
+        )
+        yield f"Divergences: {result.divergences}. Frozen chains: {len(result.frozen_chains)}."
+    if "held_out" in result.facts:
+        yield from _training(result.facts)
+    else:
+        facts = {key: value for key, value in result.facts.items() if isinstance(value, str | float)}
+        yield ", ".join(
+            f"{key}: {value:.5g}" if isinstance(value, float) else f"{key}: {value}"
+            for key, value in facts.items()
+        )
+    yield from filter(None, (*result.problems, result.advice, *result.notes))
+
+
+def sweep(result: "Sweep") -> Lines:
+    done = result.runs - result.reused - len(result.failures)
+    yield f"{done:,} run(s) done, {result.reused:,} reused, {len(result.failures):,} failed."
+    for failure in result.failures:
+        labels = ", ".join(f"{key} {value}" for key, value in failure.items() if key != "error")
+        yield f"Failed: {labels}. {failure['error']}"
+
+
+def _training(facts: dict[str, Any]) -> Lines:
+    cells = {
+        "scored on": facts["held_out"],
+        "log-likelihood a value": f"{facts['held_out_log_likelihood']:.3f}",
+        "of a constant": f"{facts['constant_log_likelihood']:.3f}",
+        "in 90% interval": f"{facts['held_out_coverage']:.1%}",
+    }
+    if "latent_share" in facts:
+        cells["variance from latent"] = f"{facts['latent_share']:.1%}"
+    yield _table(list(cells), [list(cells.values())])
+    yield f"It took {facts['steps']:,} steps, and kept the parameters of step {facts['best_step']:,}."
+
+
+def score(result: "Score") -> Lines:
+    likelihood = f"{result.log_likelihood:.3f}" + (
+        f" ± {result.log_likelihood_se:.3f}" if math.isfinite(result.log_likelihood_se) else ""
+    )
+    cells = {"rows": str(result.rows), "log-likelihood a row": likelihood}
+    if result.accuracy is not None:
+        cells["accuracy"] = f"{result.accuracy:.1%}"
+    elif not result.by_target:
+        cells |= {"RMSE": f"{result.rmse:.4g}", "in 90% interval": f"{result.coverage:.1%}"}
+        if "crps" in (values := result.to_dict()):
+            cells["CRPS"] = f"{values['crps']:.4g}"
+    yield _table(list(cells), [list(cells.values())])
+    if result.by_target:
+        yield _table(
+            ["target", "RMSE", "in 90% interval"],
+            [
+                [name, f"{own['rmse']:.4g}", f"{own['coverage']:.1%}"]
+                for name, own in result.by_target.items()
+            ],
+        )
+    if "estimator" in (values := result.to_dict()):
+        yield _joint(values)
+    if result.basis == "training":
+        yield "Most of these rows were fitted, which flatters the run."
+
+
+def _joint(score: dict[str, Any]) -> str:
+    figures = [score[key] for key in ("joint_log_likelihood", "joint_log_likelihood_se")]
+    value = " ± ".join(f"{figure:.3f}" for figure in figures if figure is not None)
+    text = f"Joint log-likelihood a row, over {score['tasks']:,} task(s): {value} ({score['estimator']})."
+    if not score["lower_bound"]:
+        return text
+    error = f"with a Monte Carlo error of {score['estimator_se']:.3f}"
+    return (
+        f"{text} It is a lower bound, {error if score['effective_draws'] >= 2 else 'and may be loose'}; "
+        f"typically {score['effective_draws']:.1f} of {score['particles']:,} draws count."
+    )
+
+
+def comparison(result: "Comparison") -> Lines:
+    from ppl_models.audits.report import sentences
+    from ppl_models.diagnostics.probes import REGIONS
+
+    rows = [
+        [
+            name,
+            run.verdict,
+            *(sentences.distance(run, "overconfidence", region) for region in REGIONS),
+            sentences.figure(_largest(run.mean_error)),
+            f"{run.seconds:.0f} s",
+        ]
+        for name, run in zip(result.names, result.runs, strict=True)
+    ]
+    floor = [
+        *result.noise_floor["overconfidence"].values(),
+        _largest(result.noise_floor["mean_error"]),
+    ]
+    rows.append(["noise floor", "", *map(sentences.figure, floor), ""])
+    yield sentences.headline(result)
+    yield _table(
+        ["", "verdict", "too sure:\nat data", "between", "outside", "mean off,\nin sds", "fit"],
+        rows,
+        text_columns=2,
+    )
+    if result.judge.classifies:
+        named: list[Any] = [*zip(result.names, result.runs, strict=True), ("noise floor", result.class_floor)]
+        yield _table(
+            ["", "agreement", "total variation"],
+            [
+                [name, f"{own['agreement']:.1%}", f"{own['total_variation']:.3f}"]
+                for name, own in named
+                if own
+            ],
+        )
+    yield sentences.about_reference(result)
+    yield from (*result.reference.notes, *result.notes)
+    for name, run in zip(result.names, result.runs, strict=True):
+        yield from (f"{name}: {problem}" for problem in run.source.check().problems)
+    yield from (f"{name} was skipped. {reason}" for name, reason in result.skipped.items())
+
+
+def catalogue(result: dict[str, Any]) -> Lines:
+    yield _table(
+        ["model", "what it is", "backends"],
+        [[name, model["summary"], ", ".join(model["backends"])] for name, model in result["models"].items()],
+        text_columns=3,
+    )
+    yield _table(
+        ["backend", "what it is", "infers scales", "needs"],
+        [
+            [name, backend["summary"], backend["infers_scales"], backend["needs"]]
+            for name, backend in result["backends"].items()
+        ],
+        text_columns=4,
+    )
+    for key, setting in result["settings"].items():
+        default = "" if setting["default"] is None else f" = {json.dumps(setting['default'])}"
+        yield f"{key}{default}\n    {setting['meaning']}"
+
+
+def _largest(by_region: dict[str, float | None]) -> float | None:
+    return max((value for value in by_region.values() if value is not None), default=None)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(title, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table

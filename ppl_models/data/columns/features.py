@@ -1,0 +1,159 @@
+"""How one column of numbers or labels becomes features."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from ppl_models.data.columns.cells import (
+    MISSING_CATEGORY,
+    as_labels,
+    as_quantities,
+    holds_numbers,
+    is_constant,
+    is_missing,
+    require_unit,
+    warn,
+)
+from ppl_models.data.columns.images import Image, holds_images
+from ppl_models.data.columns.labels import distinct_labels, label_codes, warn_of_spellings
+from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.settings import DataSettings
+from ppl_models.errors import InputError, listing
+
+MOST_CATEGORIES = 2000
+_MOST_UNASKED = 300  # categories in a column that data.categorical does not list
+
+# Standardised values are rounded to this many decimals. A change of units then leaves the very same
+# numbers, which matters because a sampler amplifies a difference in the last bit.
+_DECIMALS = 8
+
+
+class Numeric(BaseModel, frozen=True):
+    """A number, centred and scaled. Where training rows lack it, a second feature marks the gaps.
+
+    `unit` is what was typed beside the numbers in training, or None if that is not known.
+    """
+
+    kind: Literal["numeric"] = "numeric"
+    name: str
+    centre: float
+    scale: float
+    fill: float
+    has_gaps: bool
+    standardized: bool
+    unit: str | None = None
+
+    @classmethod
+    def from_column(cls, column: pd.Series, settings: DataSettings) -> Self | None:
+        """None if it does not vary."""
+        name, (values, unit) = str(column.name), as_quantities(column)
+        gaps = np.isnan(values)
+        if gaps.all() or ((is_flat := is_constant(values)) and not gaps.any()):
+            return None
+        refuse_codes(values, f"Column {name!r}", settings.real_values)
+        mean = float(values[~gaps].mean())
+        spread = (abs(mean) if abs(mean) > 1e-12 else 1.0) if is_flat else float(values[~gaps].std())
+        centre, scale = (mean, spread) if settings.standardize else (0.0, 1.0)
+        about = {"has_gaps": gaps.any(), "standardized": settings.standardize, "unit": unit}
+        return cls(name=name, centre=centre, scale=scale, fill=mean, **about)
+
+    @property
+    def features(self) -> list[str]:
+        return [self.name, f"{self.name} {MISSING_CATEGORY}"] if self.has_gaps else [self.name]
+
+    def to_model(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.centre) / self.scale).round(_DECIMALS) if self.standardized else values
+
+    def to_user(self, values: np.ndarray) -> np.ndarray:
+        return values * self.scale + self.centre
+
+    def read(self, column: pd.Series, real_values: Sequence[float]) -> np.ndarray:
+        """In the user's units, and NaN where missing."""
+        values, unit = as_quantities(column)
+        if self.unit is not None:
+            require_unit(self.name, unit, self.unit)
+        usual = self.fill + 2 * self.scale * self.standardized * np.array([-1, 1])
+        refuse_codes(values, f"Column {self.name!r}", real_values, usual.tolist())
+        return values
+
+    def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
+        """A gap stays NaN unless training rows had some too."""
+        values = self.read(column, real_values)
+        if not self.has_gaps:
+            return self.to_model(values)[:, None]
+        gaps = np.isnan(values)
+        return np.column_stack([self.to_model(np.where(gaps, self.fill, values)), gaps])
+
+    def decode(self, block: np.ndarray) -> np.ndarray:
+        return np.where(self.has_gaps & (block[:, -1] > 0.5), np.nan, self.to_user(block[:, 0]))
+
+
+class Categorical(BaseModel, frozen=True):
+    """One 0/1 feature for each category. A missing value is a category of its own."""
+
+    kind: Literal["categorical"] = "categorical"
+    name: str
+    categories: tuple[str, ...]
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name} = {category}" for category in self.categories]
+
+    def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
+        """A category that training rows lacked is NaN."""
+        codes = label_codes(column, self.categories)
+        unseen = as_labels(column[codes < 0]).unique() if (codes < 0).any() else ()
+        if unseen := [label for label in unseen if label != MISSING_CATEGORY]:
+            warn(
+                f"Column {self.name!r} has categories unseen in training: {listing(unseen)}. Their rows' "
+                "predictions average over the known ones."
+            )
+        return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(self.categories)))
+
+    def decode(self, block: np.ndarray) -> np.ndarray:
+        return np.array(self.categories, dtype=object)[block.argmax(axis=1)]
+
+
+Feature = Numeric | Categorical | Image
+
+
+def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
+    """None for a column that does not vary."""
+    name = str(column.name)
+    if holds_images(column):
+        return Image.from_column(column, settings.standardize)
+    if name not in settings.categorical and holds_numbers(column):
+        if numeric := Numeric.from_column(column, settings):
+            return numeric
+    else:
+        is_listed = name in settings.categorical
+        categories = distinct_labels(column, exact=is_listed)
+        count = f"Column {name!r} has {len(categories):,} different labels in {len(column):,} rows"
+        if not is_listed and len(categories) > min(max(10, len(column) / 2), _MOST_UNASKED):
+            raise InputError(
+                f"{count}, so it looks like an identifier or free text. Leave it out with --inputs, or if "
+                "they are categories, list it in data.categorical."
+            )
+        if len(categories) > MOST_CATEGORIES:
+            raise InputError(f"{count}, and the limit is {MOST_CATEGORIES:,}. Merge the rare ones.")
+        if not is_listed:
+            warn_of_spellings(column, categories)
+            _warn_of_numbers(name, categories)
+        if len(categories) > 1:
+            return Categorical(name=name, categories=categories)
+    state = "empty" if is_missing(column).all() else "the same"
+    warn(f"Left out {name!r}, which is {state} in every training row.")
+    return None
+
+
+def _warn_of_numbers(name: str, categories: Sequence[str]) -> None:
+    labels = pd.Index(categories).drop(MISSING_CATEGORY, errors="ignore")
+    words = labels[pd.to_numeric(labels, errors="coerce").isna()]
+    if len(labels) > 2 * len(words) > 0:
+        warn(
+            f"Column {name!r} holds numbers but for {listing(words)}, which fill most of it, so it is taken "
+            "for categories. If those mean missing, set data.na_values; if not, list it in data.categorical."
+        )

@@ -1,0 +1,159 @@
+"""Rows that sum up the others, such as a last one labelled Total."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data.columns.cells import LINE, as_text, holds_numbers, is_missing, is_number, parsed, warn
+from ppl_models.errors import listing
+
+# These label nothing but a summary. The others are also levels, such as the `average` of a rating.
+_TOTAL = (
+    r"(?:grand |sub-?|overall |column )?"
+    r"(?:total[se]?|totaal|sums?|suma|summe|somme|gesamt(?:summe|ergebnis)?|means?)"
+)
+_OTHER = (
+    r"average|avg|ave|median|min(?:imum)?|max(?:imum)?|range|r?sd|cv|se|sem|std?\.?(?: ?(?:dev|err(?:or)?))?"
+    r"|standard (?:deviation|error)|variance|count|n|all|overall"
+    r"|durchschnitt|mittelwert|moyenne|media|promedio"
+)
+_LABEL = re.compile(rf"(?:({_TOTAL})|{_OTHER})\.?(?: ?\(.*\))?:?", re.IGNORECASE)
+# With more words, as in `North Total` or `Mean value`, it is a summary's label only if the numbers agree.
+_PHRASE = re.compile(rf"(?:.* )?(?:{_TOTAL}|average)\b.{{0,30}}|{_LABEL.pattern}", re.IGNORECASE)
+_QUARTILES = ("25%", "50%", "75%")  # among the rows of pandas' describe
+_MOST_SUMMARIES, _FEWEST_ROWS = 12, 4
+_STATISTICS = (
+    np.nansum,
+    np.nanmean,
+    np.nanmedian,
+    np.nanmin,
+    np.nanmax,
+    np.nanstd,
+    pd.Series.std,
+    pd.Series.count,
+)
+
+
+def is_summary_label(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_LABEL.fullmatch(cell.strip()))
+
+
+def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Less the summaries at its end, their subtotals, or a total in its first row, which a warning names."""
+    if len(frame) <= _FEWEST_ROWS:
+        return frame
+    labels = _labelled_end(frame) or _labelled_start(frame) or _unlabelled_sum(frame)
+    if not labels:
+        return frame
+    word = "line" if frame.index.name == LINE else "row"
+    places = [frame.index[row] if word == "line" else row + 1 for row in labels]
+    warn(
+        f"Left out {len(labels)} row(s) that sum up the others: {listing(dict.fromkeys(labels.values()))}, "
+        f"from {word} {min(places)}. To keep such a row, move it among the others."
+    )
+    frame = frame.iloc[np.setdiff1d(np.arange(len(frame)), list(labels))]
+    end = len(frame)
+    while end and is_missing(frame.iloc[end - 1]).all():
+        end -= 1
+    return frame.iloc[:end].infer_objects()
+
+
+def _label_columns(frame: pd.DataFrame, row: int) -> list[pd.Series]:
+    """Those whose cell in a `row` may be a summary's label. A DataFrame may have it in its index."""
+    found = [frame.iloc[:, place] for place, cell in enumerate(frame.iloc[row]) if _may_label(cell)]
+    return found + ([frame.index.to_series()] if _may_label(frame.index[row]) else [])
+
+
+def _may_label(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_PHRASE.fullmatch(cell.strip()))
+
+
+def _labelled_end(frame: pd.DataFrame) -> dict[int, str]:
+    for column in _label_columns(frame, -1):
+        cells = as_text(column).fillna("").reset_index(drop=True)
+        labels = cells[cells.isin([own for own in cells.unique() if _may_label(own) or own in _QUARTILES])]
+        if not len(labels):
+            continue
+        if labels.iloc[-1].lower().startswith("grand") or _are_subtotals(frame, labels.index):
+            return labels.to_dict()
+        last_row = cells.index[(cells != "") & ~cells.index.isin(labels.index)].max()
+        labels = labels[~(labels.index <= last_row)].iloc[-_MOST_SUMMARIES:]
+        first = int(labels.index[0])
+        if first < _FEWEST_ROWS or labels.duplicated().any() or cells[:first].isin(labels).any():
+            continue
+        row, rows = frame.iloc[first], frame.iloc[:first]
+        is_plain = is_summary_label(labels.iloc[0])
+        if (
+            (is_plain and holds_numbers(column.iloc[:first]))
+            or _summarises(row, rows, _STATISTICS if is_plain else _STATISTICS[:2])
+            or (any(map(_is_total, labels)) and not _is_ordinary(row, rows))
+        ):
+            return labels.to_dict()
+    return {}
+
+
+def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
+    """Whether most rows at `places` that follow a group of others sum it up, and there are several groups."""
+    groups = [(last + 1, place) for last, place in pairwise([-1, *places]) if place - last > 2]
+    hits = [
+        _summarises(frame.iloc[end], frame.iloc[start:end], _STATISTICS[:2])
+        for start, end in groups[:_MOST_SUMMARIES]
+    ]
+    return len(hits) > 1 and 2 * sum(hits) > len(hits)
+
+
+def _is_ordinary(row: pd.Series, rows: pd.DataFrame) -> bool:
+    """Whether it could be data: it has no unusual gap, and no number far beyond those of the others."""
+    gaps = is_missing(row) & np.array([is_missing(own).mean() < 0.2 for _, own in rows.items()])
+    return not gaps.any() and not _lies_beyond(row, rows, 1)
+
+
+def _lies_beyond(row: pd.Series, rows: pd.DataFrame, ranges: float) -> bool:
+    """Whether some number is further from those of its column than so many times their range."""
+    return any(
+        max(values.min() - value, value - values.max()) > ranges * (values.max() - values.min())
+        for _, value, values in _numbers(row, rows)
+    )
+
+
+def _labelled_start(frame: pd.DataFrame) -> dict[int, str]:
+    for column in _label_columns(frame, 0):
+        if _is_total(column.iloc[0]) and _summarises(frame.iloc[0], frame.iloc[1:], _STATISTICS[:2]):
+            return {0: column.iloc[0].strip()}
+    return {}
+
+
+def _unlabelled_sum(frame: pd.DataFrame) -> dict[int, str]:
+    is_sum = _summarises(frame.iloc[-1], frame.iloc[:-1], _STATISTICS[:1], every=True)
+    is_sum = is_sum and _lies_beyond(
+        frame.iloc[-1], frame.iloc[:-1], 0
+    )  # The centre of a design is a sum too.
+    return {len(frame) - 1: "the columns' sums"} if is_sum else {}
+
+
+def _is_total(label: str) -> bool:
+    return bool((match := _LABEL.fullmatch(label.strip())) and match[1])
+
+
+def _summarises(row: pd.Series, rows: pd.DataFrame, statistics: tuple, *, every: bool = False) -> bool:
+    """Whether one statistic gives most of the row's numbers, to rounding, or `every` one of several."""
+    hits = []
+    for text, value, values in _numbers(row, rows):
+        slack = 0.51 * 10.0 ** -len(text.partition(".")[2]) + 1e-6 * abs(value)
+        slack += 0 if every else 0.02 * values.std()  # The rows may have been rounded since.
+        hits.append([abs(statistic(values) - value) <= slack for statistic in statistics])
+        if every and not (hits[-1][0] and values.abs().sum() > 200 * slack):
+            return False
+    return len(hits) > every and np.mean(hits, axis=0).max() > 0.5
+
+
+def _numbers(row: pd.Series, rows: pd.DataFrame) -> Iterator[tuple[str, float, pd.Series]]:
+    """Each number of a `row`, as text and as a value, with those above it if they vary."""
+    for place, cell in enumerate(row):
+        if not isinstance(cell, bool | np.ndarray) and is_number(text := str(cell).strip()):
+            value, values = parsed(pd.Series([text]))[0], pd.Series(parsed(rows.iloc[:, place]))
+            if not np.isnan(value) and values.nunique() > 1:
+                yield text, value, values

@@ -1,0 +1,1 @@
+"""Series: long tables of points, each placed by one or two coordinates."""

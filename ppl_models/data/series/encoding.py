@@ -1,0 +1,114 @@
+"""The map between a long table of series and the points that a neural process sees."""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, as_numbers, warn
+from ppl_models.data.columns.coordinates import Coordinate
+from ppl_models.data.columns.features import Categorical, Numeric
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.io.dataframes import require_columns
+from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables.encoding import ErrorBar
+from ppl_models.data.task import Points
+from ppl_models.errors import listing
+
+Name = tuple[str, ...]
+
+
+class Rows(NamedTuple):
+    """A table's points, in its order, and the rows of each series that have a place."""
+
+    points: Points
+    members: dict[Name, np.ndarray]
+
+
+class SeriesEncoding(BaseModel, frozen=True):
+    """Its statistics come from the table that was fitted, held-out series included.
+
+    Attributes:
+        series: The columns that together name a series. With none, a table is one series.
+        window: If series are cut into windows, their size in encoded coordinates.
+        bounds: The least and the greatest encoded value of each target in training.
+        side_bounds: The same for each side feature.
+    """
+
+    series: tuple[str, ...]
+    coordinates: tuple[Coordinate, ...]
+    inputs: tuple[Numeric | Categorical, ...] = ()
+    target: Numbers
+    error_bars: tuple[ErrorBar, ...] = ()
+    window: tuple[float, ...] | None = None
+    bounds: tuple[tuple[float, float], ...] = ()
+    side_bounds: tuple[tuple[float, float], ...] = ()
+
+    def encode(self, frame: pd.DataFrame, settings: DataSettings, *, observed: bool) -> Rows:
+        """Unless the targets are `observed`, any in the table are ignored, and every value is wanted."""
+        require_columns(frame, [column.name for column in self.inputs], "input")
+        places = read_places(frame, self.coordinates, settings)
+        x = np.column_stack(
+            [axis.to_model(own) for axis, own in zip(self.coordinates, places.T, strict=True)]
+        )
+        y = np.zeros((len(frame), len(self.target.columns)))
+        if observed:
+            require_columns(frame, self.target.names, "target")
+            y = np.hstack([own.encode(frame[own.name], settings.real_values) for own in self.target.columns])
+        live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
+        if observed and not (used := live.any(axis=1)).all():
+            warn(f"Dropped {np.sum(~used)} of {len(frame)} rows, which lack a coordinate or every target.")
+
+        kept, numbered = live.any(axis=1), with_places(frame, self.coordinates, places)
+        blocks = [column.encode(numbered[column.name][kept], settings.real_values) for column in self.inputs]
+        side, error = np.zeros((len(frame), sum(block.shape[1] for block in blocks))), np.zeros(y.shape)
+        side[kept] = np.hstack([side[kept, :0], *blocks])
+        for index, bar in enumerate(self.error_bars):
+            error[live[:, index], index] = bar.encode(frame[live[:, index]], observed)[:, 0]
+        return Rows(Points(x, side, np.nan_to_num(y), error, live), members(frame, self.series, kept))
+
+
+def series_digest(*parts: Points) -> int:
+    """By which a series is known again, however it is named, ordered or split."""
+    return zlib.crc32(np.sort(np.concatenate([part.y[part.live] for part in parts])).astype("<f4").tobytes())
+
+
+def row_digests(rows: Rows) -> list[int]:
+    """By which part of a series is known again, under the same name."""
+    values = np.hstack([rows.points.x, rows.points.y]).astype("<f4")
+    starts = {name: zlib.crc32("\0".join(name).encode()) for name in rows.members}
+    return [
+        zlib.crc32(row.tobytes(), starts[name]) for name, own in rows.members.items() for row in values[own]
+    ]
+
+
+def read_places(frame: pd.DataFrame, axes: Sequence[Coordinate], settings: DataSettings) -> np.ndarray:
+    require_columns(frame, [axis.name for axis in axes], "coordinate")
+    return np.column_stack([axis.read(frame[axis.name], settings) for axis in axes])
+
+
+def read_values(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    require_columns(frame, list(names), "target")
+    return np.column_stack([as_numbers(frame[name]) for name in names])
+
+
+def with_places(frame: pd.DataFrame, axes: Sequence[Coordinate], places: np.ndarray) -> pd.DataFrame:
+    """With the coordinates as numbers, so that a date can be a side input too."""
+    return frame.assign(**{axis.name: values for axis, values in zip(axes, places.T, strict=True)})
+
+
+def members(frame: pd.DataFrame, series: Sequence[str], kept: np.ndarray) -> dict[Name, np.ndarray]:
+    """The positions of the `kept` rows in each series. A row without a label belongs to none."""
+    require_columns(frame, list(series), "series")
+    if not series:
+        return {(): np.flatnonzero(kept)} if kept.any() else {}
+    labels = pd.DataFrame({name: as_labels(frame[name]).to_numpy() for name in series})
+    nameless = (labels == MISSING_CATEGORY).any(axis=1).to_numpy() & kept
+    if nameless.any():
+        warn(f"Left out {nameless.sum()} row(s) with no value of {listing(series)}, and so in no series.")
+    rows = np.flatnonzero(kept & ~nameless)
+    groups = labels.iloc[rows].groupby(list(series)).indices
+    return {name if isinstance(name, tuple) else (name,): rows[own] for name, own in sorted(groups.items())}

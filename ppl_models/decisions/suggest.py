@@ -1,0 +1,132 @@
+"""Where to measure next."""
+
+import warnings
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data.columns.cells import warn
+from ppl_models.decisions.batches import Belief, Strategy, choose, first_scores
+from ppl_models.decisions.candidates import Candidates, candidates_of
+from ppl_models.devices import as_fitted
+from ppl_models.errors import InputError, listing
+from ppl_models.files import PathLike
+from ppl_models.runs.loading import load
+from ppl_models.runs.prediction import joined
+from ppl_models.runs.run import Run
+from ppl_models.settings import checked_seed
+
+_SHORTLIST = 2000
+_FEWEST_DRAWS = 64
+
+
+def suggest(
+    run: Run | PathLike,
+    pool: Any,
+    *,
+    strategy: Strategy = "variance",
+    n: int = 1,
+    minimize: bool = False,
+    target: str | None = None,
+    exploration: float = 2.0,
+    each: bool = False,
+    context: Any = None,
+    inference: str | None = None,
+    seed: int | None = None,
+) -> pd.DataFrame:
+    """The `n` candidates in `pool` that are most worth measuring together, best first.
+
+    Args:
+        run: A network or a neural process, or its file.
+        pool: The candidates, as for `predict`: rows, or the cells of a field.
+        strategy: `variance` to learn the function; `ucb` or `thompson` to find its maximum.
+        n: How many. Each is chosen as if those before it were known, so that a batch spreads out.
+        minimize: Whether to look for the minimum instead.
+        target: Which of several targets, or which class's probability. `variance` can take all together.
+        exploration: The sds that `ucb` adds to the mean.
+        each: Whether to choose `n` for each series or frame, and not `n` in all.
+        context, inference: For a neural process, as for `predict`.
+        seed: By default, that of the fit.
+
+    Returns:
+        Those rows as `predict` gives them, with the `score` by which each was chosen.
+    """
+    run = run if isinstance(run, Run) else load(run)
+    _require_sense(strategy, n, minimize, exploration)
+    seed = run.record.seed if seed is None else checked_seed(seed)
+    with as_fitted(run.record.device_choice):
+        candidates = candidates_of(run, pool, {"context": context, "inference": inference}, seed)
+        return _best(candidates, strategy, n, minimize, target, exploration, each, seed)
+
+
+def _best(
+    candidates: Candidates,
+    strategy: Strategy,
+    n: int,
+    minimize: bool,
+    target: str | None,
+    exploration: float,
+    each: bool,
+    seed: int,
+) -> pd.DataFrame:
+    outputs = _outputs(candidates, strategy, target)
+    weight = (-1 if minimize else 1) / (candidates.scale[outputs] if len(outputs) > 1 else 1)
+    mean, sd = weight * candidates.mean[:, outputs], np.abs(weight) * candidates.sd[:, outputs]
+
+    groups = candidates.groups if each else [np.sort(np.concatenate([np.zeros(0, int), *candidates.groups]))]
+    groups = [own for group in groups if len(own := group[np.isfinite(mean[group]).all(axis=1)])]
+    if not groups:
+        raise InputError("The pool holds no candidate that can be predicted and is not yet known. Add some.")
+    if not np.nanmax(candidates.sd / candidates.scale) > 1e-9:
+        raise InputError(
+            "This run is sure of its function everywhere. Fit by a method that gives a posterior."
+        )
+    if (fewest := min(map(len, groups))) < n:
+        if not each:
+            raise InputError(f"Cannot suggest {n} of the {fewest} candidate(s) in the pool. Ask for fewer.")
+        warn(f"Some series or frames have fewer than {n} candidates, and all of those are suggested.")
+    rng, scores = np.random.default_rng(seed), first_scores(mean, sd, strategy, exploration)
+    groups = [_shortlist(group, scores, max(_SHORTLIST, 4 * n), rng) for group in groups]
+
+    rows = np.concatenate(groups)
+    if n == 1 and strategy != "thompson":
+        draws = np.zeros((1, len(rows), len(outputs)))
+    else:
+        with warnings.catch_warnings(action="ignore"):  # They were given with the predictions.
+            draws = weight * candidates.draws(rows, 1 if n == 1 else max(_FEWEST_DRAWS, 4 * n))[..., outputs]
+    chosen, values = [], []
+    for group, own in zip(
+        groups, np.split(draws, np.cumsum([len(own) for own in groups])[:-1], 1), strict=True
+    ):
+        picks, score = choose(Belief(mean[group], sd[group], own), strategy, min(n, len(group)), exploration)
+        chosen.append(group[picks])
+        values.append(np.multiply(score, -1 if minimize else 1))
+    return joined(candidates.table(np.concatenate(chosen)), {"score": np.concatenate(values)})
+
+
+def _require_sense(strategy: str, n: int, minimize: bool, exploration: float) -> None:
+    if strategy not in get_args(Strategy):
+        raise InputError(f"There is no strategy {strategy!r}. Choose from {listing(get_args(Strategy))}.")
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise InputError(f"Cannot suggest {n!r} points. Give a whole number from 1 up.")
+    if not 0 <= exploration < np.inf:
+        raise InputError(f"The exploration cannot be {exploration}. Give a number of sds, such as 2.")
+    if minimize and strategy == "variance":
+        raise InputError("The strategy variance seeks no optimum to minimize. Choose ucb or thompson.")
+
+
+def _outputs(candidates: Candidates, strategy: Strategy, target: str | None) -> list[int]:
+    if target is None and (strategy == "variance" or len(candidates.outputs) == 1):
+        return list(range(len(candidates.outputs)))
+    if target is None or str(target) not in candidates.outputs:
+        raise InputError(f"The run predicts {listing(candidates.outputs)}. Name one of them with --target.")
+    return [candidates.outputs.index(str(target))]
+
+
+def _shortlist(group: np.ndarray, scores: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Joint draws are costly, so a large pool is cut to its best and a random sample of the rest."""
+    if len(group) <= size:
+        return group
+    best, rest = np.split(group[np.argsort(-scores[group], kind="stable")], [size // 2])
+    return np.sort(np.concatenate([best, rng.choice(rest, size // 2, replace=False)]))

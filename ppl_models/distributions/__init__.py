@@ -1,0 +1,1 @@
+"""Likelihoods and predictive mixtures, which all models share."""

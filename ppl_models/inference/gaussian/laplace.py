@@ -1,0 +1,142 @@
+"""The Laplace approximation, with Gauss–Newton curvature (MacKay 1992; Daxberger et al. 2021)."""
+
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from pydantic import Field
+
+from ppl_models.errors import listing
+from ppl_models.inference.backend import Backend, Data, KeptDraws, beyond_memory, numpy_generator
+from ppl_models.inference.batches import filled_up
+from ppl_models.inference.density import Density
+from ppl_models.inference.gaussian.curvature import Structure, chunks, default_structure, gauss_newton
+from ppl_models.inference.gaussian.evidence import maximise_evidence
+from ppl_models.inference.point.modes import ModeSettings, find_modes
+from ppl_models.inference.scale_estimate import first_guess
+from ppl_models.models.bnn import BNN
+from ppl_models.models.model import Model
+from ppl_models.models.module import ModuleNetwork
+from ppl_models.models.network import Network
+from ppl_models.models.priors import GAUSSIAN_PRIORS
+from ppl_models.predictors.linearised import Linearised
+from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.settings import Count
+
+
+class LaplaceSettings(ModeSettings, KeptDraws):
+    curvature: Structure | None = Field(
+        None,
+        description="full, kronecker or diagonal. Unset, full for up to 3,000 weights, and above that "
+        "kronecker where it applies",
+    )
+    weights: Literal["all", "last-layer", "subnetwork"] = Field(
+        "all", description="which weights vary: all, last-layer or subnetwork; the rest stay at the mode"
+    )
+    subnetwork_size: Count = Field(
+        200, description="the weights in a subnetwork: those that a diagonal approximation is least sure of"
+    )
+    predictive: Literal["linearised", "sampled"] = Field(
+        "linearised",
+        description="linearised, or sampled: draws put through the network itself, often far too wide",
+    )
+
+
+def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) -> WeightDraws:
+    notes = []
+    if isinstance(model, Network) and model.inferred:
+        notes.append(f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates.")
+        model, start = maximise_evidence(model, first_guess(model, data), data, key)
+    else:
+        start = Density(model, len(data.y)).start(data, key)
+    density = Density(model, len(data.y))
+    descent = find_modes(density, start[None], data, key, settings, "Laplace")
+    mode = np.asarray(descent.parameters[0], float)
+
+    index = _chosen(density, mode, data, settings)
+    if settings.weights == "last-layer" and not isinstance(model, BNN):
+        varying = [name for name, part in density.slices.items() if part.start in index]
+        notes.append(f"The module's last arrays, {listing(varying)}, were taken to be its last layer.")
+    structure = _structure(model, settings)
+    if structure == "kronecker":
+        whole = gauss_newton(density, mode, data.x, structure, np.arange(density.size))
+        gaussian = type(whole)(mode, [block for block in whole.blocks if block.entries[0, 0] in index])
+    else:
+        gaussian = gauss_newton(density, mode, data.x, structure, index)
+    facts: dict[str, Any] = {"curvature": structure, "varying_weights": len(index)}
+    if len(index) == density.size and model.temperature == 1:
+        facts["log_evidence"] = _log_joint(density, mode, data) + gaussian.log_volume
+
+    draws = gaussian.sample(numpy_generator(key), settings.draws)[None].astype(np.float32)
+    common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
+    common |= descent.outcome(**facts)
+    if settings.predictive == "sampled":
+        return WeightDraws(**common)
+    return Linearised(gaussian=gaussian, vectors=None if isinstance(model, Network) else draws[0], **common)
+
+
+def objection(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
+    if settings.weights == "last-layer" and isinstance(model, ModuleNetwork):
+        if [*model.weight_shapes().values()][-1][:1] != (model.output_count,):
+            return "The module's last array is not its output layer's. Declare that layer last in the module."
+    elif settings.weights == "last-layer" and not isinstance(model, Network):
+        return "A NumPyro function has no last layer that laplace could find. Use weights=subnetwork."
+    structure, count = _structure(model, settings), _count(model, settings)
+    if structure == "kronecker" and (not isinstance(model, BNN) or settings.weights == "subnetwork"):
+        return "Kronecker factors need whole layers of a built-in model. Use curvature=full or diagonal."
+    sides = [side for shape in getattr(model, "layer_shapes", []) for side in shape]
+    cells = {"full": count**2, "kronecker": sum(side**2 for side in sides), "diagonal": count}[structure]
+    return beyond_memory(
+        40 * cells,
+        f"The {structure} curvature of {count:,} weights",
+        "Set this backend's curvature to kronecker or diagonal, or its weights to last-layer or subnetwork.",
+    )
+
+
+def _count(model: Model, settings: LaplaceSettings) -> int:
+    if settings.weights == "last-layer":
+        shapes = list(model.weight_shapes().items())
+        ends_in_bias = shapes[-1][0].endswith("bias") or isinstance(model, BNN)
+        return sum(int(np.prod(shape)) for _, shape in shapes[-2 if ends_in_bias else -1 :])
+    limit = settings.subnetwork_size if settings.weights == "subnetwork" else model.weight_count
+    return min(limit, model.weight_count)
+
+
+def _structure(model: Model, settings: LaplaceSettings) -> Structure:
+    unset = "full" if settings.weights == "subnetwork" else default_structure(model, _count(model, settings))
+    return settings.curvature or unset
+
+
+def _chosen(density: Density, mode: np.ndarray, data: Data, settings: LaplaceSettings) -> np.ndarray:
+    index = np.arange(density.size)
+    if settings.weights == "subnetwork":
+        index = np.argsort(gauss_newton(density, mode, data.x, "diagonal", index).variances(), kind="stable")
+    return np.sort(index[-_count(density.model, settings) :])
+
+
+def _log_joint(density: Density, mode: np.ndarray, data: Data) -> float:
+    total, done, parts = 0.0, 0, jax.jit(Density.parts)
+    with jax.enable_x64(True):
+        for rows, count in chunks(data.x, density.model.work // 20 + 1):
+            y = data.y[done : done + count]
+            size = len(rows) if isinstance(density.model, Network) else count
+            x, y, weight = filled_up(rows[:count], y, size)
+            _, log_prior, log_likelihood = parts(
+                density.bare, mode, x, y, weight if isinstance(density.model, Network) else 1.0
+            )
+            total, done = total + float(log_likelihood), done + count
+    return total + float(log_prior)
+
+
+BACKEND = Backend(
+    "laplace",
+    "a Gaussian at a mode, with Gauss–Newton curvature",
+    LaplaceSettings,
+    fit,
+    infers_scales=False,
+    estimates_scales=True,
+    needs="a Gaussian prior",
+    accepts=lambda model, rows: not isinstance(model, Network) or model.prior in GAUSSIAN_PRIORS,
+    objection=objection,
+)

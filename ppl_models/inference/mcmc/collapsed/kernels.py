@@ -1,0 +1,193 @@
+"""Metropolis-adjusted transitions on the collapsed posterior. Each leaves it exactly invariant."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+
+from ppl_models.inference.mcmc.collapsed import exchange
+from ppl_models.inference.mcmc.collapsed.target import Position, Target
+
+_DIVERGENCE = 1000.0
+_LEAPFROGS_A_PASS = 25  # of exchanges
+_LEAPFROGS_A_MIRROR = 21
+
+
+class State(NamedTuple):
+    """`spare` is a draw of the prior, independent of the position, for a kernel that recycles one."""
+
+    position: Position
+    log_likelihood: Array
+    spare: Array | None = None
+
+
+class Outcome(NamedTuple):
+    """How one transition went. `force` is the last gradient of an accepted trajectory, or else zero."""
+
+    acceptance: Array
+    diverging: Array
+    force: Position | None
+
+
+class CrankNicolson(eqx.Module):
+    """Preconditioned Crank–Nicolson: turn every weight by a small angle towards a fresh draw of the prior.
+
+    It needs no gradient and does not slow down with the number of weights, so it is the best choice where
+    the data constrain few directions. It does not move the scales.
+
+    Fresh normals would cost twice as much as the likelihood, so one draw is kept in the state and recycled.
+    Rolling it keeps it a draw of the prior, and the proposal reflects the pair (weights, draw). That map is
+    orthogonal and its own inverse, so the Metropolis ratio is still that of the likelihood.
+    """
+
+    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
+        weights = ravel_pytree(position)[0].astype(log_likelihood.dtype)
+        return State(position, log_likelihood, normal_like(key, weights))
+
+    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
+        assert state.spare is not None
+        shift, threshold = jax.random.uniform(key, (2,))
+        weights, unravel = ravel_pytree(state.position)
+        spare = jnp.roll(state.spare, (shift * len(weights)).astype(int))
+        sine = jnp.minimum(step, 1.0)
+        cosine = jnp.sqrt(1 - sine**2)
+        position = unravel(cosine * weights + sine * spare)
+        proposal = State(position, target.regress(position).log_likelihood, sine * weights - cosine * spare)
+        log_ratio = proposal.log_likelihood - state.log_likelihood
+        state, _ = _metropolis(threshold, log_ratio, proposal, state._replace(spare=spare))
+        return state, Outcome(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
+
+
+class Hamiltonian(eqx.Module):
+    """Hamiltonian Monte Carlo, then a centred update of the scales, and perhaps moves of whole units.
+
+    `mobility` is a square root of the inverse mass. For the first layer it is one dense matrix that all
+    hidden units share; elsewhere it multiplies elementwise.
+
+    The determinant's force costs as much as the misfit's and changes far more slowly. So it acts only in the
+    middle of each `stride` leapfrogs, and that many times as hard. For the trajectory to be reversible,
+    `stride` must be odd and divide `leapfrogs`.
+    """
+
+    mobility: Position
+    leapfrogs: Any
+    stride: Any = 1
+
+    def passes(self, target: Target) -> list[tuple[Any, Any, int]]:
+        """Each move of whole units that suits the model, how often it follows a trajectory, and its cost."""
+        model, moves = target.architecture, []
+        if exchange.exchanges_help(model):
+            moves.append((exchange.exchange, -(-self.leapfrogs // _LEAPFROGS_A_PASS), exchange.EXCHANGE_COST))
+        if exchange.mirrors_help(model):
+            moves.append((exchange.mirror, self.leapfrogs // _LEAPFROGS_A_MIRROR, exchange.MIRROR_COST))
+        return moves
+
+    def cost(self, target: Target) -> int:
+        """In evaluations of the likelihood or its gradient."""
+        return int(self.leapfrogs + 1 + sum(count * cost for _, count, cost in self.passes(target)))
+
+    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
+        return State(position, log_likelihood)
+
+    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
+        momentum_key, uniform_key, rescale_key = jax.random.split(key, 3)
+        jitter, threshold = jax.random.uniform(uniform_key, (2,))
+        # Mostly 0.6 to 1.3 times the tuned step, with some short ones that free a chain from a stiff spot.
+        step = step * jnp.exp(jnp.interp(jitter, jnp.array([0, 0.1, 1]), jnp.array([-2.0, -0.5, 0.25])))
+        momentum = normal_like(momentum_key, state.position)
+
+        def drift(position: Position, momentum: Position) -> Position:
+            return jax.tree.map(
+                lambda q, p, m: q + step / 2 * (p @ m.T if m.ndim == 2 else p * m),
+                position,
+                momentum,
+                self.mobility,
+            )
+
+        def leapfrog(index: Array, carry: tuple[Position, ...]) -> tuple[Position, ...]:
+            position = drift(*carry[:2])
+            force = target.force(position, self.stride * (index % self.stride == self.stride // 2))
+            momentum = jax.tree.map(
+                lambda p, g, m: p + step * (g @ m if m.ndim == 2 else g * m), carry[1], force, self.mobility
+            )
+            return drift(position, momentum), momentum, force
+
+        def log_joint(state: State, momentum: Position) -> Array:
+            kinetic = 0.5 * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(momentum))
+            return state.log_likelihood + target.log_prior(state.position) - kinetic
+
+        position, last_momentum, force = jax.lax.fori_loop(
+            0, self.leapfrogs, leapfrog, (state.position, momentum, momentum)
+        )
+        proposal = State(position, target.regress(position).log_likelihood)
+        log_ratio = log_joint(proposal, last_momentum) - log_joint(state, momentum)
+        state, accepted = _metropolis(threshold, log_ratio, proposal, state)
+        state = state._replace(position=rescale(target, state.position, rescale_key))
+        for kind, (move, count, _) in enumerate(self.passes(target), 1):
+            state = _repeated(move, count, target, state, jax.random.fold_in(key, 1000 * kind))
+        force = jax.tree.map(lambda leaf: jnp.where(accepted, leaf, 0), force)
+        return state, Outcome(_acceptance(log_ratio), ~(log_ratio > -_DIVERGENCE), force)
+
+
+def _repeated(move: Any, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
+    def once(index: Array, state: State) -> State:
+        position = move(target, state.position, jax.random.fold_in(key, index))
+        return State(position, target.regress(position).log_likelihood)
+
+    return jax.lax.fori_loop(0, count, once, state)
+
+
+def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
+    """Redraw the hidden layers' scales with the weights themselves held, so the likelihood does not change.
+
+    This moves a scale that the data pin down together with its standard normals, which leapfrog does slowly
+    (interweaving; Yu and Meng 2011). The proposal is the conditional under a flat prior on the log scale,
+    so the Metropolis ratio is that of the prior alone.
+    """
+    names = [name for name in ("weight_scale", "bias_scale") if name in position.scales]
+    if not (names and position.layers):
+        return position
+
+    def group_sums(layers: tuple[Array, ...]) -> dict[str, Array]:
+        squares = [jnp.sum(layer**2, axis=0) for layer in layers]
+        first = squares[0][:-1] if target.architecture.input_scales else squares[0][:-1].sum()
+        weights = jnp.hstack([first, *(column[:-1].sum() for column in squares[1:])])
+        return {"weight_scale": weights, "bias_scale": jnp.stack([column[-1] for column in squares])}
+
+    normal_key, *keys = jax.random.split(key, 3)
+    current, fresh = group_sums(position.layers), group_sums(normal_like(normal_key, position.layers))
+    factors, scales = jax.tree.map(jnp.ones_like, current), dict(position.scales)
+    for name, accept_key in zip(names, keys, strict=False):
+        prior = target.architecture.scale_priors()[name].base_dist
+        shift = jnp.append(0.5 * jnp.log(current[name] / fresh[name]), 0.0)  # The output layer's stays.
+        log_ratio = (
+            prior.log_prob(jnp.exp(scales[name] + shift)) - prior.log_prob(jnp.exp(scales[name])) + shift
+        )
+        shift = jnp.where(jnp.log(jax.random.uniform(accept_key, shift.shape)) < log_ratio, shift, 0.0)
+        scales[name], factors[name] = scales[name] + shift, jnp.exp(shift[:-1])
+
+    inputs = target.architecture.input_groups
+    by_layer = [factors["weight_scale"][:inputs], *factors["weight_scale"][inputs:]]
+    layers = tuple(
+        layer / jnp.append(jnp.broadcast_to(weight, (layer.shape[1] - 1,)), bias)
+        for layer, weight, bias in zip(position.layers, by_layer, factors["bias_scale"], strict=True)
+    )
+    return Position(layers, scales)
+
+
+def normal_like(key: PRNGKeyArray, tree: Any) -> Any:
+    """Standard normals, drawn in single precision: in double they would cost more than the likelihood."""
+    flat, unravel = ravel_pytree(tree)
+    return unravel(jax.random.normal(key, flat.shape, jnp.float32).astype(flat.dtype))
+
+
+def _acceptance(log_ratio: Array) -> Array:
+    return jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0.0)))
+
+
+def _metropolis(uniform: Array, log_ratio: Array, proposal: State, state: State) -> tuple[State, Array]:
+    accepted = jnp.log(uniform) < log_ratio
+    return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), accepted

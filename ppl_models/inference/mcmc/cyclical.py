@@ -1,0 +1,133 @@
+"""Stochastic-gradient chains with cosine cycles of the step size (Zhang et al. 2020)."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from pydantic import Field
+
+from ppl_models.errors import FitError
+from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
+from ppl_models.inference.batches import BatchSettings, batch_size, minibatch
+from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.mcmc.chains import EachChain, chain_pool, join_draws, stack_chains, thread_count
+from ppl_models.inference.mcmc.rescaling import rescale
+from ppl_models.inference.mcmc.starts import fitted_starts
+from ppl_models.inference.preconditioning import precondition
+from ppl_models.models.model import Model
+from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.progress import progress_bar
+from ppl_models.settings import Count, Integer, Positive
+
+_BIASED = "With no Metropolis test the draws are biased, by more the larger the step_size."
+_TAME = 30  # Gradients are clipped at this many times their typical size.
+_RETRIES = 3  # of an unstable cycle, each with a quarter of the step size before
+
+
+class CyclicalSettings(BatchSettings, KeptDraws):
+    chains: Integer = Field(4, ge=2, description="chains, each started from its own draw of the prior")
+    steps: Count = Field(40_000, ge=100, description="steps in each chain")
+    cycles: Count = Field(8, ge=2, description="equal parts of a chain; the first quarter of them is warm-up")
+    cyclical: bool = Field(True, description="whether the step size falls to zero over each, or is constant")
+    step_size: Positive = Field(
+        0.2, description="the largest step, relative to the curvature and the gradients' noise"
+    )
+    preconditioned: bool = Field(True, description="scale each weight's step by its Fisher information")
+    draws: Integer = Field(500, ge=8, description="about how many draws are kept from each chain")
+
+
+class Pace(NamedTuple):
+    """What sets a step: its `size`, the `share` of it that the cycle allows, the largest `curvature`, and
+    the variance of the gradients' `noise` as a multiple of the curvature."""
+
+    size: Array
+    share: Array
+    curvature: Array
+    noise: float
+
+
+Dynamics = Callable[[Callable[[Vector], Vector], Vector, Vector, Pace, PRNGKeyArray], tuple[Vector, Vector]]
+"""`dynamics(gradient, position, momentum, pace, key)`, which gives the next position and momentum."""
+
+
+def run_cycles(
+    dynamics: Dynamics, model: Model, data: Data, key: PRNGKeyArray, settings: CyclicalSettings, title: str
+) -> WeightDraws:
+    """Draws come from the second half of each cycle. The preconditioner changes only between cycles."""
+    density, rng = Density(model, len(data.y)), numpy_generator(key)
+    size, warmup = batch_size(model, density.rows, settings.batch_size), math.ceil(settings.cycles / 4)
+    noise = 0.0 if size == density.rows else density.rows / size / model.temperature
+    half = max(min(settings.draws // (settings.cycles - warmup), settings.steps // settings.cycles // 2), 4)
+    gap = max(settings.steps // (2 * half * settings.cycles), 1)
+
+    def cycle(vector: Vector, x: Array, y: Array, seed: Array, step_size: Array) -> tuple[Array, ...]:
+        scale_key, momentum_key, step_key, rescale_key = jax.random.split(jax.random.key(seed), 4)
+        scale, curvature = precondition(density, vector, x, y, scale_key, diagonal=settings.preconditioned)
+        limit = _TAME * jnp.sqrt((1 + noise) * (density.size + curvature))
+
+        def step(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+            batch_key, noise_key = jax.random.split(jax.random.fold_in(step_key, index))
+
+            def gradient(position: Vector) -> Vector:
+                value = scale * jax.grad(density)(scale * position, *minibatch(batch_key, x, y, size))
+                return value * jnp.minimum(1, limit / jnp.linalg.norm(value))
+
+            share = jnp.cos(jnp.pi * index / (4 * half * gap)) ** 2 if settings.cyclical else jnp.ones(())
+            return dynamics(gradient, *state, Pace(step_size, share, curvature, noise), noise_key)
+
+        def draw(state: tuple[Vector, Vector], index: Array) -> Any:
+            position, momentum = jax.lax.fori_loop(index * gap, (index + 1) * gap, step, state)
+            vector = rescale(density, scale * position, jax.random.fold_in(rescale_key, index))
+            return (vector / scale, momentum), (vector, momentum @ momentum)
+
+        start = (vector / scale, jax.random.normal(momentum_key, vector.shape))
+        vectors, heat = jax.lax.scan(draw, start, jnp.arange(2 * half))[1]
+        batch = minibatch(scale_key, x, y, 4 * size)
+        log_density = jax.lax.map(lambda vector: density(vector, *batch), vectors[half:])
+        return vectors[half:], log_density, heat.max() < 3 * density.size + 50  # At rest the heat is χ².
+
+    kept = []
+    with (
+        chain_pool(settings.chains, double=model.needs_double_precision) as each_chain,
+        progress_bar(title, settings.cycles) as update,
+    ):
+        positions, rows = (
+            fitted_starts(density, data, key, settings.chains, each_chain),
+            jax.device_put((data.x, data.y)),
+        )
+        for number in range(settings.cycles):
+            arguments = [(vector, *rows, np.int32(rng.integers(2**31))) for vector in positions]
+            vectors, log_density = _stably(each_chain, cycle, arguments, settings.step_size, title)
+            positions = list(vectors[:, -1])
+            kept += [(vectors, log_density)] if number >= warmup else []
+            update(number + 1)
+        vectors, log_density = join_draws(kept)
+        sites = density.as_draws(vectors)
+    facts = {"biased": True, "batch_size": size, "threads": thread_count(settings.chains)}
+    budget = {"budget": {"setting": "steps", "used": settings.steps}}
+    return WeightDraws(
+        model=model, sites=sites, stats={"lp": log_density}, facts=facts | budget, notes=(_BIASED,)
+    )
+
+
+def _stably(
+    each_chain: EachChain, cycle: Any, arguments: list[tuple[Any, ...]], step_size: float, title: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The curvature can outgrow the estimate at a cycle's start, and the chain then overheats.
+
+    So does one that falls from a poor start, whatever its step, so the last try need only be finite.
+    """
+    results: dict[int, Any] = {}
+    for retry in range(_RETRIES + 1):
+        left = [chain for chain in range(len(arguments)) if chain not in results]
+        tried = each_chain(cycle, [(*arguments[chain], np.float32(step_size / 4**retry)) for chain in left])
+        for chain, (vectors, log_density, is_cool) in zip(left, tried, strict=True):
+            if np.isfinite(log_density).all() and (is_cool or retry == _RETRIES):
+                results[chain] = vectors, log_density
+        if len(results) == len(arguments):
+            return stack_chains([results[chain] for chain in sorted(results)])
+    raise FitError(f"{title}: a chain blew up. Lower this backend's step_size.")

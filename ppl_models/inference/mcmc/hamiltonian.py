@@ -1,0 +1,85 @@
+"""Running one of NumPyro's Hamiltonian kernels, a chain to a thread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpyro.infer import HMC
+from pydantic import Field
+
+from ppl_models.inference.backend import Data
+from ppl_models.inference.mcmc.chains import chain_pool, join_draws, stack_chains, thread_count
+from ppl_models.progress import progress_bar
+from ppl_models.settings import Integer, Positive, Settings
+
+_STRETCH = 20
+
+
+class ChainSettings(Settings):
+    chains: Integer = Field(4, ge=2, description="chains, each started from a draw of the prior")
+    warmup: Integer = Field(1000, ge=0, description="adaptation steps in each chain")
+    draws: Integer = Field(1000, ge=4, description="draws kept from each chain")
+    target_accept: Positive = Field(
+        0.8, lt=1, description="the acceptance rate that the step size is tuned to"
+    )
+
+    def facts(self) -> dict[str, Any]:
+        return {"threads": thread_count(self.chains), "budget": {"setting": "draws", "used": self.draws}}
+
+
+def run_chains(
+    kernel: HMC, data: Data, key: PRNGKeyArray, settings: ChainSettings, title: str, *, jitter: bool = False
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The sites and the statistics, as chains × draws."""
+
+    def start(key: PRNGKeyArray, x: Array, y: Array) -> Any:
+        return kernel.init(key, settings.warmup, model_args=(x, y), model_kwargs={})
+
+    def advance(state: Any, x: Array, y: Array) -> Any:
+        def step(state: Any, _: None) -> Any:
+            state = (
+                _jittered(kernel, state, x, y, settings.warmup)
+                if jitter
+                else kernel.sample(state, (x, y), {})
+            )
+            sites = kernel.postprocess_fn((x, y), {})(state.z)
+            stats = {
+                "lp": -state.potential_energy,
+                "energy": state.energy,
+                "diverging": state.diverging,
+                "acceptance_rate": state.accept_prob,
+                "n_steps": state.num_steps,
+                "step_size": state.adapt_state.step_size,
+            }
+            return state, ({name: sites[name].astype(jnp.float32) for name in state.z}, stats)
+
+        return jax.lax.scan(step, state, length=_STRETCH)
+
+    total, stretches = settings.warmup + settings.draws, []
+    with chain_pool(settings.chains) as each_chain, progress_bar(title, total) as update:
+        states: Sequence[Any] = each_chain(
+            start, [(k, data.x, data.y) for k in jax.random.split(key, settings.chains)]
+        )
+        for done in range(0, total, _STRETCH):
+            states, records = zip(*each_chain(advance, [(s, data.x, data.y) for s in states]), strict=True)
+            kept = slice(max(settings.warmup - done, 0), total - done)
+            stretches.append(
+                jax.tree.map(lambda leaf, kept=kept: leaf[:, kept].copy(), stack_chains(records))
+            )
+            update(done + _STRETCH, "warm-up" if done < settings.warmup else "sampling")
+    return join_draws(stretches)
+
+
+def _jittered(kernel: HMC, state: Any, x: Array, y: Array, warmup: int) -> Any:
+    """After warm-up, vary the step, so that no trajectory keeps returning to where it began."""
+    tuned, warm = state.adapt_state.step_size, state.i >= warmup
+    factor = jax.random.uniform(jax.random.fold_in(state.rng_key, 99), minval=0.5, maxval=1.2)
+
+    def with_step(state: Any, step: Array) -> Any:
+        step = jnp.where(warm, step, state.adapt_state.step_size)
+        return state._replace(adapt_state=state.adapt_state._replace(step_size=step))
+
+    return with_step(kernel.sample(with_step(state, factor * tuned), (x, y), {}), tuned)

@@ -1,0 +1,39 @@
+"""NumPyro's Hamiltonian Monte Carlo with a fixed number of leapfrog steps (Neal 1995)."""
+
+from jaxtyping import PRNGKeyArray
+from numpyro.infer import HMC, init_to_sample
+from pydantic import Field
+
+from ppl_models.inference.backend import Backend, Data
+from ppl_models.inference.mcmc.hamiltonian import ChainSettings, run_chains
+from ppl_models.models.model import Model
+from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.settings import Count, Positive
+
+
+class HMCSettings(ChainSettings):
+    leapfrogs: Count = Field(127, description="steps in every trajectory; Foong (2022) allows 31")
+    step_size: Positive = Field(0.01, description="the first step size, which warm-up tunes")
+
+
+def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> WeightDraws:
+    kernel = HMC(
+        model,
+        step_size=settings.step_size,
+        num_steps=settings.leapfrogs,
+        trajectory_length=None,
+        target_accept_prob=settings.target_accept,
+        init_strategy=init_to_sample,
+    )
+    sites, stats = run_chains(kernel, data, key, settings, "HMC", jitter=True)
+    return WeightDraws(model=model, sites=sites, stats=stats, facts=settings.facts())
+
+
+BACKEND = Backend(
+    "hmc",
+    "Hamiltonian Monte Carlo with trajectories of fixed length",
+    HMCSettings,
+    fit,
+    exact=True,
+    for_a_latent={"warmup": 200, "draws": 500},
+)

@@ -1,0 +1,1 @@
+"""Point estimates, alone and in ensembles."""

@@ -1,0 +1,1 @@
+"""Variational inference, and importance sampling from its guides."""

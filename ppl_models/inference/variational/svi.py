@@ -1,0 +1,42 @@
+"""Variational inference: NumPyro's SVI with `AutoNormal`, or with a low-rank or full-rank Gaussian guide."""
+
+from jaxtyping import PRNGKeyArray
+from pydantic import Field
+
+from ppl_models.inference.backend import Backend, Data, KeptDraws
+from ppl_models.inference.variational import closed_form
+from ppl_models.inference.variational.guides import (
+    Family,
+    GuideSettings,
+    draw_many,
+    fit_guide,
+    infers_scales,
+    objection,
+)
+from ppl_models.models.bnn import BNN
+from ppl_models.models.model import Model
+from ppl_models.predictors.weight_draws import WeightDraws
+
+
+class SVISettings(GuideSettings, KeptDraws):
+    guide: Family = Field("mean-field", description="mean-field, low-rank or full-rank")
+
+
+def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SVISettings) -> WeightDraws:
+    if settings.local_reparameterisation and closed_form.applies(model):
+        assert isinstance(model, BNN)
+        return closed_form.fit(model, data, key, settings, settings.draws)
+    sample, descent = fit_guide(model, data, key, settings, settings.guide)
+    sites = draw_many(lambda key: sample(key)[0], key, settings.draws)
+    return WeightDraws(model=model, sites=sites, **descent.outcome(guide=settings.guide))
+
+
+BACKEND = Backend(
+    "svi",
+    "variational inference by NumPyro's SVI, with a mean-field, low-rank or full-rank guide",
+    SVISettings,
+    fit,
+    infers_scales=infers_scales,
+    objection=objection,
+    for_a_latent={},
+)

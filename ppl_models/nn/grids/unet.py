@@ -1,0 +1,183 @@
+"""The default convolutional body: smoothed contexts, a U-Net, and for a latent a decoder and a guide."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ppl_models.data.grids.frames import Frames
+from ppl_models.nn.dense import Dense, Perceptron, leaky_relu
+from ppl_models.nn.grids.heads import Head
+from ppl_models.nn.grids.layers import Block, blurred, flagged, folded, through, unfolded
+from ppl_models.nn.grids.process import Encoded, FieldBody, by_target
+
+STRIDE = 4
+
+_BLURS = ((6.0, 15), (2.5, 7), (1.0, 3))  # width and reach, in cells
+_WEAK = 0.03  # Where the context is thinner than this, a wider blur takes over.
+_LATENT_BLOCKS = 3
+
+
+def context_channels(targets: int, sides: int, has_usual: bool) -> int:
+    return targets * (2 + 2 * len(_BLURS) + 2 * has_usual) + 3 * sides
+
+
+def summarise(frames: Frames, head: Head, circular: bool) -> tuple[Array, Array]:
+    """The network's inputs, and a plain interpolation of the context for it to improve on."""
+    usual, seen = head.signal(frames.usual), frames.seen.astype("float32")
+    level = jnp.nan_to_num(usual) if usual.shape[-1] else 0 * seen
+    anomaly = seen * (head.signal(frames.values(frames.seen)) - level)
+    parts, smooth = [seen, flagged(usual), flagged(frames.side)], 0 * seen
+    for index, (width, reach) in enumerate(_BLURS):
+        density, total = jnp.split(
+            blurred(jnp.concatenate([seen, anomaly], -1), width, reach, circular), 2, -1
+        )
+        change = (total - density * smooth) / (density + _WEAK)
+        parts += [jnp.log1p(2 * density) / (3 - index), change * (3 if index else 1)]
+        smooth += change
+
+    # How a cell's side inputs differ from those of the context around it.
+    side, weight = jnp.nan_to_num(frames.side), seen.max(axis=-1, keepdims=True) * ~jnp.isnan(frames.side)
+    density, total = jnp.split(
+        blurred(jnp.concatenate([weight, weight * side], -1), *_BLURS[1], circular), 2, -1
+    )
+    contrast = ~jnp.isnan(frames.side) * (density * side - total) / (density + _WEAK)
+    return jnp.concatenate([*parts, 2 * contrast, 5 * (anomaly - seen * smooth)], axis=-1), level + smooth
+
+
+def _blocks(count: int, channels: int, circular: bool, rng: np.random.Generator) -> tuple[Block, ...]:
+    return tuple(Block(channels, circular, rng) for _ in range(count))
+
+
+class UNet(eqx.Module):
+    lift: Dense
+    down: tuple[Dense, ...]
+    up: tuple[Dense, ...]
+    before: tuple[Block, ...]
+    bottom: tuple[Block, ...]
+    after: tuple[Block, ...]
+
+    def __init__(
+        self, inputs: int, widths: tuple[int, ...], depth: int, circular: bool, rng: np.random.Generator
+    ) -> None:
+        self.lift = Dense(inputs, widths[0], rng)
+        self.down = tuple(Dense(4 * widths[level], widths[level + 1], rng) for level in (0, 1))
+        self.up = tuple(Dense(widths[level + 1], 4 * widths[level], rng, gain=0.3) for level in (0, 1))
+        self.before, self.after = (tuple(Block(own, circular, rng) for own in widths[:2]) for _ in range(2))
+        self.bottom = _blocks(depth, widths[2], circular, rng)
+
+    def __call__(self, inputs: Array) -> tuple[Array, Array, Array]:
+        """Maps at the full, half and quarter resolution."""
+        fine = self.before[0](self.lift(inputs))
+        middle = self.before[1](self.down[0](folded(fine)))
+        coarse = through(self.bottom, self.down[1](folded(middle)))
+        middle = self.after[1](middle + unfolded(self.up[1](coarse)))
+        return self.after[0](fine + unfolded(self.up[0](middle))), middle, coarse
+
+    @property
+    def reach(self) -> int:
+        return 2 + 4 + STRIDE * (len(self.bottom) + 1)
+
+
+class Decoder(eqx.Module):
+    """From a standard normal latent at a quarter of the resolution, beside the U-Net's maps.
+
+    The first `shared` of its channels are pooled over the frame.
+    """
+
+    hints: tuple[Dense, ...]
+    lift: Dense
+    bottom: tuple[Block, ...]
+    up: tuple[Dense, ...]
+    after: tuple[Block, ...]
+    last: Dense
+    shared: int = eqx.field(static=True)
+
+    def __init__(
+        self, widths: tuple[int, ...], sizes: tuple[int, int, int], circular: bool, rng: np.random.Generator
+    ) -> None:
+        latent, self.shared, outputs = sizes
+        own = (max(widths[0] // 2, 1), widths[0], widths[2])
+        self.hints = tuple(Dense(*pair, rng, gain=0.1) for pair in zip(widths, own, strict=True))
+        self.lift, self.bottom = Dense(latent, own[2], rng), _blocks(_LATENT_BLOCKS, own[2], circular, rng)
+        self.up = tuple(Dense(own[level + 1], 4 * own[level], rng, gain=0.7) for level in (0, 1))
+        self.after = tuple(Block(width, circular, rng) for width in own[:2])
+        self.last = Dense(own[0], outputs, rng, gain=0.05)
+
+    def __call__(self, latent: Array, memory: tuple[Array, ...]) -> Array:
+        if self.shared:
+            pooled, local = jnp.split(latent, [self.shared], axis=-1)
+            total = pooled.sum(axis=(-3, -2), keepdims=True) / np.sqrt(
+                np.prod(latent.shape[-3:-1]), dtype="f4"
+            )
+            latent = jnp.concatenate([jnp.broadcast_to(total, pooled.shape), local], axis=-1)
+        maps = through(self.bottom, self.lift(latent) + self.hints[2](memory[2]))
+        for level in (1, 0):
+            maps = self.after[level](unfolded(self.up[level](maps)) + self.hints[level](memory[level]))
+        return self.last(maps)
+
+
+class Guide(eqx.Module):
+    """From how the targets differ from the first guess, to the latent that would explain it."""
+
+    lift: Dense
+    hint: Dense
+    blocks: tuple[Block, ...]
+    last: Dense
+
+    def __init__(
+        self, inputs: int, width: int, latent: int, circular: bool, rng: np.random.Generator
+    ) -> None:
+        self.lift, self.hint = Dense(STRIDE**2 * inputs, width, rng), Dense(width, width, rng, gain=0.1)
+        self.blocks = _blocks(_LATENT_BLOCKS, width, circular, rng)
+        self.last = Dense(width, 2 * latent, rng, gain=0.1)
+
+    def __call__(self, inputs: Array, coarse: Array) -> tuple[Array, Array]:
+        maps = through(self.blocks, self.lift(folded(inputs, STRIDE)) + self.hint(coarse))
+        location, spread = jnp.split(self.last(maps), 2, axis=-1)
+        return location, 1e-3 + jax.nn.softplus(spread)
+
+
+class UNetBody(FieldBody):
+    network: UNet
+    readout: Perceptron
+    decoder: Decoder | None
+    informed: Guide | None
+    circular: bool = eqx.field(static=True)
+
+    def encode(self, frames: Frames, head: Head) -> Encoded:
+        inputs, smooth = summarise(frames, head, self.circular)
+        maps = self.network(inputs)
+        guess = head.around(smooth, by_target(self.readout(leaky_relu(maps[0])), head))
+        if self.decoder is None:
+            return Encoded(None, guess=guess)
+        zeros = jnp.zeros((*maps[2].shape[:-1], len(self.decoder.lift.weight)), "float32")
+        return Encoded(maps, zeros, zeros + 1, guess)
+
+    def decode(self, encoded: Encoded, latent: Array | None, frames: Frames, head: Head) -> Array:
+        if self.decoder is None or latent is None:
+            return encoded.guess
+        change = by_target(self.decoder(latent, encoded.memory), head)
+        return head.moved(jax.lax.stop_gradient(encoded.guess), change)
+
+    def guide(self, encoded: Encoded, frames: Frames, head: Head) -> Encoded:
+        assert self.informed is not None
+        surprise = head.surprise(jax.lax.stop_gradient(encoded.guess), frames.values(frames.wanted))
+        marked = frames.wanted[..., None] * jnp.concatenate([surprise, 0.5 + 0 * surprise[..., :1]], axis=-1)
+        return Encoded(None, *self.informed(marked.reshape(*marked.shape[:-2], -1), encoded.memory[2]))
+
+    @property
+    def reach(self) -> int | None:
+        if self.circular or (self.decoder is not None and self.decoder.shared):
+            return None
+        latent = 0 if self.decoder is None else 2 * STRIDE * (_LATENT_BLOCKS + 1)
+        return _BLURS[0][1] + self.network.reach + latent
+
+    @property
+    def stride(self) -> int:
+        return STRIDE
+
+    @property
+    def latent_stride(self) -> int | None:
+        return STRIDE

@@ -1,0 +1,1 @@
+"""Plots of a prior, of series and of fields."""

@@ -1,0 +1,104 @@
+"""The posterior of a model that has been made linear in its weights about a mode."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Array
+
+from ppl_models.distributions import observation
+from ppl_models.distributions.mixtures import GaussianMixture, Mixture
+from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.gaussian.curvature import Block, Gaussian, chunks
+from ppl_models.models.network import Network
+from ppl_models.predictors.weight_draws import WeightDraws
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Linearised(WeightDraws):
+    """`sites` are draws of `gaussian`; `vectors` holds them unconstrained, where that differs.
+
+    With Gaussian noise of a fixed size, marginals are in closed form, and independent between targets.
+    """
+
+    kind = "linearised"
+
+    gaussian: Gaussian
+    vectors: np.ndarray | None = None
+
+    def marginals(self, x: np.ndarray, context: None = None) -> Mixture:
+        if self.model.likelihood != "gaussian" or self.model.noise_varies:
+            return self.by_draw(x)
+        parts = []
+        with jax.enable_x64(True):
+            for rows, count in chunks(x, self._density.size):
+                values, jacobian = jax.device_get(_at_mode(self._density, self.gaussian.mean, rows))
+                variance = self.gaussian.variance_along(jacobian.reshape(-1, self._density.size))
+                stacked = [
+                    values["location"],
+                    variance.reshape(values["location"].shape),
+                    values["scale"] ** 2,
+                ]
+                parts.append(np.array(stacked)[:, :count])
+        location, variance, noise = np.concatenate(parts, axis=1)[:, None]
+        return GaussianMixture(np.zeros((1,) * location.ndim), location, variance, noise)
+
+    def thinned(self, count: int) -> Self:
+        vectors = None if self.vectors is None else self.vectors[self._spaced(count)]
+        return replace(super().thinned(count), vectors=vectors)
+
+    def to_groups(self) -> dict[str, xr.Dataset]:
+        arrays = {"mean": self.gaussian.mean} | {
+            f"{field}_{number}": value
+            for number, block in enumerate(self.gaussian.blocks)
+            for field, value in block._asdict().items()
+            if value is not None
+        }
+        arrays |= {} if self.vectors is None else {"vectors": self.vectors}
+        variables = {
+            name: ([f"{name}_axis_{axis}" for axis in range(value.ndim)], value)
+            for name, value in arrays.items()
+        }
+        return super().to_groups() | {"curvature": xr.Dataset(variables)}
+
+    @classmethod
+    def from_groups(cls, tree: xr.DataTree, **common: Any) -> Self:
+        arrays: Any = {name: variable.to_numpy() for name, variable in tree["curvature"].data_vars.items()}
+        count = sum(name.startswith("entries") for name in arrays)
+        blocks = [Block(*(arrays.get(f"{field}_{n}") for field in Block._fields)) for n in range(count)]
+        return super().from_groups(
+            tree, gaussian=Gaussian(arrays["mean"], blocks), vectors=arrays.get("vectors"), **common
+        )
+
+    def _parameters(self, x: np.ndarray) -> dict[str, Array]:
+        return _linear_parameters(self._density, self.gaussian.mean, self._offsets, x)
+
+    @cached_property
+    def _offsets(self) -> Array:
+        parts = [self.sites[name][0].reshape(self._shape[1], -1) for name in self._density.shapes]
+        return jax.device_put(
+            (np.hstack(parts) if self.vectors is None else self.vectors) - self.gaussian.mean
+        )
+
+    @cached_property
+    def _density(self) -> Density:
+        return Density(self.model, 1)
+
+
+@jax.jit
+def _at_mode(density: Density, mode: Vector, x: Array) -> tuple[dict[str, Array], Array]:
+    assert isinstance(density.model, Network)
+    distribution = density.model.observe(density.outputs(mode, x), {}, x)
+    jacobian = jax.vmap(jax.jacrev(lambda vector, row: density.outputs(vector, row[None])[0]), (None, 0))
+    return observation.parameters(distribution), jacobian(mode, x)
+
+
+@jax.jit
+def _linear_parameters(density: Density, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
+    outputs, change = jax.linearize(lambda vector: density.outputs(vector, x), mode)
+    return jax.lax.map(
+        lambda offset: observation.parameters(density.model.observe(outputs + change(offset), {}, x)), offsets
+    )

@@ -1,0 +1,140 @@
+"""A posterior held as draws of the model's sites."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+from urllib.parse import quote, unquote
+
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import Array
+
+from ppl_models.devices import on_accelerator
+from ppl_models.diagnostics.weights import pareto_k_limit, smooth
+from ppl_models.distributions import observation
+from ppl_models.distributions.mixtures import Mixture, mixture_of
+from ppl_models.models.bnn import BNN
+from ppl_models.models.model import Model, Sites
+from ppl_models.predictors.posterior import Posterior, padded, row_blocks
+
+_WORK_AT_ONCE = 10**9
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WeightDraws(Posterior):
+    """Draws from chains, from an approximation, or with importance weights.
+
+    Attributes:
+        sites: Each of the model's latent sites, as chains × draws × its shape.
+    """
+
+    kind = "weight_draws"
+
+    sites: dict[str, np.ndarray]
+
+    def marginals(self, x: np.ndarray, context: None = None) -> Mixture:
+        return self.by_draw(x)
+
+    def by_draw(self, x: np.ndarray) -> Mixture:
+        """The mixture with one component for each draw."""
+        blocks = []
+        with jax.enable_x64(True):
+            for rows in row_blocks(len(x)):
+                values = jax.device_get(self._parameters(padded(x[rows])))
+                blocks.append({name: value[:, : len(x[rows])] for name, value in values.items()})
+        joined = {name: np.concatenate([block[name] for block in blocks], axis=1) for name in blocks[0]}
+        return mixture_of(self.model.likelihood, self._log_weight, joined)
+
+    def draws(self, x: np.ndarray, context: None = None) -> np.ndarray:
+        location = self.by_draw(x).location
+        return location[self._resampled].reshape(*self._shape, *location.shape[1:])
+
+    def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
+        # PSIS corrects draws of the exact, untempered posterior, not of an approximation.
+        if not self.is_markov or self.facts.get("biased") or self.model.temperature != 1:
+            return None
+        mixture = self.marginals(x)
+        log_weights, pareto_k = zip(*map(smooth, -mixture.component_log_density(y).T), strict=True)
+        log_weight = np.transpose(log_weights).reshape(-1, len(y), *[1] * (mixture.location.ndim - 2))
+        return replace(mixture, log_weight=log_weight), np.array(pareto_k) <= pareto_k_limit(len(log_weight))
+
+    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
+        if not self.is_markov:
+            return None
+        kept = (
+            self
+            if len(draws) == self._shape[1]
+            else replace(self, sites={name: own[:, draws] for name, own in self.sites.items()})
+        )
+        return kept.marginals(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
+
+    def thinned(self, count: int) -> Self:
+        kept = self._spaced(count)
+        return replace(
+            self, sites={name: np.concatenate(own)[None, kept] for name, own in self.sites.items()}, stats={}
+        )
+
+    def median_scales(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.median(np.concatenate(self.sites[name])[self._resampled], axis=0)
+            for name in self.model.inferred
+        }
+
+    def to_groups(self) -> dict[str, xr.Dataset]:
+        from arviz_base import dict_to_dataset
+
+        escaped = {quote(name, safe=""): value for name, value in self.sites.items()}  # netCDF bans slashes.
+        groups = {"posterior": dict_to_dataset(escaped, dims=self.model.site_dims())}
+        return groups | ({"sample_stats": dict_to_dataset(self.stats)} if self.stats else {})
+
+    @classmethod
+    def from_groups(cls, tree: xr.DataTree, **common: Any) -> Self:
+        def arrays(group: str) -> dict[str, np.ndarray]:
+            variables = tree[group].data_vars if group in tree.children else {}
+            return {unquote(str(name)): variable.to_numpy() for name, variable in variables.items()}
+
+        return cls(sites=arrays("posterior"), stats=arrays("sample_stats"), **common)
+
+    def _parameters(self, x: np.ndarray) -> dict[str, Array]:
+        return _evaluate(self.model, self._flat_sites, x)
+
+    def _spaced(self, count: int) -> np.ndarray:
+        """The places of at most so many equally weighted draws."""
+        return self._resampled[:: -(-len(self._resampled) // count)]
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return next(iter(self.sites.values())).shape[:2]
+
+    @cached_property
+    def _flat_sites(self) -> dict[str, Array]:
+        return {name: jax.device_put(np.concatenate(value)) for name, value in self.sites.items()}
+
+    @cached_property
+    def _log_weight(self) -> np.ndarray:
+        count = np.prod(self._shape)
+        return (
+            self.stats["log_weight"].ravel() if "log_weight" in self.stats else np.full(count, -np.log(count))
+        )
+
+    @cached_property
+    def _resampled(self) -> np.ndarray:
+        """Systematic resampling, which keeps equally weighted draws as they are."""
+        count = len(self._log_weight)
+        return np.searchsorted(np.cumsum(np.exp(self._log_weight)), (np.arange(count) + 0.5) / count)
+
+
+@partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
+def _evaluate(model: Model, draws: Sites, x: Array) -> dict[str, Array]:
+    """Weights are stored in float32, so a built-in network loses little by running in it."""
+    inner = "float32" if isinstance(model, BNN) and not model.needs_double_precision else x.dtype
+
+    def one(sites: Sites) -> dict[str, Array]:
+        sites = jax.tree.map(lambda value: value.astype(x.dtype), sites)
+        outputs = model.outputs(sites, x.astype(inner)).astype(x.dtype)
+        return observation.parameters(model.observe(outputs, sites, x))
+
+    at_once = max(_WORK_AT_ONCE // (len(x) * model.work), 1) if on_accelerator() else None
+    return jax.lax.map(one, draws, batch_size=at_once)

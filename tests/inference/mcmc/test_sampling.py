@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from ppl_models.inference.mcmc.sampling import STRETCH, Draws, Sampling
+
+
+class Independent:
+    """Standard normals, but the first chain is far off during the stretches that are `astray`."""
+
+    def __init__(self, astray, steps=0.5):
+        self.steps = steps
+        self.astray, self.evaluations, self.rng = astray, 0, np.random.default_rng(0)
+
+    def cost(self, thinning):
+        return STRETCH * thinning
+
+    def draw(self, thinning):
+        f = self.rng.normal(size=(4, STRETCH, 3))
+        f[0] += 5 * (self.evaluations // STRETCH in self.astray)
+        self.evaluations += self.cost(thinning)
+        return Draws({}, f, {"diverging": self.rng.random(f.shape[:2]) < 0.1 * (self.steps > 0.6)})
+
+    def facts(self):
+        return {}
+
+
+@pytest.mark.parametrize(("astray", "converges"), [(range(8), True), (range(15, 23), False)])
+def test_a_longer_warm_up_drops_a_late_start_but_not_a_later_excursion(astray, converges):
+    sampling = Sampling(Independent(astray), 1, np.array(["at_data"] * 3), 1000, cap=10_000)
+    assert not sampling.run(30 * STRETCH)
+    sampling.extend_warmup()
+    assert sampling.mixing.converged == converges
+    assert sampling.draws.f.shape[1] == 20 * STRETCH
+    assert sampling.facts()["budget"]["warmup"] == 10 * STRETCH
+
+
+def test_steps_are_shortened_until_the_divergences_stop():
+    sampling = Sampling(chains := Independent((), steps=1.0), 1, np.array(["at_data"] * 3), 1000, cap=10_000)
+    assert sampling.run(10_000)
+    assert 0.5 < chains.steps < 0.6
+    assert not sampling.draws.stats["diverging"].any()
