@@ -47,12 +47,12 @@ def matched(case: ppl.Case) -> pd.DataFrame:
 
     def loss(family: Any, key: jax.Array, share: float) -> jax.Array:
         found = family.moments(x, key, options["draws"])
-        misfit = sum(jnp.sum((own - aim) ** 2) for own, aim in zip(found, wanted, strict=True))
+        why_unsuitable = sum(jnp.sum((own - aim) ** 2) for own, aim in zip(found, wanted, strict=True))
         if len(stages) == 1:
-            return misfit
+            return why_unsuitable
         mean, variance = family.moments(data[["x"]].to_numpy(), key)
         squares = jnp.sum((data[["y"]].to_numpy() - mean) ** 2 + variance) / case.settings["model.noise"] ** 2
-        return (1 - share) * misfit + share * (squares / 2 + family.divergence(prior))
+        return (1 - share) * why_unsuitable + share * (squares / 2 + family.divergence(prior))
 
     @jax.jit
     def train(state: Any, share: float, steps: int) -> Any:

@@ -117,9 +117,11 @@ def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
         if prospects(rows) == "none":
             raise InputError(f"On {rows:,} rows, an exact reference for this model is out of reach. {remedy}")
         warnings.warn(f"On {rows:,} rows, the reference is unlikely to converge. {remedy}", stacklevel=3)
-    if reason := problem.misfit(reference):
+    if reason := problem.why_unsuitable(reference):
         raise InputError(reason)
-    skipped = {label: own for label in labels if (own := problem.misfit(problem.config.method(label)))}
+    skipped = {
+        label: own for label in labels if (own := problem.why_unsuitable(problem.config.method(label)))
+    }
     if len(skipped) == len(labels):
         raise InputError(" ".join(skipped.values()))
     return skipped

@@ -35,8 +35,8 @@ def evidence_of_varying_noise(x: np.ndarray, y: np.ndarray) -> float:
             squares = (values @ vectors) ** 2
             for ridge in _RIDGES:
                 total = np.maximum(eigenvalues, 0) + ridge
-                misfit = len(y) * np.log(np.sum(squares / total) / squares.sum())
-                fits.append((-(misfit + np.log(total).sum()) / 2, total, vectors))
+                why_unsuitable = len(y) * np.log(np.sum(squares / total) / squares.sum())
+                fits.append((-(why_unsuitable + np.log(total).sum()) / 2, total, vectors))
         return max(fits, key=lambda fit: fit[0])
 
     _, total, vectors = best_fit(y)

@@ -50,7 +50,7 @@ class Backend:
         estimates_scales: Whether, outside an audit, `fit` finds point estimates of its own instead.
         needs: What it asks of a model or the data, in words.
         accepts: `accepts(model, rows)`: whether `needs` is met.
-        objection: `objection(model, rows, settings)`: why these settings cannot work, if so.
+        refusal: `refusal(model, rows, settings)`: why these settings cannot work, if so.
         prospects: `prospects(model, rows, settings)`: of converging as a reference; good, poor or none.
         as_reference: Settings that differ by default when it is an audit's reference.
         for_a_latent: If it can infer a neural process's latent, the same for that. Each series is then a fit
@@ -66,7 +66,7 @@ class Backend:
     estimates_scales: bool = False
     needs: str = ""
     accepts: Callable[[Model, int], bool] = lambda model, rows: True
-    objection: Callable[[Model, int, Any], str | None] = lambda model, rows, settings: None
+    refusal: Callable[[Model, int, Any], str | None] = lambda model, rows, settings: None
     prospects: Callable[[Model, int, Any], str] = lambda model, rows, settings: "good"
     as_reference: Mapping[str, Any] = field(default_factory=dict)
     for_a_latent: Mapping[str, Any] | None = None

@@ -51,13 +51,13 @@ class Descent(NamedTuple):
     steps: int
     levelled: bool
 
-    def outcome(self, **facts: Any) -> dict[str, Any]:
+    def outcome(self, **info: Any) -> dict[str, Any]:
         """The attributes of a posterior that report this run."""
         problem = f"The {self.objective} had not levelled off after {self.steps:,} steps."
-        facts |= {"elbo": self.history[-1]} if self.objective == ELBO else {}
+        info |= {"elbo": self.history[-1]} if self.objective == ELBO else {}
         return {
             "elbo": self.history,
-            "facts": facts | {"budget": {"setting": "max_steps", "used": self.steps}},
+            "info": info | {"budget": {"setting": "max_steps", "used": self.steps}},
             "problems": () if self.levelled else (problem,),
         }
 

@@ -16,7 +16,7 @@ from ppl_models.distributions.mixtures import GaussianMixture
 from ppl_models.errors import InputError
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.processes.batching import Trained
-from ppl_models.inference.registry import infer, misfit
+from ppl_models.inference.registry import infer, why_unsuitable
 from ppl_models.models.model import Given
 from ppl_models.models.processes.generative import LatentModel
 from ppl_models.models.processes.grids import grid_at_zero, placed
@@ -79,7 +79,7 @@ def from_backend(
     if not len(observed.x):
         return from_encoder(trained, task, seeds[1])
     model, data = _model(trained, told, shape), Data(*LatentModel.as_rows(observed), _probes(moved))
-    if reason := misfit(backend, model, len(data.y), settings):
+    if reason := why_unsuitable(backend, model, len(data.y), settings):
         raise InputError(reason)
     return _latent(infer(backend, model, data, seeds[1], settings), task, moved)
 
@@ -108,9 +108,9 @@ class Latents(Posterior):
             rates = np.mean([divergence_rates(part.stats)[:, :kept] for part in own], axis=0)
             stats |= {"divergence_rate": rates, "diverging": rates > 0}
         problems = tuple(dict.fromkeys(problem for part in own for problem in part.problems))
-        facts = {key: value for key, value in own[0].facts.items() if key in ("budget", "biased")}
-        facts["degenerate"] = any(part.facts.get("degenerate") for part in own)
-        return cls(model=own[0].model, parts=tuple(parts), stats=stats, problems=problems, facts=facts)
+        info = {key: value for key, value in own[0].info.items() if key in ("budget", "biased")}
+        info["degenerate"] = any(part.info.get("degenerate") for part in own)
+        return cls(model=own[0].model, parts=tuple(parts), stats=stats, problems=problems, info=info)
 
     def marginals(self, x: np.ndarray, context: None = None) -> GaussianMixture:
         mixtures = [(rows, part.posterior.marginals(x[rows, 1:] - part.shift)) for rows, part in self._own(x)]

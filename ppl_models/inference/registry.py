@@ -53,7 +53,7 @@ def add_backend(backend: Backend) -> None:
 
 
 @cache
-def load_own_backends() -> None:
+def load_custom_backends() -> None:
     """Run the Python files in `PPL_BACKENDS`, by which the command and a sweep's workers get to know them."""
     for path in filter(None, os.environ.get("PPL_BACKENDS", "").split(os.pathsep)):
         if not os.path.isfile(path):
@@ -71,7 +71,7 @@ def find_backend(name: object, labels: Iterable[str] = ()) -> Backend:
     return BACKENDS[name]
 
 
-def misfit(backend: Backend, model: Model, rows: int, settings: Settings) -> str | None:
+def why_unsuitable(backend: Backend, model: Model, rows: int, settings: Settings) -> str | None:
     """Why a backend cannot fit this model to this many rows, or None if it can."""
     if not backend.accepts(model, rows):
         others = [name for name, other in BACKENDS.items() if other.accepts(model, rows)]
@@ -82,7 +82,7 @@ def misfit(backend: Backend, model: Model, rows: int, settings: Settings) -> str
     draws = getattr(settings, "draws", 1) * chain_count(settings)
     batch = getattr(settings, "batch_size", rows) or 1
     return (
-        backend.objection(model, rows, settings)
+        backend.refusal(model, rows, settings)
         or beyond_memory(
             24 * draws * (model.weight_count + 1000),
             f"{draws:,} draws of {model.weight_count:,} weights",

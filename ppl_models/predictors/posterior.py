@@ -19,7 +19,7 @@ class Posterior(ABC):
 
     Attributes:
         model: The model that it is a posterior of, with any scales that were fixed on the way.
-        facts: What the backend measured, as plain JSON values. `log_evidence` and `elbo` are converted to
+        info: What the backend measured, as plain JSON values. `log_evidence` and `elbo` are converted to
             the user's units, and `biased` marks chains that are not exact.
             `budget` names the `setting` that buys more work and how much was `used`.
         problems: Why the fit cannot be trusted. Any entry makes the run unconverged.
@@ -33,7 +33,7 @@ class Posterior(ABC):
     needs_rows: ClassVar[bool] = False
 
     model: Model
-    facts: dict[str, Any] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     stats: dict[str, np.ndarray] = field(default_factory=dict)

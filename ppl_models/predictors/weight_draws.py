@@ -52,7 +52,7 @@ class WeightDraws(Posterior):
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
         # PSIS corrects draws of the exact, untempered posterior, not of an approximation.
-        if not self.is_markov or self.facts.get("biased") or self.model.temperature != 1:
+        if not self.is_markov or self.info.get("biased") or self.model.temperature != 1:
             return None
         mixture = self.marginals(x)
         log_weights, pareto_k = zip(*map(smooth, -mixture.component_log_density(y).T), strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 from ppl_models.data.settings import DataSettings
 from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
 from ppl_models.inference.latents import ENCODER
-from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, LATENT_BACKENDS, load_own_backends
+from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, LATENT_BACKENDS, load_custom_backends
 from ppl_models.models.fields.settings import FieldSettings
 from ppl_models.models.processes.settings import LATENT, PROCESSES, ProcessSettings
 from ppl_models.models.settings import MODELS, ModelSettings
@@ -22,7 +22,7 @@ FIELD_GROUPS: dict[str, type[Settings]] = {
 
 def catalogue() -> dict[str, Any]:
     """What `ppl list` shows: the models, the backends with what each needs, and every setting."""
-    load_own_backends()
+    load_custom_backends()
     return {
         "models": {
             name: {"summary": summary, "backends": _backends_for(name)}

@@ -53,7 +53,7 @@ def check_run(run: "NetworkRun") -> Check:
     posterior, rescaling = run.posterior, run.record.rows * run.encoding.target.log_unit
     facts = {
         key: value - rescaling if key in ("log_evidence", "elbo") else value
-        for key, value in posterior.facts.items()
+        for key, value in posterior.info.items()
     }
     notes = (*posterior.notes, *_noise_floor_note(run))
     problems = [*posterior.problems, *faults(run, run.function), *worse_than_a_constant(run)]
@@ -105,7 +105,7 @@ def _noise_floor_note(run: "NetworkRun") -> list[str]:
 
 
 def _more_steps(run: "NetworkRun") -> str:
-    budget = run.posterior.facts["budget"]
+    budget = run.posterior.info["budget"]
     return f"Allow more with --set inference.{run.label}.{budget['setting']}={3 * budget['used']}."
 
 
@@ -119,7 +119,7 @@ def _shorter_steps(run: "NetworkRun", problems: list[str]) -> str | None:
 
 def _longer_chains(run: "NetworkRun", mixing: dict[str, Mixing]) -> str | None:
     """Extrapolate from how the chains have mixed so far."""
-    if not (budget := run.posterior.facts.get("budget")):
+    if not (budget := run.posterior.info.get("budget")):
         return None
     warmup = budget.get("warmup", 0)
     needed = {

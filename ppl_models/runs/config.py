@@ -13,7 +13,7 @@ from ppl_models.data.settings import FILE_SETTINGS, DataSettings
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
 from ppl_models.inference.backend import Backend
-from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, find_backend, load_own_backends
+from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, find_backend, load_custom_backends
 from ppl_models.models.processes.settings import PROCESSES
 from ppl_models.models.settings import ARCHITECTURE, MODELS, ModelSettings
 from ppl_models.runs.catalogue import REFERENCE, all_settings, process_settings
@@ -82,7 +82,7 @@ def gather(
     seed: int | None = None,
 ) -> dict[str, Any]:
     """As dotted keys. Arguments beat `settings`, which beat `config`."""
-    load_own_backends()
+    load_custom_backends()
     flat = flatten(config) if isinstance(config, Mapping) else {} if config is None else read_settings(config)
     flat |= flatten(settings or {}) | _model_settings(model)
     arguments = {"inference.name": inference, "seed": seed}

@@ -110,7 +110,7 @@ def _fit_network(
     notes = [_DECLINED] if (varying := problem.with_varying_noise()) else []
     if varying and method.backend.accepts(varying.model, len(problem.data.y)):
         problem, notes = varying, [_CHOSEN, *([] if method.backend.infers_scales is True else [_OVERFITS])]
-    if reason := problem.misfit(method):
+    if reason := problem.why_unsuitable(method):
         raise InputError(reason)
     problem.announce(read)
     return problem.solve(method, notes=notes, checkpoint=checkpoint)

@@ -26,7 +26,7 @@ from ppl_models.errors import InputError
 from ppl_models.files import PathLike
 from ppl_models.inference.backend import Data, sized_for
 from ppl_models.inference.density import Density
-from ppl_models.inference.registry import infer, misfit
+from ppl_models.inference.registry import infer, why_unsuitable
 from ppl_models.models import stored
 from ppl_models.models.function import Function
 from ppl_models.models.model import Model
@@ -146,8 +146,10 @@ class Problem:
             "%s", summary(len(self.data.y), read, encoding.target, encoding.inputs, encoding.dates, others)
         )
 
-    def misfit(self, method: Method) -> str | None:
-        return misfit(method.backend, self.model, len(self.data.y), sized_for(self.model, method.settings))
+    def why_unsuitable(self, method: Method) -> str | None:
+        return why_unsuitable(
+            method.backend, self.model, len(self.data.y), sized_for(self.model, method.settings)
+        )
 
     def solve(
         self,

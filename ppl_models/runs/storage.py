@@ -57,7 +57,9 @@ def to_tree(run: "NetworkRun") -> xr.DataTree:
             groups |= _log_likelihood(run, x, y)
     groups["constant_data"] = constants
 
-    outcome = {name: getattr(posterior, name) for name in ("facts", "problems", "notes", "elbo")}
+    outcome = {"facts": posterior.info} | {
+        name: getattr(posterior, name) for name in ("problems", "notes", "elbo")
+    }
     outcome["imputed"] = run.imputed
     attributes = run.record.to_attributes() | {
         "encoding": encoding.model_dump_json(),
@@ -91,7 +93,7 @@ def from_tree(tree: xr.DataTree, given: Any) -> dict[str, Any]:
     posterior = POSTERIORS[attributes["posterior_kind"]].from_groups(
         tree,
         model=stored.from_json(attributes["model"], given),
-        facts=outcome["facts"],
+        info=outcome["facts"],
         **{name: tuple(outcome[name]) for name in ("problems", "notes", "elbo")},
     )
     return {

@@ -19,7 +19,7 @@ def forgotten():
     yield
     registry.BACKENDS.clear()
     registry.BACKENDS.update(before)
-    registry.load_own_backends.cache_clear()
+    registry.load_custom_backends.cache_clear()
 
 
 def test_the_manuals_backend_is_exact_and_its_run_opens_without_it(tmp_path, monkeypatch):
@@ -28,7 +28,7 @@ def test_the_manuals_backend_is_exact_and_its_run_opens_without_it(tmp_path, mon
     ]
     (tmp_path / "mine.py").write_text(code)
     monkeypatch.setenv("PPL_BACKENDS", str(tmp_path / "mine.py"))
-    registry.load_own_backends.cache_clear()
+    registry.load_custom_backends.cache_clear()
     assert ppl.catalogue()["settings"]["inference.metropolis.step"]["default"] == 0.05
     run = LINEAR.fit("metropolis")
     assert run.check().converged

@@ -84,7 +84,7 @@ def about_reference(comparison: Comparison) -> str:
 
 def finding(run: Standing) -> str:
     """What is wrong with a run and where, with the regions that share a verdict taken together."""
-    if run.source.posterior.facts.get("degenerate"):
+    if run.source.posterior.info.get("degenerate"):
         return " ".join(run.source.check().problems)
     if run.verdict == "overconfident" and run.source.function[:, :, 0].shape[:2] == (1, 1):
         return " ".join(

@@ -64,19 +64,19 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
         gaussian = type(whole)(mode, [block for block in whole.blocks if block.entries[0, 0] in index])
     else:
         gaussian = gauss_newton(density, mode, data.x, structure, index)
-    facts: dict[str, Any] = {"curvature": structure, "varying_weights": len(index)}
+    info: dict[str, Any] = {"curvature": structure, "varying_weights": len(index)}
     if len(index) == density.size and model.temperature == 1:
-        facts["log_evidence"] = _log_joint(density, mode, data) + gaussian.log_volume
+        info["log_evidence"] = _log_joint(density, mode, data) + gaussian.log_volume
 
     draws = gaussian.sample(numpy_generator(key), settings.draws)[None].astype(np.float32)
     common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
-    common |= descent.outcome(**facts)
+    common |= descent.outcome(**info)
     if settings.predictive == "sampled":
         return WeightDraws(**common)
     return Linearised(gaussian=gaussian, vectors=None if isinstance(model, Network) else draws[0], **common)
 
 
-def objection(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
+def refusal(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
     if settings.weights == "last-layer" and isinstance(model, ModuleNetwork):
         if [*model.weight_shapes().values()][-1][:1] != (model.output_count,):
             return "The module's last array is not its output layer's. Declare that layer last in the module."
@@ -138,5 +138,5 @@ BACKEND = Backend(
     estimates_scales=True,
     needs="a Gaussian prior",
     accepts=lambda model, rows: not isinstance(model, Network) or model.prior in GAUSSIAN_PRIORS,
-    objection=objection,
+    refusal=refusal,
 )

@@ -17,7 +17,7 @@ class NNGPSettings(Settings):
 
 def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: NNGPSettings) -> GaussianProcess:
     process = GaussianProcess(model=model, x=data.x, y=data.y, seed=int(jax.random.key_data(key)[-1]))
-    process.facts.update(log_evidence=process.log_evidence, jitter=process.jitter)
+    process.info.update(log_evidence=process.log_evidence, jitter=process.jitter)
     return process
 
 

@@ -51,7 +51,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SubspaceSettings)
         model=model,
         sites=density.as_draws((centre + points["point"] @ directions).astype(np.float32)),
         stats=stats,
-        facts=settings.facts() | {"biased": True, "rank": len(directions)},
+        info=settings.info() | {"biased": True, "rank": len(directions)},
         notes=(f"The weights vary in {len(directions)} of their {density.size:,} directions.",),
         problems=path.descent.outcome()["problems"],
     )

@@ -190,12 +190,12 @@ def _sample(
             sampling.extend_warmup()
         if not sampling.mixing.converged and sampling.projected < cap:
             sampling.run(cap, give_up_beyond=1.5 * cap)
-    facts = sampling.facts() | {
+    info = sampling.info() | {
         "fixed_by_pilot": fitted != model,
         "threads": thread_count(chain_count(settings)),
     }
     draws = sampling.draws
-    return WeightDraws(model=fitted, sites=draws.sites, stats=draws.stats, facts=facts, notes=tuple(notes))
+    return WeightDraws(model=fitted, sites=draws.sites, stats=draws.stats, info=info, notes=tuple(notes))
 
 
 BACKEND = Backend(

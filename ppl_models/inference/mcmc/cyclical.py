@@ -107,10 +107,10 @@ def run_cycles(
             update(number + 1)
         vectors, log_density = join_draws(kept)
         sites = density.as_draws(vectors)
-    facts = {"biased": True, "batch_size": size, "threads": thread_count(settings.chains)}
+    info = {"biased": True, "batch_size": size, "threads": thread_count(settings.chains)}
     budget = {"budget": {"setting": "steps", "used": settings.steps}}
     return WeightDraws(
-        model=model, sites=sites, stats={"lp": log_density}, facts=facts | budget, notes=(_BIASED,)
+        model=model, sites=sites, stats={"lp": log_density}, info=info | budget, notes=(_BIASED,)
     )
 
 

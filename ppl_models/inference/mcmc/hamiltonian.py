@@ -26,7 +26,7 @@ class ChainSettings(Settings):
         0.8, lt=1, description="the acceptance rate that the step size is tuned to"
     )
 
-    def facts(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         return {"threads": thread_count(self.chains), "budget": {"setting": "draws", "used": self.draws}}
 
 

@@ -26,7 +26,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> W
         init_strategy=init_to_sample,
     )
     sites, stats = run_chains(kernel, data, key, settings, "HMC", jitter=True)
-    return WeightDraws(model=model, sites=sites, stats=stats, facts=settings.facts())
+    return WeightDraws(model=model, sites=sites, stats=stats, info=settings.info())
 
 
 BACKEND = Backend(

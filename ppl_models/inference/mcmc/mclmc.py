@@ -43,9 +43,9 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: MCLMCSettings) ->
             chains, chains.warm_up(min(cap // 3, 30_000)), data.probes.region, settings.draws, cap
         )
         sampling.run(cap)
-    facts = sampling.facts() | {"threads": thread_count(settings.chains), "biased": not settings.adjusted}
+    info = sampling.info() | {"threads": thread_count(settings.chains), "biased": not settings.adjusted}
     draws, notes = sampling.draws, () if settings.adjusted else (_BIASED,)
-    return WeightDraws(model=model, sites=draws.sites, stats=draws.stats, facts=facts, notes=notes)
+    return WeightDraws(model=model, sites=draws.sites, stats=draws.stats, info=info, notes=notes)
 
 
 BACKEND = Backend(

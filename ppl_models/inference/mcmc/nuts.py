@@ -27,8 +27,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> 
     )
     sites, stats = run_chains(kernel, data, key, settings, "NUTS")
     saturated = float(np.mean(stats["n_steps"] >= 2**settings.max_tree_depth - 1))
-    facts = settings.facts() | {"at_max_tree_depth": saturated}
-    return WeightDraws(model=model, sites=sites, stats=stats, facts=facts)
+    info = settings.info() | {"at_max_tree_depth": saturated}
+    return WeightDraws(model=model, sites=sites, stats=stats, info=info)
 
 
 BACKEND = Backend(

@@ -46,7 +46,7 @@ class Chains(Protocol):
 
     def draw(self, thinning: int) -> Draws: ...
 
-    def facts(self) -> dict[str, Any]: ...
+    def info(self) -> dict[str, Any]: ...
 
 
 class Sampling:
@@ -67,9 +67,9 @@ class Sampling:
         """The count of evaluations at which the chains would converge, if they go on mixing as they have."""
         return self.start + (self.chains.evaluations - self.start) * self.mixing.shortfall
 
-    def facts(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         budget = {"setting": "max_evaluations", "used": self.chains.evaluations, "warmup": self.start}
-        return self.chains.facts() | {"budget": budget | {"cap": self.cap}}
+        return self.chains.info() | {"budget": budget | {"cap": self.cap}}
 
     def run(self, until: float, give_up_beyond: float = np.inf) -> bool:
         """Go on to convergence or to `until` evaluations, and say whether they converged."""

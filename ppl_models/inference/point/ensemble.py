@@ -25,7 +25,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings)
     return WeightDraws(model=model, sites=density.as_draws(descent.parameters[None]), **descent.outcome())
 
 
-def objection(model: Model, rows: int, settings: EnsembleSettings) -> str | None:
+def refusal(model: Model, rows: int, settings: EnsembleSettings) -> str | None:
     each = 32 * model.weight_count + batch_size(model, rows, settings.batch_size) * model.work / 2
     return beyond_memory(
         settings.members * each, f"{settings.members:,} members", "Take fewer, or a smaller batch_size."
@@ -38,5 +38,5 @@ BACKEND = Backend(
     EnsembleSettings,
     fit,
     infers_scales=False,
-    objection=objection,
+    refusal=refusal,
 )

@@ -84,7 +84,7 @@ def _first_guide(model: BNN, data: Data, rng: np.random.Generator, most: int) ->
     return x[:, : model.inputs], [*hidden, (targets, np.log(np.sqrt(len(data.y) / count) / noise))]
 
 
-def objection(model: Model, rows: int, settings: GlobalInducingSettings) -> str | None:
+def refusal(model: Model, rows: int, settings: GlobalInducingSettings) -> str | None:
     assert isinstance(model, BNN)
     cells = sum(fan_in * (fan_in + min(settings.inducing_points, rows)) for _, fan_in in model.layer_shapes)
     return beyond_memory(80 * cells, "The layers' covariances", "Take a narrower network, or use svi.")
@@ -98,5 +98,5 @@ BACKEND = Backend(
     infers_scales=False,
     needs="the model bnn",
     accepts=lambda model, rows: isinstance(model, BNN) and not model.channels,
-    objection=objection,
+    refusal=refusal,
 )

@@ -67,7 +67,7 @@ def infers_scales(model: Model, rows: int, settings: GuideSettings) -> bool:
     return (isinstance(model, BNN) and len(model.layer_shapes) == 1) or rows >= 10 * model.weight_count
 
 
-def objection(model: Model, rows: int, settings: GuideSettings) -> str | None:
+def refusal(model: Model, rows: int, settings: GuideSettings) -> str | None:
     is_dense = isinstance(model, BNN) and not model.channels
     if settings.local_reparameterisation and not (is_dense and settings.guide == "mean-field"):
         return "Local reparameterisation needs the model bnn and guide=mean-field. Turn it off."

@@ -16,7 +16,7 @@ from ppl_models.inference.variational.guides import (
     draw_many,
     fit_guide,
     infers_scales,
-    objection,
+    refusal,
 )
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -48,7 +48,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
     log_evidence, error, effective = evidence(log_ratios)
     limit = pareto_k_limit(settings.draws)
     degenerate = pareto_k > limit or effective < min(ESS_AIM, settings.draws / 10)
-    facts: dict[str, Any] = {
+    info: dict[str, Any] = {
         "guide": family,
         "elbo": descent.history[-1],
         "log_evidence": log_evidence,
@@ -58,7 +58,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         "degenerate": degenerate,
     }
     if model.temperature != 1:  # A tempered density has no evidence.
-        del facts["log_evidence"], facts["log_evidence_se"]
+        del info["log_evidence"], info["log_evidence_se"]
     problem = (
         f"The importance weights are degenerate: {settings.draws:,} draws count as {effective:.1f}, and "
         f"Pareto k is {pareto_k:.2g} (at most {limit:.2g} is usable). Do not use its intervals; its "
@@ -68,7 +68,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         model=model,
         sites=sites,
         stats={"log_weight": log_weight[None]},
-        facts=facts,
+        info=info,
         problems=(problem,) if degenerate else (),
         elbo=descent.history,
     )
@@ -80,6 +80,6 @@ BACKEND = Backend(
     ImportanceSettings,
     fit,
     infers_scales=infers_scales,
-    objection=objection,
+    refusal=refusal,
     for_a_latent={},
 )

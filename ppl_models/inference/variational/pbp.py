@@ -91,7 +91,7 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: PBPSettings) -> Wei
     return WeightDraws(
         model=model,
         sites=model.weight_sites([(layer[..., :-1], layer[..., -1]) for layer in draws]),
-        facts={"epochs": epochs},
+        info={"epochs": epochs},
         notes=(note,) if epochs > 1 else (),
     )
 

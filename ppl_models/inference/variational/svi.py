@@ -11,7 +11,7 @@ from ppl_models.inference.variational.guides import (
     draw_many,
     fit_guide,
     infers_scales,
-    objection,
+    refusal,
 )
 from ppl_models.models.bnn import BNN
 from ppl_models.models.model import Model
@@ -37,6 +37,6 @@ BACKEND = Backend(
     SVISettings,
     fit,
     infers_scales=infers_scales,
-    objection=objection,
+    refusal=refusal,
     for_a_latent={},
 )

@@ -98,7 +98,7 @@ class Answers:
         failed = [(pair, own) for pair, own in zip(self.pairs, self.latents, strict=True) if own.problems]
         if failed:
             names = listing(", ".join(pair.name) for pair, _ in failed)
-            budget = failed[0][1].posterior.facts.get("budget")
+            budget = failed[0][1].posterior.info.get("budget")
             more = budget and f"inference.{self.method.label}.{budget['setting']}={4 * budget['used']}"
             warnings.warn(
                 f"{self.method.label} has not converged on {len(failed)} of {len(self.pairs)} series: "

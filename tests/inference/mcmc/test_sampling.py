@@ -31,7 +31,7 @@ def test_a_longer_warm_up_drops_a_late_start_but_not_a_later_excursion(astray, c
     sampling.extend_warmup()
     assert sampling.mixing.converged == converges
     assert sampling.draws.f.shape[1] == 20 * STRETCH
-    assert sampling.facts()["budget"]["warmup"] == 10 * STRETCH
+    assert sampling.info()["budget"]["warmup"] == 10 * STRETCH
 
 
 def test_steps_are_shortened_until_the_divergences_stop():

@@ -52,7 +52,7 @@ class Ensemble:
         draws = self.advance(thinning)[0]
         return draws._replace(f=draws.f[..., : self.probes])
 
-    def facts(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         leapfrogs = int(self.kernel.leapfrogs) if isinstance(self.kernel, Hamiltonian) else None
         name = "collapsed HMC" if leapfrogs else "collapsed pCN"
         return {"sampler": name, "step_size": float(self.steps[0]), "leapfrogs": leapfrogs}

@@ -119,7 +119,7 @@ class Ensemble:
             sites, WeightDraws(model=self.density.model, sites=sites).draws(self.data.probes.x), stats
         )
 
-    def facts(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         name = "adjusted MCLMC" if self.energy_error is None else "unadjusted MCLMC"
         return {"sampler": name, "step_size": float(np.median(self.steps)), "leapfrogs": self.length}
 
