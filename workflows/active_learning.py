@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from benchmarks.common import table
 from sklearn.manifold import TSNE
-from study import THESIS, as_in_thesis, save, start, swept
+from support.network_sweeps import THESIS, as_in_thesis, save, start, swept
 
 import ppl_models as ppl
 

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from benchmarks.common import cached_rows, command_line, digest
-from rain_gp import GP, starting_points
-from rain_jobs import GRID, Rainfall
+from support.rainfall import GRID, Rainfall
+from support.rainfall_gp import GP, starting_points
 
 import ppl_models as ppl
 from ppl_models.plots.style import colours, house_style

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
-from study import THESIS, as_in_thesis, diagonal, save, start, swept, two_clusters
+from support.network_sweeps import THESIS, as_in_thesis, diagonal, save, start, swept, two_clusters
 
 import ppl_models as ppl
 

@@ -15,8 +15,8 @@ import numpy as np
 import optax
 import pandas as pd
 from benchmarks.common import public_file
-from study import THESIS, band, save, start, swept
-from theorems import bound_shares, construction_errors
+from support.network_sweeps import THESIS, band, save, start, swept
+from support.theorem_checks import bound_shares, construction_errors
 
 import ppl_models as ppl
 

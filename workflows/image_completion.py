@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from benchmarks.common import cached_rows, command_line, digest, fitted_once, gathered_rows
-from image_sets import as_fields, images
+from support.image_sets import as_fields, images
 
 import ppl_models as ppl
 from ppl_models.plots.style import house_style

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
-from study import THESIS, as_in_thesis, band, diagonal, save, start, swept, two_clusters
+from support.network_sweeps import THESIS, as_in_thesis, band, diagonal, save, start, swept, two_clusters
 
 import ppl_models as ppl
 

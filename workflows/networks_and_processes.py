@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 import pandas as pd
-from study import save, start, swept
+from support.network_sweeps import save, start, swept
 
 import ppl_models as ppl
 

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from benchmarks.common import as_dataset, command_line, gathered_rows
-from np_jobs import ceilings, scored, test_process, trained
-from np_summary import published
+from support.synthetic_summary import published
+from support.synthetic_training import ceilings, scored, test_process, trained
 
 import ppl_models as ppl
 from ppl_models.data.series.pairing import pair_up

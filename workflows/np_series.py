@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from benchmarks.common import as_dataset, cached_rows, command_line, peak_gigabytes, public_file
-from np_baselines import gaussian_processes
+from support.series_gp import gaussian_processes
 
 import ppl_models as ppl
 from ppl_models.files import replacing

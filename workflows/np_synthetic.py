@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import as_dataset, command_line, gathered_rows
-from np_jobs import REGIMES, ceilings, scored, test_process, trained
-from np_summary import draw_figures, write_tables
+from support.synthetic_summary import draw_figures, write_tables
+from support.synthetic_training import REGIMES, ceilings, scored, test_process, trained
 
 from ppl_models.files import replacing
 from ppl_models.models.processes.settings import LATENT

@@ -14,7 +14,7 @@ import seaborn as sns
 from benchmarks.common import public_file
 from scipy.ndimage import rotate
 from sklearn.datasets import load_digits
-from study import save, start, swept
+from support.network_sweeps import save, start, swept
 
 import ppl_models as ppl
 

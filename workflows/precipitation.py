@@ -14,9 +14,9 @@ import pandas as pd
 import xarray as xr
 from benchmarks.common import cached_rows, command_line, digest, gathered_rows
 from matplotlib.colors import PowerNorm
-from rain_gp import GP, starting_points
-from rain_jobs import GRID, Rainfall
 from scipy.stats import multivariate_normal, norm
+from support.rainfall import GRID, Rainfall
+from support.rainfall_gp import GP, starting_points
 
 from ppl_models.plots.style import house_style
 from ppl_models.settings import section

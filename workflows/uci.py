@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from benchmarks import racing
 from benchmarks.common import EVERY_ROW, as_dataset, cached_rows, command_line, peak_gigabytes, table
-from uci_summary import summarise
+from support.uci_summary import summarise
 
 import ppl_models as ppl
 from ppl_models.data.tables.splits import uci_split

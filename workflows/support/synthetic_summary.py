@@ -8,13 +8,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from np_jobs import REGIMES
+from support.synthetic_training import REGIMES
 
 import ppl_models as ppl
 from ppl_models.data.datasets.processes import KERNELS
 from ppl_models.plots.style import house_style
 
-PUBLISHED = tomllib.loads(Path(__file__).with_name("np_published.toml").read_text())
+PUBLISHED = tomllib.loads(Path(__file__).with_name("synthetic_published.toml").read_text())
 TITLES = {
     "5.1": "Table 5.1: marginal log-likelihood",
     "5.3": "Table 5.3: joint log-likelihood",

@@ -1,0 +1,1 @@
+"""Code and data that the experiments share. The experiments themselves are the scripts one folder up."""
