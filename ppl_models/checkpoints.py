@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -38,6 +38,8 @@ def _is_checkpoint(path: Path) -> bool:
 
 CHECKPOINT_FILE = Kind("a checkpoint", _is_checkpoint)
 
+State = TypeVar("State")
+
 logger = logging.getLogger(__name__)
 
 _current: ContextVar["Checkpoint | None"] = ContextVar("checkpoint", default=None)
@@ -54,10 +56,18 @@ class Checkpoint:
         self.path, self.fit, self.start = None if path is None else as_path(path), fit, time.perf_counter()
         described = json.dumps([identity, version("ppl-models"), jax.__version__], default=repr)
         self.digest = hashlib.sha256(described.encode()).hexdigest()[:16]
-        self.calls, self.written_at, self.pending = 0, self.start, dict[int, bytes]()
+        self.calls, self.written_at, self.pending = 0, self.start, dict[int | str, bytes]()
         self.stored, self.earlier_seconds = self._survey() if self.path and self.path.exists() else (0, 0.0)
 
-    def read(self, number: int, like: Any) -> Any:
+    def restore(self, name: str, like: State) -> State:
+        """The state last saved under `name`, as a tree of the structure of `like`; or else `like` itself."""
+        return self.read(name, like) if self.stored else like
+
+    def save(self, name: str, state: object) -> None:
+        """Replace the state under `name` with this tree of arrays."""
+        self.write(name, state)
+
+    def read(self, number: int | str, like: Any) -> Any:
         """An entry below `stored`, as a tree of the structure of `like`."""
         with self._database() as database:
             query = "SELECT arrays FROM entries WHERE fit = ? AND number = ?"
@@ -68,7 +78,7 @@ class Checkpoint:
             found = [jax.random.wrap_key_data(own) if _is_key(leaf) else own for leaf, own in pairs]
         return jax.tree.unflatten(structure, found)
 
-    def write(self, number: int, tree: Any) -> None:
+    def write(self, number: int | str, tree: Any) -> None:
         if self.path:
             leaves = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
             np.savez(blob := io.BytesIO(), *leaves)

@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.budget import Budget
 from ppl_models.checkpoints import remembering, strongly_typed
 from ppl_models.compilation import jit
 from ppl_models.devices import current_mesh, gathered, shared_out
@@ -57,7 +58,7 @@ class Descent(NamedTuple):
         info |= {"elbo": self.history[-1]} if self.objective == ELBO else {}
         return {
             "elbo": self.history,
-            "info": info | {"budget": {"setting": "max_steps", "used": self.steps}},
+            "info": info | Budget("max_steps", self.steps).as_info(),
             "problems": () if self.levelled else (problem,),
         }
 

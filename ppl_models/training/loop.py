@@ -46,9 +46,7 @@ def train(
     steps, key = stepper.steps, jax.random.key(seed)
     validate = jit(Stepper.validate)
     state = stepper.start(stepper.assemble(seed))
-    progress = Progress(state, state.average, np.zeros((0, len(HISTORY))))
-    if checkpoint.stored:
-        progress = checkpoint.read(0, progress)
+    progress = checkpoint.restore("training", Progress(state, state.average, np.zeros((0, len(HISTORY)))))
     source, validation = source if callable(source) else jax.device_put(source), jax.device_put(validation)
     with checkpoint.kept(), progress_bar("Training (share of cap)", steps) as update:
         while not _is_over(progress, stepper):
@@ -59,7 +57,7 @@ def train(
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
             if progress.best_row == len(progress.history) - 1:
                 progress = progress._replace(best=state.average)
-            checkpoint.write(0, progress)
+            checkpoint.save("training", progress)
             update(row[0], f"validation {row[2]:.3f}, best {progress.history[progress.best_row, 2]:.3f}")
     return jax.device_get(progress)
 

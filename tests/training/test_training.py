@@ -21,15 +21,15 @@ def fit(frame=VISITS, checkpoint=None, **settings):
 
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_training_that_was_cut_off_goes_on_to_the_same_parameters(tmp_path, monkeypatch):
-    path, write, written = tmp_path / "progress", Checkpoint.write, []
+    path, write, written = tmp_path / "progress", Checkpoint.save, []
 
-    def write_then_stop(self, number, progress):
-        write(self, number, progress)
+    def write_then_stop(self, name, progress):
+        write(self, name, progress)
         written.append(int(progress.state.step))
         if len(written) == 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoint, "write", write_then_stop)
+    monkeypatch.setattr(Checkpoint, "save", write_then_stop)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=path)
     resumed = fit(checkpoint=path)

@@ -7,6 +7,7 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.budget import affordable
 from ppl_models.inference.backend import Backend, Data, chain_count, numpy_generator
 from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc import nuts
@@ -28,12 +29,12 @@ _WARMUP_SHARE = 0.15
 _OVERTIME = 1.6
 _MOST_FEATURES = 4096
 _MOST_CELLS = 5e7
-_FULL_SECONDS, _QUICK_SECONDS = 180, 15
+_COLLAPSED_WORK, _FULL_WORK, _QUICK_WORK = 1.7e12, 1.44e12, 1.2e11
 _FEWEST_EVALUATIONS, _BARE_EVALUATIONS, _AMPLE_EVALUATIONS = 3000, 15_000, 50_000
 _QUICK_WARMUP_SHARE = 0.7  # Chains that will not converge predict best after a long warm-up.
 _MOST_EXPLORED_WEIGHTS = 1000
 _EXPLORERS = (8, 16)  # the fewest and the most chains
-_EXPLORING_SECONDS, _EXPLORED_EVALUATIONS = 40, 45_000
+_EXPLORING_WORK, _EXPLORED_EVALUATIONS = 3.2e11, 45_000
 _EXPLORED_SHARES = (0.8, 0.1)  # for exploring and for tuning
 
 
@@ -61,7 +62,7 @@ def default_cap(model: BNN, rows: int) -> int:
     sizes = [fan_in + 1 for _, fan_in in model.layer_shapes]
     products = sum(a * b for a, b in pairwise(sizes)) + sizes[-1] ** 2
     work = 3e5 + rows * (products + 60 * sum(sizes)) + 3 * sizes[-1] ** 3 + 100 * model.weight_count
-    return int(float(f"{max(1.7e12 / work, 3000):.2g}"))
+    return affordable(_COLLAPSED_WORK, work, _FEWEST_EVALUATIONS)
 
 
 def prospects(model: Model, rows: int, settings: AutoSettings) -> str:
@@ -69,7 +70,7 @@ def prospects(model: Model, rows: int, settings: AutoSettings) -> str:
     if isinstance(model, BNN) and _collapses(model, rows):
         cap = default_cap(model, rows)
     else:
-        cap = microcanonical.evaluations_in(model, rows, _FULL_SECONDS)
+        cap = affordable(_FULL_WORK, microcanonical.evaluation_cost(model, rows))
     is_linear = isinstance(model, BNN) and _collapses(model, rows) and not model.depth
     if settings.max_evaluations or is_linear or cap >= _AMPLE_EVALUATIONS:
         return "good"
@@ -98,17 +99,19 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> 
 
 def _explorers(model: BNN, rows: int, settings: AutoSettings) -> int:
     """How many chains start by exploring: none, unless the network is small and its noise varies."""
-    affordable = 4 * microcanonical.evaluations_in(model, rows, _EXPLORING_SECONDS) // _EXPLORED_EVALUATIONS
+    count = (
+        4 * affordable(_EXPLORING_WORK, microcanonical.evaluation_cost(model, rows)) // _EXPLORED_EVALUATIONS
+    )
     suits = model.noise_varies and model.weight_count <= _MOST_EXPLORED_WEIGHTS and not settings.fix_scales
-    if not suits or affordable < _EXPLORERS[0]:
+    if not suits or count < _EXPLORERS[0]:
         return 0
-    return settings.chains or min(affordable // 2 * 2, _EXPLORERS[1])
+    return settings.chains or min(count // 2 * 2, _EXPLORERS[1])
 
 
 def _explored(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     quick = settings.max_evaluations or _EXPLORED_EVALUATIONS
-    cap = settings.max_evaluations or 4 * microcanonical.evaluations_in(
-        model, len(data.y), _FULL_SECONDS
+    cap = settings.max_evaluations or 4 * affordable(
+        _FULL_WORK, microcanonical.evaluation_cost(model, len(data.y))
     ) // chain_count(settings)
     exploring, tuning = (int(share * min(quick, _EXPLORED_EVALUATIONS)) for share in _EXPLORED_SHARES)
     with (
@@ -153,8 +156,8 @@ def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings
 def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     quick, cap = (
         settings.max_evaluations
-        or max(microcanonical.evaluations_in(model, len(data.y), seconds), _FEWEST_EVALUATIONS)
-        for seconds in (_QUICK_SECONDS, _FULL_SECONDS)
+        or affordable(work, microcanonical.evaluation_cost(model, len(data.y)), _FEWEST_EVALUATIONS)
+        for work in (_QUICK_WORK, _FULL_WORK)
     )
     allowance = int(
         min(_QUICK_WARMUP_SHARE * quick, _WARMUP_SHARE * cap if settings.fix_scales else cap, 40_000)

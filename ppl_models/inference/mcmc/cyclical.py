@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.budget import Budget
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
 from ppl_models.inference.batches import BatchSettings, batch_size, minibatch
@@ -108,7 +109,7 @@ def run_cycles(
         vectors, log_density = join_draws(kept)
         sites = density.as_draws(vectors)
     info = {"biased": True, "batch_size": size, "threads": thread_count(settings.chains)}
-    budget = {"budget": {"setting": "steps", "used": settings.steps}}
+    budget = Budget("steps", settings.steps).as_info()
     return WeightDraws(
         model=model, sites=sites, stats={"lp": log_density}, info=info | budget, notes=(_BIASED,)
     )

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import HMC
 from pydantic import Field
 
+from ppl_models.budget import Budget
 from ppl_models.inference.backend import Data
 from ppl_models.inference.mcmc.chains import chain_pool, join_draws, stack_chains, thread_count
 from ppl_models.progress import progress_bar
@@ -27,7 +28,7 @@ class ChainSettings(Settings):
     )
 
     def info(self) -> dict[str, Any]:
-        return {"threads": thread_count(self.chains), "budget": {"setting": "draws", "used": self.draws}}
+        return {"threads": thread_count(self.chains)} | Budget("draws", self.draws).as_info()
 
 
 def run_chains(

@@ -3,16 +3,18 @@
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.budget import affordable
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import chain_pool, thread_count
-from ppl_models.inference.mcmc.microcanonical.ensemble import Ensemble, evaluations_in
+from ppl_models.inference.mcmc.microcanonical.ensemble import Ensemble, evaluation_cost
 from ppl_models.inference.mcmc.sampling import Sampling, SamplingSettings
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Positive
 
+_WORK = 2.4e11
 _BIASED = (
     "Without a Metropolis test the draws are biased, however long the chains run. To bound the bias, "
     "compare with a run at a tenth of the energy_error, or set adjusted=true."
@@ -30,7 +32,7 @@ class MCLMCSettings(SamplingSettings):
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: MCLMCSettings) -> WeightDraws:
-    cap = settings.max_evaluations or max(evaluations_in(model, len(data.y), 30), 3000)
+    cap = settings.max_evaluations or affordable(_WORK, evaluation_cost(model, len(data.y)), 3000)
     error = None if settings.adjusted else settings.energy_error
     with (
         chain_pool(settings.chains, double=model.needs_double_precision) as each_chain,

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from pydantic import Field
 
+from ppl_models.budget import Budget
 from ppl_models.diagnostics.convergence import Mixing, divergence_faults, divergence_rates, mixing_by_region
 from ppl_models.inference.backend import KeptDraws
 from ppl_models.inference.mcmc.chains import join_draws
@@ -68,8 +69,8 @@ class Sampling:
         return self.start + (self.chains.evaluations - self.start) * self.mixing.shortfall
 
     def info(self) -> dict[str, Any]:
-        budget = {"setting": "max_evaluations", "used": self.chains.evaluations, "warmup": self.start}
-        return self.chains.info() | {"budget": budget | {"cap": self.cap}}
+        budget = Budget("max_evaluations", self.chains.evaluations, self.start, self.cap)
+        return self.chains.info() | budget.as_info()
 
     def run(self, until: float, give_up_beyond: float = np.inf) -> bool:
         """Go on to convergence or to `until` evaluations, and say whether they converged."""

@@ -27,9 +27,9 @@ _ACCEPTANCE = 0.75
 _LONGEST = 40
 
 
-def evaluations_in(model: Model, rows: int, seconds: float) -> int:
-    """About what each of four chains does in that time on two cores; a count keeps seeds repeatable."""
-    return int(float(f"{seconds * 8e9 / (5e5 + 300 * model.weight_count + rows * model.work):.2g}"))
+def evaluation_cost(model: Model, rows: int) -> float:
+    """The work of one gradient: a fixed overhead, the integrator's on each weight, and the model's."""
+    return 5e5 + 300 * model.weight_count + rows * model.work
 
 
 @dataclass
