@@ -61,8 +61,10 @@ def test_two_devices_give_the_answers_of_one_and_a_run_predicts_where_it_was_fit
 def places_of_predictions(path):
     run = ppl.fit(sine_table(32), "y", model=QUICK, inference="nngp", device="cpu:1")
     run.save(path)
-    places, marginals = [], type(run.posterior).marginals
-    type(run.posterior).marginals = lambda *given: (places.append(current_device().id), marginals(*given))[1]
+    places, marginals = [], type(run.posterior).marginals_at
+    type(run.posterior).marginals_at = lambda *given: (places.append(current_device().id), marginals(*given))[
+        1
+    ]
     run.predict(sine_table(3))
     ppl.load(path).score(sine_table(3))
     with on_device("cpu:0"):

@@ -144,7 +144,7 @@ def _as_run(
         encoding=Encoding(inputs=(), unused=(), target=target),
         record=process.record.model_copy(update=record),
         probes=probes,
-        function=posterior.draws(probes.x),
+        function=posterior.draws_at(probes.x),
         training=None,
         path=process.path if label == ENCODER else None,
     )

@@ -76,7 +76,7 @@ class Judge:
         posterior, self.moments = reference.posterior, self.moments_of(reference, probes.x)
         self.members = {name: probes.region == name for name in REGIONS if name in probes.region}
         if (
-            len(posterior.marginals(probes.x[:1]).location) == 1
+            len(posterior.marginals_at(probes.x[:1]).location) == 1
         ):  # in closed form, so without Monte Carlo error
             sound = reference.check().converged
             self.yardsticks = {
@@ -85,7 +85,7 @@ class Judge:
             }
             return
 
-        f = reference.encoding.target.to_user(posterior.draws(probes.x))
+        f = reference.encoding.target.to_user(posterior.draws_at(probes.x))
         sound = not (posterior.problems or faults(reference, f))
         mixing = mixing_by_region(f, probes.region) if posterior.is_markov else {}
         levelled = posterior.is_markov and levelled_off(posterior.stats["lp"])
@@ -99,7 +99,7 @@ class Judge:
     def moments_of(self, run: NetworkRun, x: np.ndarray) -> Moments:
         """A run's mean and sd of the function, in the user's units."""
         x, target = self.translate(run, x), run.encoding.target
-        mixtures = (run.posterior.marginals(x[rows]) for rows in row_blocks(len(x)))
+        mixtures = (run.posterior.marginals_at(x[rows]) for rows in row_blocks(len(x)))
         mean, sd = np.concatenate([(mixture.mean, mixture.sd_function) for mixture in mixtures], axis=1)
         return Moments(target.to_user(mean), sd * target.scale)
 
@@ -117,7 +117,7 @@ class Judge:
             return None
         halves = []
         for rows in row_blocks(len(self.class_points)):
-            f = self.reference.posterior.draws(self.class_points[rows])
+            f = self.reference.posterior.draws_at(self.class_points[rows])
             halves.append(
                 [half.mean(axis=(0, 1)) for half in np.array_split(f, 2, axis=0 if len(f) > 1 else 1)]
             )

@@ -92,7 +92,7 @@ def _of_network(run: NetworkRun, pool: Any, seed: int) -> Candidates:
             imputer = imputer_of(run)
             versions = np.array([imputer.versions(row, _VERSIONS) for row in points[blank]])
             points = np.vstack([np.nan_to_num(points), *versions])
-        own = np.concatenate(run.posterior.draws(points))
+        own = np.concatenate(run.posterior.draws_at(points))
         own = own[rng.permutation(len(own))[: max(count, _MOST_NETWORK_DRAWS)]]
         each = np.arange(len(own))[:, None]
         own[:, blank] = own[each, len(rows) + _VERSIONS * np.arange(len(blank)) + each % _VERSIONS]

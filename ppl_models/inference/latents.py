@@ -40,7 +40,7 @@ class Latent:
     function: np.ndarray
 
     def marginals(self, target: Points) -> GaussianMixture:
-        mixture = self.posterior.marginals(LatentModel.as_rows(target)[0] - self.shift)
+        mixture = self.posterior.marginals_at(LatentModel.as_rows(target)[0] - self.shift)
         assert isinstance(mixture, GaussianMixture)
         return mixture
 
@@ -112,8 +112,10 @@ class Latents(Posterior):
         info["degenerate"] = any(part.info.get("degenerate") for part in own)
         return cls(model=own[0].model, parts=tuple(parts), stats=stats, problems=problems, info=info)
 
-    def marginals(self, x: np.ndarray, context: None = None) -> GaussianMixture:
-        mixtures = [(rows, part.posterior.marginals(x[rows, 1:] - part.shift)) for rows, part in self._own(x)]
+    def marginals_at(self, x: np.ndarray) -> GaussianMixture:
+        mixtures = [
+            (rows, part.posterior.marginals_at(x[rows, 1:] - part.shift)) for rows, part in self._own(x)
+        ]
         shape = (max(len(mixture.location) for _, mixture in mixtures), len(x))
         log_weight, location, noise = np.full(shape, -np.inf), np.zeros(shape), np.ones(shape)
         for rows, mixture in mixtures:
@@ -126,11 +128,11 @@ class Latents(Posterior):
             )
         return GaussianMixture(log_weight, location, np.zeros(()), noise)
 
-    def draws(self, x: np.ndarray, context: None = None) -> np.ndarray:
+    def draws_at(self, x: np.ndarray) -> np.ndarray:
         chains, kept = np.min([part.function.shape[:2] for part in self.parts], axis=0)
         f = np.zeros((chains, kept, len(x)))
         for rows, part in self._own(x):
-            f[:, :, rows] = part.posterior.draws(x[rows, 1:] - part.shift)[:, :kept]
+            f[:, :, rows] = part.posterior.draws_at(x[rows, 1:] - part.shift)[:, :kept]
         return f
 
     def to_groups(self) -> dict[str, xr.Dataset]:
@@ -162,4 +164,4 @@ def _probes(task: Task) -> Probes:
 
 def _latent(posterior: Posterior, task: Task, moved: Task) -> Latent:
     shift = np.pad(task.target.x[0] - moved.target.x[0], (0, task.target.side.shape[1] + 2))
-    return Latent(posterior, shift, posterior.draws(_probes(moved).x))
+    return Latent(posterior, shift, posterior.draws_at(_probes(moved).x))

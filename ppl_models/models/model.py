@@ -1,10 +1,10 @@
 """What every model offers to a backend."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -14,7 +14,7 @@ Sites = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(ABC):
+class Model(Protocol):
     """The NumPyro function `model(x, y=None)`, in the units of the encoded data.
 
     Its site `y` is observed in the plate `rows`, and follows `observe(outputs(sites, x), sites, x)`.

@@ -32,7 +32,7 @@ class GaussianProcess(Posterior):
     y: np.ndarray
     seed: int
 
-    def marginals(self, x: np.ndarray, context: None = None) -> GaussianMixture:
+    def marginals_at(self, x: np.ndarray) -> GaussianMixture:
         projection = self._project(x)
         with jax.enable_x64(True):
             prior = np.concatenate([_variance(self.model, padded(x[rows])) for rows in row_blocks(len(x))])[
@@ -41,7 +41,7 @@ class GaussianProcess(Posterior):
         variance = np.maximum(prior - np.sum(projection**2, axis=0), np.finfo(float).eps * prior)
         return self._gaussian(x, self._whitened @ projection, variance)
 
-    def draws(self, x: np.ndarray, context: None = None) -> np.ndarray:
+    def draws_at(self, x: np.ndarray) -> np.ndarray:
         projection = self._project(x)
         values, vectors = np.linalg.eigh(self._covariance(x, x) - projection.T @ projection)
         normals = np.random.default_rng(self.seed).normal(size=(1, _DRAWS, len(x)))
@@ -49,7 +49,7 @@ class GaussianProcess(Posterior):
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray]:
         """In closed form: each row's likelihood is divided out of its posterior."""
-        posterior, noise = self.marginals(x), self._noise_variance(x) + self.jitter
+        posterior, noise = self.marginals_at(x), self._noise_variance(x) + self.jitter
         share = np.maximum(1 - posterior.sd_function**2 / noise, 1e-12)
         return self._gaussian(
             x, y - (y - posterior.mean) / share, posterior.sd_function**2 / share
@@ -57,7 +57,7 @@ class GaussianProcess(Posterior):
 
     def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Leave-one-out takes each row alone, so the draws need not be joint."""
-        own = self.marginals(x)
+        own = self.marginals_at(x)
         f = np.random.default_rng(self.seed).normal(own.mean, own.sd_function, (1, len(draws), len(x)))
         return -0.5 * (((y - f) / own.sd_noise) ** 2 + np.log(2 * np.pi)) - np.log(own.sd_noise)
 

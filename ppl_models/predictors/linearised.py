@@ -29,7 +29,7 @@ class Linearised(WeightDraws):
     gaussian: Gaussian
     vectors: np.ndarray | None = None
 
-    def marginals(self, x: np.ndarray, context: None = None) -> Mixture:
+    def marginals_at(self, x: np.ndarray) -> Mixture:
         if self.model.likelihood != "gaussian" or self.model.noise_varies:
             return self.by_draw(x)
         parts = []

@@ -40,11 +40,11 @@ class Posterior(ABC):
     elbo: tuple[float, ...] = ()
 
     @abstractmethod
-    def marginals(self, x: np.ndarray, context: None = None) -> Mixture:
+    def marginals_at(self, x: np.ndarray) -> Mixture:
         """The predictive distribution of each row, which does not depend on the other rows."""
 
     @abstractmethod
-    def draws(self, x: np.ndarray, context: None = None) -> np.ndarray:
+    def draws_at(self, x: np.ndarray) -> np.ndarray:
         """Equally weighted joint draws of the noise-free function, as chains × draws × rows.
 
         Several targets, or classes, add a last axis.

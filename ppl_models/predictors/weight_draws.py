@@ -33,7 +33,7 @@ class WeightDraws(Posterior):
 
     sites: dict[str, np.ndarray]
 
-    def marginals(self, x: np.ndarray, context: None = None) -> Mixture:
+    def marginals_at(self, x: np.ndarray) -> Mixture:
         return self.by_draw(x)
 
     def by_draw(self, x: np.ndarray) -> Mixture:
@@ -46,7 +46,7 @@ class WeightDraws(Posterior):
         joined = {name: np.concatenate([block[name] for block in blocks], axis=1) for name in blocks[0]}
         return mixture_of(self.model.likelihood, self._log_weight, joined)
 
-    def draws(self, x: np.ndarray, context: None = None) -> np.ndarray:
+    def draws_at(self, x: np.ndarray) -> np.ndarray:
         location = self.by_draw(x).location
         return location[self._resampled].reshape(*self._shape, *location.shape[1:])
 
@@ -54,7 +54,7 @@ class WeightDraws(Posterior):
         # PSIS corrects draws of the exact, untempered posterior, not of an approximation.
         if not self.is_markov or self.info.get("biased") or self.model.temperature != 1:
             return None
-        mixture = self.marginals(x)
+        mixture = self.marginals_at(x)
         log_weights, pareto_k = zip(*map(smooth, -mixture.component_log_density(y).T), strict=True)
         log_weight = np.transpose(log_weights).reshape(-1, len(y), *[1] * (mixture.location.ndim - 2))
         return replace(mixture, log_weight=log_weight), np.array(pareto_k) <= pareto_k_limit(len(log_weight))
@@ -67,7 +67,7 @@ class WeightDraws(Posterior):
             if len(draws) == self._shape[1]
             else replace(self, sites={name: own[:, draws] for name, own in self.sites.items()})
         )
-        return kept.marginals(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
+        return kept.marginals_at(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
 
     def thinned(self, count: int) -> Self:
         kept = self._spaced(count)

@@ -25,7 +25,7 @@ def worse_than_a_constant(run: "NetworkRun") -> list[str]:
         return []
     (x, every), target = run.training, run.encoding.target
     some = np.linspace(0, len(x) - 1, min(len(x), ROW_BLOCK)).astype(int)
-    mixture, y = run.posterior.thinned(_DRAWS).marginals(x[some]), every[some]
+    mixture, y = run.posterior.thinned(_DRAWS).marginals_at(x[some]), every[some]
     if isinstance(target, Classes):
         loss = np.mean(
             np.log(np.bincount(every.astype(int))[y.astype(int)] / len(every)) - mixture.log_density(y)

@@ -68,7 +68,7 @@ def _require_same_function(run: Run) -> None:
     if not isinstance(run, NetworkRun):
         raise InputError(f"{run.path} holds a neural process, whole. Leave out the model.")
     try:
-        again = run.encoding.target.to_user(run.posterior.draws(run.probes.x))
+        again = run.encoding.target.to_user(run.posterior.draws_at(run.probes.x))
         same = np.allclose(again, run.function, rtol=1e-3, atol=1e-3 * run.function.std())
     except (TypeError, ValueError, KeyError, AttributeError):
         same = False

@@ -31,7 +31,7 @@ def marginals(run: "NetworkRun", x: np.ndarray) -> Iterator[tuple[np.ndarray, Mi
     blank = np.isnan(x)
     complete, others = (np.flatnonzero(blank.any(axis=1) == is_blank) for is_blank in (False, True))
     for rows in row_blocks(len(complete)):
-        yield complete[rows], run.posterior.marginals(x[complete[rows]])
+        yield complete[rows], run.posterior.marginals_at(x[complete[rows]])
     if not len(others):
         return
     others = others[np.lexsort(np.packbits(blank[others], axis=1).T)]  # Like rows share a regression.
@@ -40,7 +40,7 @@ def marginals(run: "NetworkRun", x: np.ndarray) -> Iterator[tuple[np.ndarray, Mi
         chosen = others[start : start + _ROWS_AT_ONCE]
         versions = np.stack([imputer.versions(row, _VERSIONS) for row in x[chosen]], axis=1)
         distinct, places = np.unique(versions.reshape(-1, x.shape[1]), axis=0, return_inverse=True)
-        yield chosen, posterior.marginals(distinct).of_rows(places.ravel()).pooled(_VERSIONS)
+        yield chosen, posterior.marginals_at(distinct).of_rows(places.ravel()).pooled(_VERSIONS)
 
 
 def row_scores(run: "NetworkRun", x: np.ndarray, y: np.ndarray) -> RowScores:

@@ -177,7 +177,7 @@ class Problem:
             rows=len(self.data.y),
             seconds=time.perf_counter() - start,
         )
-        function = self.encoding.target.to_user(posterior.draws(self.data.probes.x))
+        function = self.encoding.target.to_user(posterior.draws_at(self.data.probes.x))
         run = NetworkRun(
             posterior=posterior,
             encoding=self.encoding,

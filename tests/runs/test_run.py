@@ -89,7 +89,7 @@ def test_permuting_one_chains_hidden_units_changes_no_diagnostic():
     sites = {name: values.copy() for name, values in run.posterior.sites.items()}
     for name, axis in (("raw_weight_0", 1), ("raw_bias_0", 1), ("raw_weight_1", 2)):
         sites[name][0] = np.roll(sites[name][0], 3, axis)
-    draws = replace(run.posterior, sites=sites).draws(run.probes.x)
+    draws = replace(run.posterior, sites=sites).draws_at(run.probes.x)
     permuted = replace(run, function=run.encoding.target.to_user(draws))
     assert permuted.check().converged
     assert permuted.check().r_hat == pytest.approx(run.check().r_hat, abs=1e-4)

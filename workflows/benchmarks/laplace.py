@@ -41,7 +41,7 @@ def main() -> None:
             ]
             theirs = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])[structure]
             (out / "weights.npz").unlink()
-            difference = np.abs(posterior.marginals(run.probes.x).sd_function / theirs - 1).max()
+            difference = np.abs(posterior.marginals_at(run.probes.x).sd_function / theirs - 1).max()
             row = {"table": name, "curvature": structure, "weights": posterior.model.weight_count}
             rows.append(row | {"probes": len(theirs), "largest_relative_difference": difference})
             write(rows, out / "laplace.csv", budget)

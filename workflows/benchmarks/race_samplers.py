@@ -66,7 +66,7 @@ def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") ->
     warnings.simplefilter("ignore")
     task, test = problem(name, settings, seed), split(name)[1]
     run = task.solve(task.config.method(label))
-    found = measured(task, run.posterior.draws(task.data.probes.x), run.record.seconds)
+    found = measured(task, run.posterior.draws_at(task.data.probes.x), run.record.seconds)
     scales = {f"model.{key}": own for key, own in run.posterior.model.fixed_scales().items()}
     if "model.noise" in scales:
         scales["model.noise"] *= float(run.encoding.target.scale)

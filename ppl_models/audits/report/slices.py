@@ -86,7 +86,7 @@ def plot_slice(comparison: Comparison) -> Figure:
 
 
 def _bands(comparison: Comparison, run: NetworkRun, line: Line) -> dict[str, np.ndarray]:
-    mixture, target = run.posterior.marginals(comparison.judge.translate(run, line.x)), run.encoding.target
+    mixture, target = run.posterior.marginals_at(comparison.judge.translate(run, line.x)), run.encoding.target
     mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12) * target.scale
     if isinstance(mixture, NumericMixture):
         lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))

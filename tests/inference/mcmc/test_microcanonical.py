@@ -70,7 +70,7 @@ def test_two_classes_give_the_probabilities_of_logistic_regression():
     probability = expit(F)  # The difference of two outputs has twice the prior variance.
     log_likelihood = np.log(np.where(labels == "yes", probability, 1 - probability)).sum(axis=1)
     mass = softmax(log_likelihood + stats.norm(scale=2**0.5).logpdf(GRID).sum(axis=1))
-    assert_mean(fit_line(labels, {}).posterior.draws(X[:, None])[..., 1], mass @ probability)
+    assert_mean(fit_line(labels, {}).posterior.draws_at(X[:, None])[..., 1], mass @ probability)
 
 
 @pytest.mark.parametrize("input_scales", [True, False])

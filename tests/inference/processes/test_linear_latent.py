@@ -102,7 +102,7 @@ def test_each_backend_finds_the_posterior_with_no_point_used_twice(name, setting
     latent = from_backend(TRAINED, task, backend, backend.settings(**settings), (3, 4), 0.5)
     assert not latent.problems
     if backend.exact:
-        draws = latent.posterior.draws(LatentModel.as_rows(task.target)[0])
+        draws = latent.posterior.draws_at(LatentModel.as_rows(task.target)[0])
         assert_mean(draws, exact_mean)
         assert_mean((draws - exact_mean) ** 2, exact_sd**2)
     mixture = latent.marginals(task.target)

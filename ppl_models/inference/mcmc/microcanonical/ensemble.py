@@ -116,7 +116,7 @@ class Ensemble:
             {"energy_error": outcome.energy_error} if unadjusted else {"acceptance_rate": outcome.acceptance}
         )
         return Draws(
-            sites, WeightDraws(model=self.density.model, sites=sites).draws(self.data.probes.x), stats
+            sites, WeightDraws(model=self.density.model, sites=sites).draws_at(self.data.probes.x), stats
         )
 
     def info(self) -> dict[str, Any]:

@@ -124,7 +124,7 @@ def test_auto_passes_simulation_based_calibration_on_function_values():
     settings, ranks = auto.AutoSettings(chains=2, draws=200, max_evaluations=5000), []
     for index, (f, y) in enumerate(zip(truth["f"][:, :3], truth["y"][:, 3:], strict=True)):
         posterior = auto.fit(model, Data(X, np.asarray(y, float), probes), jax.random.key(index), settings)
-        draws = posterior.draws(probes.x).reshape(-1, 3)
+        draws = posterior.draws_at(probes.x).reshape(-1, 3)
         ranks.append((np.sum(draws < np.asarray(f), axis=0) + 0.5) / (len(draws) + 1))
     for column in np.transpose(ranks):
         assert kstest(column, "uniform").pvalue > 0.003
