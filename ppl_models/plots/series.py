@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ppl_models.data.columns.cells import as_numbers
 from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.grids.dimensions import GRIDS, find_axis
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.series.encoding import read_places, read_values

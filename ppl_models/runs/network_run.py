@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import as_numbers
 from ppl_models.data.columns.features import Numeric
 from ppl_models.data.columns.images import holds_images
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.io.dataframes import (
     Table,
     as_frame,

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import as_quantities, require_unit
 from ppl_models.data.columns.dates import TIME_OF_DAY, ZONED, as_days, holds_dates, time_scale
 from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.columns.numbers import as_quantities, require_unit
 from ppl_models.data.settings import DataSettings
 
 

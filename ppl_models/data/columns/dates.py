@@ -5,15 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import (
-    OWN_CALENDARS,
-    as_numbers,
-    as_text,
-    calendar_of,
-    first_fault,
-    plain_numbers,
-    some_cells,
-)
+from ppl_models.data.columns.cells import MODEL_CALENDARS, as_text, calendar_of, first_fault, some_cells
+from ppl_models.data.columns.numbers import as_numbers, plain_numbers
 from ppl_models.errors import InputError
 
 EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
@@ -53,7 +46,7 @@ def holds_dates(column: pd.Series, date_format: str | None) -> bool:
     """Whether a column is meant to be dates or times, even if some of its cells do not parse."""
     if pd.api.types.is_datetime64_any_dtype(column.dtype):
         return True
-    if pd.api.types.is_timedelta64_dtype(column.dtype) or calendar_of(column) in OWN_CALENDARS:
+    if pd.api.types.is_timedelta64_dtype(column.dtype) or calendar_of(column) in MODEL_CALENDARS:
         return False
     if (numbers := plain_numbers(column := some_cells(column))) is not None:
         if _are_packed(numbers):
@@ -115,7 +108,7 @@ def as_days(column: pd.Series, date_format: str | None, trained: str | None = No
 
 def _require_scale(column: pd.Series, scale: str | None, trained: str | None) -> None:
     """A date means the same in every calendar that has it, unless the calendar has days that ours lacks."""
-    special = (ZONED, TIME_OF_DAY, *(f"dates of the {own} calendar" for own in OWN_CALENDARS))
+    special = (ZONED, TIME_OF_DAY, *(f"dates of the {own} calendar" for own in MODEL_CALENDARS))
     if scale and trained and scale != trained and (scale in special or trained in special):
         remedy = (
             "Give both a time zone, as in 2024-01-31T12:00+01:00, or neither"

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import as_labels, folded, holds_numbers
+from ppl_models.data.columns.cells import as_labels, folded
 from ppl_models.data.columns.features import MOST_CATEGORIES, Numeric
 from ppl_models.data.columns.images import holds_images
 from ppl_models.data.columns.labels import distinct_labels, label_codes, warn_of_spellings
+from ppl_models.data.columns.numbers import holds_numbers
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl_models.data.columns.cells import OWN_CALENDARS
+from ppl_models.data.columns.cells import MODEL_CALENDARS
 from ppl_models.data.grids.lattice import TURN, Box, Lattice
 from ppl_models.data.grids.layers import Layer, Part
 from ppl_models.data.io.conventions import grid_mapping, mapping_difference
@@ -60,7 +60,7 @@ def require_aligned(layers: Sequence[Layer], lattice: Lattice) -> list[Georefere
     calendars = {
         part.calendar: part.title for layer in layers if len(layer.frames) > 1 for part in layer.parts
     }
-    if len(dated := [own for own in calendars if own]) > 1 and set(dated) & set(OWN_CALENDARS):
+    if len(dated := [own for own in calendars if own]) > 1 and set(dated) & set(MODEL_CALENDARS):
         raise InputError(
             f"{calendars[dated[0]]} has the {dated[0]} calendar, and {calendars[dated[1]]} the {dated[1]} "
             "one, so their dates are not the same days. Convert one, as with xarray's convert_calendar."

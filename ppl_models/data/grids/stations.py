@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import as_labels, as_numbers, as_quantities, as_text, warn
+from ppl_models.data.columns.cells import as_labels, as_text, warn
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.dates import CLOCK, TIME_OF_DAY
 from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.columns.numbers import as_numbers, as_quantities
 from ppl_models.data.grids.dimensions import TIME, Key, Matcher, find_axis, labels
 from ppl_models.data.grids.encoding import FieldEncoding, Variable
 from ppl_models.data.grids.lattice import TURN, Box, Lattice

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ppl_models.data.columns.cells import is_constant
 from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.encoding import Variable
 from ppl_models.data.grids.lattice import Box, Lattice

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import LINE, UNNAMED, folded, is_missing, without_marks
+from ppl_models.data.columns.cells import LINE, UNNAMED, folded, is_missing
 from ppl_models.data.columns.images import as_column, holds_images, read_archive
+from ppl_models.data.columns.numbers import without_marks
 from ppl_models.data.columns.units import same_units
 from ppl_models.data.io.netcdf import UNITS, as_rows, for_rows, is_gridded, opened, reading
 from ppl_models.data.io.number_marks import with_plain_numbers

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ppl_models.data.columns.cells import MISSING_MARKS, folded, is_number
+from ppl_models.data.columns.cells import MISSING_MARKS, folded
+from ppl_models.data.columns.numbers import is_number
 from ppl_models.data.columns.units import is_unit
 from ppl_models.data.io.totals import is_summary_label
 from ppl_models.data.settings import DataSettings

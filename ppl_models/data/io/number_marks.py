@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ppl_models.data.columns.cells import CURRENCY, UNIT, first_fault
+from ppl_models.data.columns.cells import first_fault
+from ppl_models.data.columns.numbers import CURRENCY, UNIT
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from ppl_models.data.columns.cells import is_number, warn
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.columns.numbers import is_number
 from ppl_models.data.io.margins import HEADER_SEARCH, Line, find_header, names_in
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing

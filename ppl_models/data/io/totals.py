@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import LINE, as_text, holds_numbers, is_missing, is_number, parsed, warn
+from ppl_models.data.columns.cells import LINE, as_text, is_missing, warn
+from ppl_models.data.columns.numbers import holds_numbers, is_number, parsed
 from ppl_models.errors import listing
 
 # These label nothing but a summary. The others are also levels, such as the `average` of a rating.

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, as_numbers, warn
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, warn
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Categorical, Numeric
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.io.dataframes import require_columns
 from ppl_models.data.settings import DataSettings

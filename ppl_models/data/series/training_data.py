@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import as_numbers, folded, holds_numbers, is_constant, warn
+from ppl_models.data.columns.cells import folded, warn
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Numeric, learn_input
+from ppl_models.data.columns.numbers import as_numbers, holds_numbers
+from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.io.dataframes import require_columns
 from ppl_models.data.series.encoding import (

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import LINE, UNNAMED, as_numbers, is_missing, warn
+from ppl_models.data.columns.cells import LINE, UNNAMED, is_missing, warn
 from ppl_models.data.columns.dates import as_days, holds_dates, time_scale
 from ppl_models.data.columns.features import Feature, Numeric, learn_input
 from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.missing_codes import refuse_codes
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Classes, Numbers, learn_target
 from ppl_models.data.io.dataframes import require_columns, require_size
 from ppl_models.data.settings import DataSettings

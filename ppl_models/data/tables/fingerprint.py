@@ -6,9 +6,10 @@ import zlib
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import as_labels, as_numbers, folded
+from ppl_models.data.columns.cells import as_labels, folded
 from ppl_models.data.columns.features import Categorical, Feature
 from ppl_models.data.columns.images import Image
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.tables.encoding import Encoding, ErrorBar, with_days
 

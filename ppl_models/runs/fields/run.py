@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.columns.cells import as_numbers
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.grids.encoding import Background, FieldEncoding
 from ppl_models.data.grids.staging import staged
 from ppl_models.data.grids.stations import Places, table_of_places

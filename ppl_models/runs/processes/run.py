@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import as_numbers, warn
+from ppl_models.data.columns.cells import warn
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.io.dataframes import Table, as_frame, is_path
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.series.pairing import Pair, pair_up, split_at_random, without_repeats

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import mixed_table, public_file, table_arrays
 
 from ppl_models import DataWarning, InputError
-from ppl_models.data.columns.cells import as_numbers
+from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.io import dataframes as tables
 from ppl_models.data.io import table_files as reading
 from ppl_models.data.io.csv_output import write_table
