@@ -1,86 +1,123 @@
-"""The predictive distribution of cells, from the parameters that each draw of a latent gives them."""
+"""Rain: exactly zero with some probability, and otherwise a gamma variable. Only grids take it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from scipy.optimize import elementwise
 from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, xlogy
 
-from ppl_models.data.grids.encoding import RAIN, Likelihood
-from ppl_models.distributions.mixtures import GaussianMixture, NumericMixture
+from ppl_models.distributions.likelihood import Likelihood, Parameters
+from ppl_models.distributions.mixtures import NumericMixture
+
+
+class BernoulliGamma(dist.Distribution):
+    """Zero, or with probability sigmoid(`logits`) a gamma variable of mean `amount`.
+
+    `log_prob` is a probability at zero, and a density elsewhere.
+    """
+
+    support = dist.constraints.nonnegative
+    pytree_data_fields = ("logits", "amount", "concentration")
+
+    def __init__(self, logits: Array, amount: Array, concentration: Array) -> None:
+        self.logits, self.amount, self.concentration = logits, amount, concentration
+        super().__init__(batch_shape=jnp.shape(logits), validate_args=False)
+
+    def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
+        wet_key, amount_key = jax.random.split(key)
+        is_wet = dist.Bernoulli(logits=self.logits).sample(wet_key, sample_shape)
+        return is_wet * self._gamma.sample(amount_key, sample_shape)
+
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
+        is_wet = jnp.asarray(value) > 0
+        wet = jax.nn.log_sigmoid(self.logits) + self._gamma.log_prob(jnp.where(is_wet, value, 1.0))
+        return jnp.where(is_wet, wet, jax.nn.log_sigmoid(-self.logits))
+
+    @property
+    def _gamma(self) -> dist.Gamma:
+        return dist.Gamma(self.concentration, self.concentration / self.amount, validate_args=False)
 
 
 @dataclass(frozen=True)
 class RainMixture(NumericMixture):
-    """Of Bernoulli–Gamma components with equal weights. `location` is each one's mean, dry days included."""
+    """`location` is each component's mean, dry days included."""
 
-    logit: np.ndarray
+    logits: np.ndarray
     amount: np.ndarray
-    shape: np.ndarray
+    concentration: np.ndarray
 
     @cached_property
     def p_dry(self) -> np.ndarray:
-        return 1 - self._wet.mean(axis=0)
+        return 1 - self.average(self._p_wet)
 
     @cached_property
     def sd_noise(self) -> np.ndarray:
-        return np.sqrt(self._average(self.location * self.amount * (1 / self.shape + 1 - self._wet)))
+        return np.sqrt(self.average(self.location * self.amount * (1 / self.concentration + 1 - self._p_wet)))
+
+    @property
+    def extra_summaries(self) -> dict[str, np.ndarray]:
+        return {"p_dry": self.p_dry}
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.where(y < 0, 0.0, self._cdf(np.maximum(y, 0), slice(None)))
+        below = gammainc(self.concentration, np.maximum(y, 0) * self.concentration / self.amount)
+        return np.where(y < 0, 0.0, self.p_dry + self.average(self._p_wet * below))
 
     def cdf_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         at_most = self.cdf(y)
         return np.where(y > 0, at_most, 0.0), at_most
 
     def quantile(self, probability: float) -> np.ndarray:
-        values, rows = np.zeros(self.p_dry.shape), np.flatnonzero(self.p_dry < probability)
-        if len(self.location) == 1:
-            share = 1 - (1 - probability) / self._wet[0, rows]
-            values[rows] = gammaincinv(self.shape[0, rows], share) * (self.amount / self.shape)[0, rows]
-        elif len(rows):  # Cantelli's inequality bounds it, and roots of the amount make the search short.
-            high = (self.mean + 1.01 * self.sd * np.sqrt(probability / (1 - probability)))[rows]
-            found = elementwise.find_root(
-                lambda root, own: self._cdf(root**2, own.astype(int)) - probability,
-                (0, np.sqrt(high)),
-                args=(rows,),
-                tolerances={"xrtol": 1e-4, "fatol": 1e-5},
+        values, is_wet = np.zeros(self.p_dry.shape), self.p_dry < probability
+        shape, amount = self.concentration[:, is_wet], self.amount[:, is_wet]
+        mass, level = (np.exp(self.log_weight) * self._p_wet)[:, is_wet], probability - self.p_dry[is_wet]
+
+        def excess(root: np.ndarray, index: np.ndarray) -> np.ndarray:
+            i = index.astype(int)
+            return (
+                np.sum(mass[:, i] * gammainc(shape[:, i], root**2 * shape[:, i] / amount[:, i]), 0) - level[i]
             )
-            values[rows] = found.x**2
+
+        if len(self.location) == 1:
+            values[is_wet] = gammaincinv(shape[0], level / mass[0]) * amount[0] / shape[0]
+        elif is_wet.any():  # Cantelli's inequality bounds it. The search is shorter on its square root.
+            high = (self.mean + 1.01 * self.sd * np.sqrt(probability / (1 - probability)))[is_wet]
+            tolerances, index = {"xrtol": 1e-4, "fatol": 1e-5}, np.arange(len(high))
+            found = elementwise.find_root(excess, (0, np.sqrt(high)), args=(index,), tolerances=tolerances)
+            values[is_wet] = found.x**2
         return values
 
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        p_wet, amount, shape = self.pick(components, self._p_wet, self.amount, self.concentration)
+        return (rng.random(p_wet.shape) < p_wet) * rng.gamma(shape, amount / shape)
+
+    def is_density(self, y: np.ndarray) -> np.ndarray:
+        return y > 0
+
+    def value_log_density(self, y: np.ndarray) -> np.ndarray:
+        shape, positive = self.concentration, np.where(y > 0, y, 1)
+        scaled = positive * shape / self.amount
+        gamma = xlogy(shape, scaled) - scaled - gammaln(shape) - np.log(positive)
+        return np.where(y > 0, log_expit(self.logits) + gamma, log_expit(-self.logits))
+
     @cached_property
-    def _wet(self) -> np.ndarray:
-        return expit(self.logit)
-
-    def _cdf(self, y: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        shape = self.shape[:, rows]
-        below = gammainc(shape, y * shape / self.amount[:, rows])
-        return self.p_dry[rows] + np.mean(self._wet[:, rows] * below, axis=0)
-
-    def _log_densities(self, y: np.ndarray) -> np.ndarray:
-        scaled = np.where(y > 0, y, 1) * self.shape / self.amount
-        gamma = xlogy(self.shape, scaled) - scaled - gammaln(self.shape) - np.log(np.where(y > 0, y, 1))
-        return np.where(y > 0, log_expit(self.logit) + gamma, log_expit(-self.logit))
+    def _p_wet(self) -> np.ndarray:
+        return expit(self.logits)
 
 
-def mixture_of(likelihood: Likelihood, parameters: np.ndarray) -> NumericMixture:
-    """From draws × values × parameters."""
-    first, *others = np.moveaxis(parameters.astype(float), -1, 0)
-    log_weight = np.full((len(first), 1), -np.log(len(first)))
-    if likelihood == RAIN:
-        return RainMixture(log_weight, expit(first) * others[0], first, *others)
-    return GaussianMixture(log_weight, first, np.zeros(()), others[0] ** 2)
+class Rain(Likelihood):
+    description = "zero or a gamma amount"
+    support = "nonnegative"
+    parameter_names = ("logits", "amount", "concentration")
 
+    def distribution(self, parameters: Parameters) -> BernoulliGamma:
+        return BernoulliGamma(**parameters)
 
-def sampled(likelihood: Likelihood, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One observation for each set of parameters."""
-    first, *others = np.moveaxis(parameters, -1, 0)
-    if likelihood == RAIN:
-        return (rng.random(first.shape) < expit(first)) * rng.gamma(others[1], others[0] / others[1])
-    return first + others[0] * rng.standard_normal(first.shape)
-
-
-def expected(likelihood: Likelihood, parameters: np.ndarray) -> np.ndarray:
-    return expit(parameters[..., 0]) * parameters[..., 1] if likelihood == RAIN else parameters[..., 0]
+    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> RainMixture:
+        return RainMixture(log_weight, expit(parameters["logits"]) * parameters["amount"], **parameters)

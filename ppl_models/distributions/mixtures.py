@@ -1,12 +1,13 @@
 """The predictive distribution that every posterior gives: for each row, a weighted mixture."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, ndtr, ndtri, pdtr, stdtr, stdtrit, xlogy
+from scipy.special import logsumexp, ndtr, ndtri
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,34 @@ class Mixture(ABC):
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._average(self.location)
+        return self.average(self.location)
 
     @cached_property
     def sd_function(self) -> np.ndarray:
-        return np.sqrt(self._average((self.location - self.mean) ** 2))
+        return np.sqrt(self.average((self.location - self.mean) ** 2))
 
     @abstractmethod
     def component_log_density(self, y: np.ndarray) -> np.ndarray:
-        """Components × rows; joint over a row's targets."""
+        """Components × rows. A row's targets are taken together."""
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         log_weight = self.log_weight.reshape(self.log_weight.shape[:2])
         return logsumexp(log_weight + self.component_log_density(y), axis=0)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join mixtures that have the same components over different rows."""
+
+        def joined(name: str) -> np.ndarray:
+            arrays = [np.array(getattr(part, name), ndmin=part.location.ndim, copy=None) for part in parts]
+            is_shared = all(array.shape[1] == 1 and np.array_equal(array, arrays[0]) for array in arrays)
+            if is_shared and name != "location":
+                return getattr(parts[0], name)
+            last_axes = np.broadcast_shapes(*(array.shape[2:] for array in arrays))
+            shapes = [(*part.location.shape[:2], *last_axes) for part in parts]
+            return np.concatenate(list(map(np.broadcast_to, arrays, shapes)), axis=1)
+
+        return replace(parts[0], **{field.name: joined(field.name) for field in fields(parts[0])})
 
     def of_rows(self, rows: np.ndarray) -> Self:
         def part(values: np.ndarray) -> np.ndarray:
@@ -45,7 +61,7 @@ class Mixture(ABC):
         return replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
 
     def pooled(self, versions: int) -> Self:
-        """From rows that are so many equally likely `versions` of a table, one after another, to its rows."""
+        """Where the rows are equally likely `versions` of one table, end to end, mix each row's versions."""
 
         def part(values: np.ndarray) -> np.ndarray:
             if np.size(values) == 1:
@@ -58,88 +74,112 @@ class Mixture(ABC):
             pooled, log_weight=np.repeat(self.log_weight[:, :1], versions, axis=0) - np.log(versions)
         )
 
-    def _average(self, values: np.ndarray) -> np.ndarray:
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """The weighted mean over the components."""
         weight, values, _ = np.broadcast_arrays(np.exp(self.log_weight), values, self.location)
         return np.einsum("k...,k...->...", weight, values)
 
 
 @dataclass(frozen=True)
-class ClassMixture(Mixture):
-    def component_log_density(self, y: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(self.location[:, np.arange(len(y)), y.astype(int)], 1e-300))
-
-
-@dataclass(frozen=True)
 class NumericMixture(Mixture):
+    """A mixture over numbers, as opposed to classes."""
+
     @property
     @abstractmethod
     def sd_noise(self) -> np.ndarray: ...
 
-    @property
-    def sd(self) -> np.ndarray:
-        return np.hypot(self.sd_function, self.sd_noise)
-
-    def component_log_density(self, y: np.ndarray) -> np.ndarray:
-        values = self._log_densities(y)
-        return values.sum(axis=2) if values.ndim == 3 else values
+    @abstractmethod
+    def value_log_density(self, y: np.ndarray) -> np.ndarray:
+        """Of each value alone under each component."""
 
     @abstractmethod
     def cdf(self, y: np.ndarray) -> np.ndarray: ...
-
-    def cdf_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The probability of less than `y`, and of at most `y`."""
-        return (probability := self.cdf(y)), probability
 
     @abstractmethod
     def quantile(self, probability: float) -> np.ndarray: ...
 
     @abstractmethod
-    def _log_densities(self, y: np.ndarray) -> np.ndarray: ...
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        """One observation from each of the `components`, which are draws × rows or draws × 1."""
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.hypot(self.sd_function, self.sd_noise)
+
+    @property
+    def extra_summaries(self) -> dict[str, np.ndarray]:
+        """What a prediction reports beside the mean, the sds and the bounds. None of it has a unit."""
+        return {}
+
+    def component_log_density(self, y: np.ndarray) -> np.ndarray:
+        values = self.value_log_density(y)
+        return values.sum(axis=2) if values.ndim == 3 else values
+
+    def cdf_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probability of less than `y`, and of at most `y`."""
+        return (probability := self.cdf(y)), probability
+
+    def is_density(self, y: np.ndarray) -> np.ndarray:
+        """Whether the likelihood of each value is a density, and so changes with the unit."""
+        return np.ones(np.shape(y), bool)
+
+    def pick(self, components: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Each array at the `components` that `sample` was given, as draws × rows."""
+        rows = np.arange(self.location.shape[1])
+        return [np.broadcast_to(array, self.location.shape)[components, rows] for array in arrays]
 
 
 @dataclass(frozen=True)
-class GaussianMixture(NumericMixture):
-    """A component may itself be unsure of the function, by `function_variance`."""
+class LocationScaleMixture(NumericMixture):
+    """Each component is `location + scale * z`. The methods named `standard_...` describe z."""
 
-    function_variance: np.ndarray
-    noise_variance: np.ndarray
+    @property
+    @abstractmethod
+    def scale(self) -> np.ndarray: ...
 
-    @cached_property
-    def sd_function(self) -> np.ndarray:
-        return np.sqrt(self._average((self.location - self.mean) ** 2 + self.function_variance))
+    @abstractmethod
+    def standard_cdf(self, z: np.ndarray) -> np.ndarray: ...
 
-    @cached_property
-    def sd_noise(self) -> np.ndarray:
-        return np.sqrt(self._average(self.noise_variance))
+    @abstractmethod
+    def standard_quantile(self, probability: float) -> np.ndarray: ...
+
+    @abstractmethod
+    def standard_log_density(self, z: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def standard_score(self, z: np.ndarray) -> np.ndarray:
+        """The derivative of `standard_log_density`."""
+
+    def value_log_density(self, y: np.ndarray) -> np.ndarray:
+        return self.standard_log_density((y - self.location) / self.scale) - np.log(self.scale)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self._average(self._standard_cdf((y - self.location) / self._scale))
+        return self.average(self.standard_cdf((y - self.location) / self.scale))
 
     def quantile(self, probability: float) -> np.ndarray:
-        by_component = self.location + self._standard_quantile(probability) * self._scale
+        by_component = self.location + self.standard_quantile(probability) * self.scale
         low, high = by_component.min(axis=0), by_component.max(axis=0)
-        return self._refined(
-            probability, np.clip(self.mean + ndtri(probability) * self.sd, low, high), low, high
-        )
+        guess = np.clip(self.mean + ndtri(probability) * self.sd, low, high)
+        return self._refined(probability, guess, low, high)
 
     def _refined(
         self, probability: float, point: np.ndarray, low: np.ndarray, high: np.ndarray, iteration: int = 0
     ) -> np.ndarray:
-        """By Halley's method, or by bisection wherever that would leave the bracket."""
-        standard = (point - self.location) / self._scale
-        excess = self._average(self._standard_cdf(standard)) - probability
-        densities = np.exp(self._standard_log_density(standard)) / self._scale
+        """Find the quantile by Halley's method, or by bisection wherever that would leave the bracket."""
+        z = (point - self.location) / self.scale
+        excess = self.average(self.standard_cdf(z)) - probability
+        densities = np.exp(self.standard_log_density(z)) / self.scale
         density, slope = (
-            self._average(densities),
-            self._average(densities * self._decay(standard) / self._scale),
+            self.average(densities),
+            self.average(densities * self.standard_score(z) / self.scale),
         )
         low, high = np.where(excess < 0, point, low), np.where(excess > 0, point, high)
         with np.errstate(all="ignore"):
-            halley = point - excess / (density + excess * slope / (2 * density))
+            halley = point - excess / (density - excess * slope / (2 * density))
         trusted = (low <= halley) & (halley <= high) & (iteration < 20)
         is_there = np.abs(excess) < 1e-9 * min(probability, 1 - probability)
         # The error is cubic in the step, so one that is short beside every component needs no check.
-        narrowest = np.broadcast_to(self._scale, standard.shape).min(axis=0)
+        narrowest = np.broadcast_to(self.scale, z.shape).min(axis=0)
         settled = is_there | (trusted & (np.abs(halley - point) < 0.005 * narrowest)) | ~(low < high)
         point = np.where(is_there, point, np.where(trusted, halley, (low + high) / 2))
         if (left := ~settled.reshape(len(point), -1).all(axis=1)).any() and iteration < 100:
@@ -148,87 +188,38 @@ class GaussianMixture(NumericMixture):
             )
         return point
 
+
+@dataclass(frozen=True)
+class GaussianMixture(LocationScaleMixture):
+    """A component may itself be unsure of the function, by `function_variance`."""
+
+    function_variance: np.ndarray
+    noise_variance: np.ndarray
+
     @cached_property
-    def _scale(self) -> np.ndarray:
+    def scale(self) -> np.ndarray:
         return np.sqrt(self.function_variance + self.noise_variance)
 
-    def _standard_quantile(self, probability: float) -> np.ndarray:
+    @cached_property
+    def sd_function(self) -> np.ndarray:
+        return np.sqrt(self.average((self.location - self.mean) ** 2 + self.function_variance))
+
+    @cached_property
+    def sd_noise(self) -> np.ndarray:
+        return np.sqrt(self.average(self.noise_variance))
+
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        location, scale = self.pick(components, self.location, self.scale)
+        return location + scale * rng.standard_normal(location.shape)
+
+    def standard_cdf(self, z: np.ndarray) -> np.ndarray:
+        return ndtr(z)
+
+    def standard_quantile(self, probability: float) -> np.ndarray:
         return ndtri(probability)
 
-    def _log_densities(self, y: np.ndarray) -> np.ndarray:
-        return self._standard_log_density((y - self.location) / self._scale) - np.log(self._scale)
+    def standard_log_density(self, z: np.ndarray) -> np.ndarray:
+        return -0.5 * (z**2 + np.log(2 * np.pi))
 
-    def _standard_cdf(self, standard: np.ndarray) -> np.ndarray:
-        return ndtr(standard)
-
-    def _standard_log_density(self, standard: np.ndarray) -> np.ndarray:
-        return -0.5 * (standard**2 + np.log(2 * np.pi))
-
-    def _decay(self, standard: np.ndarray) -> np.ndarray:
-        """Minus the derivative of that."""
-        return standard
-
-
-@dataclass(frozen=True)
-class StudentMixture(GaussianMixture):
-    """`noise_variance` is the squared scale, and `function_variance` is zero."""
-
-    df: np.ndarray
-
-    @cached_property
-    def sd_noise(self) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.sqrt(self._average(self.noise_variance * self.df / np.maximum(self.df - 2, 0)))
-
-    def _standard_cdf(self, standard: np.ndarray) -> np.ndarray:
-        return stdtr(self.df, standard)
-
-    def _standard_quantile(self, probability: float) -> np.ndarray:
-        return stdtrit(self.df, probability)
-
-    def _standard_log_density(self, standard: np.ndarray) -> np.ndarray:
-        df = self.df
-        constant = gammaln((df + 1) / 2) - gammaln(df / 2) - np.log(np.pi * df) / 2
-        return constant - (df + 1) / 2 * np.log1p(standard**2 / df)
-
-    def _decay(self, standard: np.ndarray) -> np.ndarray:
-        return (self.df + 1) * standard / (self.df + standard**2)
-
-
-@dataclass(frozen=True)
-class PoissonMixture(NumericMixture):
-    @cached_property
-    def sd_noise(self) -> np.ndarray:
-        return np.sqrt(self.mean)
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.where(y < 0, 0.0, self._average(pdtr(np.maximum(y, 0), self.location)))
-
-    def cdf_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.cdf(y - 1), self.cdf(y)
-
-    def quantile(self, probability: float) -> np.ndarray:
-        """The least count that reaches `probability`, by bisection below Markov's bound."""
-        high = np.ceil(np.minimum(self.mean / (1 - probability), 2.0**52))
-        low = np.full_like(high, -1)
-        while (high - low > 1).any():
-            middle = np.floor((low + high) / 2)
-            reached = self.cdf(middle) >= probability
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return high
-
-    def _log_densities(self, y: np.ndarray) -> np.ndarray:
-        return xlogy(y, self.location) - self.location - gammaln(y + 1)
-
-
-def mixture_of(likelihood: str, log_weight: np.ndarray, parameters: dict[str, np.ndarray]) -> Mixture:
-    """From each draw's `observation.parameters`, stacked, and its weight."""
-    location = parameters["location"]
-    log_weight = log_weight.reshape(-1, *[1] * (location.ndim - 1))
-    if "scale" not in parameters:
-        return (ClassMixture if likelihood == "categorical" else PoissonMixture)(log_weight, location)
-    common = (log_weight, location, np.zeros(()), parameters["scale"] ** 2)
-    if "df" not in parameters:
-        return GaussianMixture(*common)
-    df = parameters["df"]
-    return StudentMixture(*common, df.ravel()[0] if np.ptp(df) == 0 else df)
+    def standard_score(self, z: np.ndarray) -> np.ndarray:
+        return -z

@@ -36,7 +36,7 @@ def estimate_scales(model: Network, data: Data, key: PRNGKeyArray) -> tuple[Netw
 
 def first_guess(model: Network, data: Data) -> Sites:
     """Scales at which the network can fit the data, so that a search does not stop at calling them noise."""
-    if not isinstance(model, BNN) or model.channels or model.likelihood in ("categorical", "poisson"):
+    if not isinstance(model, BNN) or model.channels or model.family.support != "real":
         return {}
     simple = replace(model, likelihood="gaussian", targets=1, noise=None, known_noise=False)
     first_target = replace(data, y=data.y.reshape(len(data.y), -1)[:, 0])

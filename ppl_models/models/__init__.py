@@ -1,4 +1,3 @@
 """NumPyro generative models."""
 
-# ArviZ 1 leaves NumPyro half loaded, and it breaks if the next import is that of numpyro.distributions.
-from numpyro import handlers  # noqa: F401
+import ppl_models.distributions  # noqa: F401  It loads NumPyro, whole.

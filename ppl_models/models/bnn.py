@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.models.capabilities import has_gaussian_last_layer
 from ppl_models.models.model import Sites
 from ppl_models.models.network import Network
 from ppl_models.nn.cnn import CNN, KERNEL, halved
@@ -128,8 +129,7 @@ class BNN(Network):
     @property
     def is_dense_gaussian(self) -> bool:
         """Whether, given its hidden layers, it is Bayesian linear regression of one target."""
-        gaussian = self.likelihood == "gaussian" and self.prior in ("gaussian", "empirical-covariance")
-        return gaussian and self.targets == 1 and self.temperature == 1 and not self.channels
+        return has_gaussian_last_layer(self)
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return self.weight_sites([(shape, shape[:1]) for shape in self.layer_shapes])

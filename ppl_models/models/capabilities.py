@@ -10,7 +10,7 @@ from typing import Protocol, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, Normal
 
 from ppl_models.models.model import Model, Sites
 from ppl_models.models.priors import GAUSSIAN_PRIORS
@@ -81,7 +81,7 @@ def has_gaussian_prior(model: Model) -> TypeGuard[HasPriorScales]:
 
 def has_gaussian_noise(model: Model) -> bool:
     """Whether `y` is the outputs plus Gaussian noise, whose size does not depend on the weights."""
-    return model.likelihood == "gaussian" and not model.noise_varies
+    return Normal in model.family.numpyro_types and not model.noise_varies
 
 
 def has_gaussian_last_layer(model: Model) -> TypeGuard[HasLayers]:

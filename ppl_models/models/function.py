@@ -1,8 +1,10 @@
 """A user's own NumPyro function as a model."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,22 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
-from ppl_models.distributions import observation
+from ppl_models.distributions.likelihood import unwrapped
+from ppl_models.distributions.registry import table_likelihoods
 from ppl_models.errors import InputError
 from ppl_models.models.model import Given, Model, Sites
 
 _FORM = "Write it as model(x, y=None), with a deterministic site f and an observed site y in a plate rows."
+_UNCONSTRAINED = ("location", "logits")  # The outputs hold the logarithm of any other parameter.
+
+
+class _Signature(NamedTuple):
+    """What one run of the function shows of its site `y`, and the shapes of its latent sites."""
+
+    likelihood: str
+    targets: int
+    event: tuple[int, ...]
+    latent: dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,57 +44,43 @@ class Function(Model):
     image: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, function: Any, inputs: int, image: tuple[int, ...], temperature: float) -> Self:
+    def of(
+        cls, function: Callable[..., object], inputs: int, image: tuple[int, ...], temperature: float
+    ) -> Self:
         """Run the function without data, to learn its likelihood and refuse what no backend could fit."""
-        common: dict[str, Any] = {"given": Given(function), "inputs": inputs, "image": image}
-        bare = cls(**common)
-        (likelihood, shape, event, latent), (*_, again) = bare._inspect(2), bare._inspect(3)
-        if latent != again:
+        bare = cls(given=Given(function), inputs=inputs, image=image)
+        likelihood, targets, event, latent = bare._inspect(rows=2)
+        if latent != bare._inspect(rows=3).latent:
             raise InputError(
                 "The function has a latent variable for each row, so it cannot predict new rows. "
                 "Move that variation into the distribution of y."
             )
         if not latent:
             raise InputError("The function has no sample site but y, so there is nothing to infer.")
-        targets = shape[1] if len(shape) > 1 else 1
-        model = cls(**common, likelihood=likelihood, targets=targets, event=event, temperature=temperature)
+        model = replace(bare, likelihood=likelihood, targets=targets, event=event, temperature=temperature)
         model._require_plain_rows()
         return model
 
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
         if y is not None:
-            y = jnp.asarray(y, int if self.likelihood == "categorical" else None).reshape(-1, *self.event)
+            y = jnp.asarray(y, int if self.family.support == "classes" else None).reshape(-1, *self.event)
         with handlers.scale(scale=1 / self.temperature):
             self.given.value(jnp.reshape(x, (-1, *(self.image or [self.inputs]))), y)
 
     def outputs(self, sites: Sites, x: Array) -> Array:
-        distribution = self._trace(sites, x)["y"]["fn"]
-        if self.likelihood == "categorical":
-            return observation.logits(distribution)
-        values = observation.parameters(distribution)
-        parts = [
-            value if name == "location" and "scale" in values else jnp.log(value)
-            for name, value in values.items()
-        ]
+        parameters = self.family.parameters(self._trace(sites, x)["y"]["fn"])
+        parts = [value if name in _UNCONSTRAINED else jnp.log(value) for name, value in parameters.items()]
         return jnp.hstack([part.reshape(len(x), -1) for part in parts])
 
     def observe(self, outputs: Array, sites: Sites, x: Array) -> dist.Distribution:
-        if self.likelihood == "categorical":
-            return dist.Categorical(logits=outputs)
-        first, *rest = jnp.split(outputs, outputs.shape[1] // self.targets, axis=1)
-        if self.likelihood == "poisson":
-            family, arguments = dist.Poisson, [jnp.exp(first)]
-        elif self.likelihood == "student-t":
-            family, arguments = dist.StudentT, [jnp.exp(rest[1]), first, jnp.exp(rest[0])]
-        else:
-            family, arguments = dist.Normal, [first, jnp.exp(rest[0])]
-        if self.targets == 1:
-            return family(*(argument[:, 0] for argument in arguments))
-        return family(*arguments).to_event(1)
+        names = self.family.parameter_names
+        parts = zip(names, jnp.split(outputs, len(names), axis=1), strict=True)
+        parameters = {name: part if name in _UNCONSTRAINED else jnp.exp(part) for name, part in parts}
+        return self.family.over_rows(parameters, self.targets)
 
     @property
     def noise_varies(self) -> bool:
-        return self.likelihood in ("gaussian", "student-t")
+        return "scale" in self.family.parameter_names
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return self._latent_shapes
@@ -91,7 +90,7 @@ class Function(Model):
 
     @cached_property
     def _latent_shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._inspect(2)[-1]
+        return self._inspect(rows=2).latent
 
     def _trace(self, sites: Sites, x: Array) -> dict[str, Any]:
         return handlers.trace(handlers.substitute(handlers.seed(self, 0), sites)).get_trace(x)
@@ -114,8 +113,8 @@ class Function(Model):
                 "Work such statistics out beforehand."
             )
 
-    def _inspect(self, rows: int) -> tuple[Any, ...]:
-        """The family of `y`, and the shapes of its location, of one row of it and of the latent sites."""
+    def _inspect(self, rows: int) -> _Signature:
+        """Trace the function on so many rows, without computing anything."""
         found = []
 
         def run(x: Array) -> None:
@@ -123,15 +122,15 @@ class Function(Model):
             if trace.get("y", {}).get("type") != "sample":
                 raise InputError(f"The function has no sample site called y. {_FORM}")
             distribution = trace.pop("y")["fn"]
-            if (family := observation.family_of(distribution)) is None:
-                raise InputError("The site y should be Normal, StudentT, Poisson, Categorical or Bernoulli.")
+            likelihood = _likelihood_of(distribution)
             if distribution.batch_shape != (rows,) or len(distribution.event_shape) > 1:
                 raise InputError(
                     f"For {rows} rows the site y has batch shape {distribution.batch_shape}, not ({rows},). "
                     "Give f one value a row, as in f[:, 0]; for several targets, use .to_event(1)."
                 )
-            shape = observation.parameters(distribution)["location"].shape
-            found.append((family, shape, tuple(distribution.event_shape), _latent(trace)))
+            shape = next(iter(table_likelihoods()[likelihood].parameters(distribution).values())).shape
+            targets = shape[1] if len(shape) > 1 else 1
+            found.append(_Signature(likelihood, targets, tuple(distribution.event_shape), _latent(trace)))
 
         try:
             jax.eval_shape(run, np.zeros((rows, self.inputs), "float32"))
@@ -145,6 +144,14 @@ class Function(Model):
             shape = (rows, *(self.image or [self.inputs]))
             raise InputError(f"The function failed on an x of shape {shape}: {error}. {_FORM}") from error
         return found[0]
+
+
+def _likelihood_of(distribution: dist.Distribution) -> str:
+    kinds = [(kind, name) for name, family in table_likelihoods().items() for kind in family.numpyro_types]
+    if names := [name for kind, name in kinds if isinstance(unwrapped(distribution), kind)]:
+        return names[0]
+    *others, last = dict.fromkeys(re.sub("Logits|Probs", "", kind.__name__) for kind, _ in kinds)
+    raise InputError(f"The site y should be {', '.join(others)} or {last}.")
 
 
 def _latent(trace: dict[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -10,6 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from numpyro.distributions import Distribution
 
+from ppl_models.distributions.likelihood import TableLikelihood
+from ppl_models.distributions.registry import table_likelihoods
+
 Sites = Mapping[str, Any]
 
 
@@ -21,7 +24,7 @@ class Model(Protocol):
 
     Attributes:
         inputs: The features in a row of `x`.
-        likelihood: The family of `y`.
+        likelihood: The name of the family of `y`, in `LIKELIHOODS`.
         temperature: The weights' prior and the likelihood are raised to the power 1/temperature.
     """
 
@@ -51,6 +54,10 @@ class Model(Protocol):
         """A phrase for messages and the report."""
 
     @property
+    def family(self) -> TableLikelihood:
+        return table_likelihoods()[self.likelihood]
+
+    @property
     def weight_count(self) -> int:
         return sum(map(prod, self.weight_shapes().values()))
 
@@ -62,7 +69,7 @@ class Model(Protocol):
     @property
     def noise_varies(self) -> bool:
         """Whether the weights bear on the noise."""
-        return self.likelihood == "heteroscedastic"
+        return self.family.outputs_per_target > 1
 
     @property
     def needs_double_precision(self) -> bool:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -13,10 +12,10 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 from numpyro.distributions import constraints, transforms
 
+from ppl_models.distributions.likelihood import Outputs
 from ppl_models.models.model import Model, Sites
 from ppl_models.models.priors import unit_prior
 
-_NOISE_SHIFT = -1.5  # An output of zero means noise of a fifth of the target's sd.
 _SINGLE_PRECISION_NOISE = 5e-4
 
 
@@ -56,22 +55,17 @@ class Network(Model):
                 numpyro.sample("y", distribution, obs=None if y is None else self._shaped(y, distribution))
 
     def observe(self, outputs: Array, sites: Sites, x: Array) -> dist.Distribution:
-        if self.likelihood == "categorical":
-            return dist.Categorical(logits=outputs)
         # Networks hold units × rows. Slicing that way round spares the gradient a transposition.
-        location, columns = outputs.T[: self.targets].T, 0 if self.targets == 1 else slice(None)
-        if self.likelihood == "poisson":
-            distribution = dist.Poisson(jnp.exp(location + jnp.asarray(self.offset))[:, columns])
-        else:
-            scale = jnp.broadcast_to(self._noise(outputs, sites, x), location.shape)
-            arguments = (location[:, columns], scale[:, columns])
-            heavy = self.likelihood == "student-t"
-            distribution = dist.StudentT(self.likelihood_df, *arguments) if heavy else dist.Normal(*arguments)
-        return distribution.to_event(int(self.targets > 1))
+        starts = range(0, self.output_count, self.targets)
+        values = [outputs.T[start : start + self.targets].T for start in starts]
+        noise = x[:, self.inputs :] if self.known_noise else self.scales(sites).get("noise", 1.0)
+        settings = (self.noise_floor, self.target_sd, self.offset, self.likelihood_df)
+        named = Outputs(values, jnp.broadcast_to(noise, values[0].shape), *settings)
+        return self.family.over_rows(self.family.from_outputs(named), self.targets)
 
     @property
     def output_count(self) -> int:
-        return self.targets * (2 if self.noise_varies else 1)
+        return self.targets * self.family.outputs_per_target
 
     @abstractmethod
     def prior_breadths(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +94,7 @@ class Network(Model):
 
     @property
     def scale_names(self) -> tuple[str, ...]:
-        has_noise = self.likelihood in ("gaussian", "student-t") and not self.known_noise
+        has_noise = self.family.takes_noise and not self.known_noise
         return ("weight_scale", "bias_scale", *(["noise"] if has_noise else []))
 
     @property
@@ -141,15 +135,8 @@ class Network(Model):
         return {"weight_scale": ["weight_group"], "bias_scale": ["layer"], "noise": noise}
 
     def describe_statistics(self) -> str:
-        likelihood = {
-            "gaussian": "Gaussian noise" if self.known_noise else "constant noise",
-            "heteroscedastic": "noise that depends on the inputs",
-            "student-t": "Student-t noise",
-            "poisson": "Poisson counts",
-            "categorical": f"{self.targets} classes",
-        }[self.likelihood]
         parts = [
-            likelihood + (" of known size" if self.known_noise else ""),
+            self.family.describe(self.targets, self.known_noise),
             "" if self.prior == "gaussian" else f"{self.prior} prior",
             "" if self.temperature == 1 else f"temperature {self.temperature:g}",
         ]
@@ -159,12 +146,6 @@ class Network(Model):
     def _noise_shape(self) -> tuple[int, ...]:
         return () if self.targets == 1 else (self.targets,)
 
-    def _noise(self, outputs: Array, sites: Sites, x: Array) -> Array:
-        if self.noise_varies:
-            level = jax.nn.softplus(outputs.T[self.targets :].T / self.target_sd + _NOISE_SHIFT)
-            return self.noise_floor + self.target_sd * level
-        return x[:, self.inputs :] if self.known_noise else self.scales(sites)["noise"]
-
     def _shaped(self, y: ArrayLike, distribution: dist.Distribution) -> Array:
         values = jnp.reshape(y, distribution.shape())
-        return values.astype(int) if self.likelihood == "categorical" else values
+        return values.astype(int) if self.family.support == "classes" else values

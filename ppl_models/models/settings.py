@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ppl_models.data.settings import as_list
+from ppl_models.distributions.likelihood import TableLikelihood
+from ppl_models.distributions.registry import table_likelihoods
 from ppl_models.errors import InputError
 from ppl_models.models.bnn import BNN
 from ppl_models.models.model import Given
@@ -24,7 +26,6 @@ MODELS = {
 }
 ARCHITECTURE = ("name", "depth", "width", "activation", "channels", "input_scales")
 
-Likelihood = Literal["gaussian", "heteroscedastic", "student-t", "poisson", "categorical"]
 Scale = Positive | tuple[Positive, ...] | None
 
 AMPLE_ROWS = 1000
@@ -50,11 +51,13 @@ class ModelSettings(Settings):
     channels: tuple[Count, ...] = Field(
         (8, 16), min_length=1, description="a cnn's channels after each 3 × 3 convolution of stride 2"
     )
-    likelihood: Likelihood | None = Field(
+    likelihood: str | None = Field(
         None,
-        description="gaussian (constant noise), heteroscedastic (noise that depends on the inputs), "
-        "student-t, poisson or categorical. Unset, a text target is categorical; for numbers, fit chooses "
-        "between the first two from the training rows, and audit takes gaussian",
+        description=", ".join(
+            f"{name} ({family.description})" for name, family in table_likelihoods().items()
+        )
+        + ". Unset, a text target is categorical; for numbers, fit chooses between the first two from the "
+        "training rows, and audit takes gaussian",
     )
     likelihood_df: Positive = Field(4.0, gt=2, description="the degrees of freedom of student-t noise")
     noise: Scale = Field(
@@ -89,13 +92,25 @@ class ModelSettings(Settings):
     )
     temperature: Positive = Field(1.0, description="below 1 sharpens the posterior, and above 1 flattens it")
 
+    @field_validator("likelihood", mode="before")
+    @classmethod
+    def _is_registered(cls, name: object) -> object:
+        *others, last = table_likelihoods()
+        if name not in (None, *others, last):
+            raise ValueError(f"it should be {', '.join(map(repr, others))} or {last!r}")
+        return name
+
     @model_validator(mode="after")
     def _one_kind_of_noise(self) -> Self:
         if self.noise is not None and self.noise_column:
             raise ValueError("give noise or noise_column, not both")
-        if self.sets_noise and self.likelihood not in (None, "gaussian", "student-t"):
+        if self.sets_noise and not self.family.takes_noise:
             raise ValueError(f"the {self.likelihood} likelihood takes no noise or noise_column")
         return self
+
+    @property
+    def family(self) -> TableLikelihood:
+        return table_likelihoods()[self.likelihood or "gaussian"]
 
     @property
     def sets_noise(self) -> bool:
@@ -118,7 +133,7 @@ class ModelSettings(Settings):
         `rounding` is the sd of the target's rounding error, as a share of its own sd. Noise that could fall
         below that would let a network win without limit by hitting repeated values exactly.
         """
-        varies = self.likelihood == "heteroscedastic"
+        varies = self.family.outputs_per_target > 1
         if self.sets_noise and None not in (self.weight_scale, self.bias_scale):
             # Only its order of size then matters, and fits to similar rows can share their compilation.
             target_sd = 10.0 ** round(np.log10(target_sd))
@@ -142,11 +157,7 @@ class ModelSettings(Settings):
         )
 
     def _layered(self, common: dict[str, Any], x: np.ndarray | None) -> BNN:
-        varies, convolutional, image = (
-            self.likelihood == "heteroscedastic",
-            self.name == "cnn",
-            common["image"],
-        )
+        varies, convolutional, image = self.family.outputs_per_target > 1, self.name == "cnn", common["image"]
         if convolutional and not image:
             raise InputError(
                 "The model cnn takes images as its one input: an array of images × height × width, with or "

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ppl_models.distributions.registry import table_likelihoods
 from ppl_models.errors import InputError
 from ppl_models.models.bnn import BNN
 from ppl_models.models.function import Function
@@ -25,6 +26,11 @@ def to_json(model: Model) -> str:
 
 def from_json(text: str, given: Any) -> Model:
     values = json.loads(text)
+    if values["likelihood"] not in table_likelihoods():
+        raise InputError(
+            f"This run has the likelihood {values['likelihood']!r}, which is not built in. "
+            "Register it, as when the run was fitted, before you open the run."
+        )
     if (kind := values.pop("kind")) == BNN.kind:
         if given is not None:
             raise InputError("This run holds a built-in model, so it takes no model=. Leave that out.")

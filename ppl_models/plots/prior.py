@@ -13,7 +13,6 @@ from numpyro import handlers
 
 from ppl_models.data.columns.targets import Classes
 from ppl_models.data.io.dataframes import Table
-from ppl_models.distributions import observation
 from ppl_models.files import PathLike
 from ppl_models.inference.variational.guides import draw_many
 from ppl_models.plots.line import Line, gap_line
@@ -47,12 +46,14 @@ def plot_prior(
     rows = np.random.default_rng(resolved.seed).permutation(len(problem.data.y))[:_ROWS]
     x = problem.data.x[rows] if line is None else np.vstack([problem.data.x[rows], line.x])
 
-    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def draw(key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
         site = handlers.trace(handlers.seed(problem.model, key)).get_trace(x)["y"]
-        return observation.parameters(site["fn"])["location"], site["value"]
+        return problem.model.family.parameters(site["fn"]), site["value"]
 
     to_user = problem.encoding.target.to_user
-    f, y = (to_user(values[0]) for values in draw_many(draw, jax.random.key(resolved.seed % 2**32), _DRAWS))
+    drawn = draw_many(draw, jax.random.key(resolved.seed % 2**32), _DRAWS)
+    parameters, y = jax.tree.map(lambda values: values[0], drawn)
+    f, y = to_user(problem.model.family.mixture(np.zeros(_DRAWS), parameters).location), to_user(y)
     with house_style():
         panels = 1 if line is None else 2
         figure, axes = plt.subplots(

@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
-from ppl_models.distributions import observation
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
 from ppl_models.inference.density import Density, Vector
 from ppl_models.inference.gaussian.curvature import Block, Gaussian, chunks
+from ppl_models.models.capabilities import has_gaussian_noise
 from ppl_models.models.network import Network
 from ppl_models.predictors.weight_draws import WeightDraws
 
@@ -30,7 +30,7 @@ class Linearised(WeightDraws):
     vectors: np.ndarray | None = None
 
     def marginals_at(self, x: np.ndarray) -> Mixture:
-        if self.model.likelihood != "gaussian" or self.model.noise_varies:
+        if not has_gaussian_noise(self.model):
             return self.by_draw(x)
         parts = []
         with jax.enable_x64(True):
@@ -93,12 +93,15 @@ def _at_mode(density: Density, mode: Vector, x: Array) -> tuple[dict[str, Array]
     assert isinstance(density.model, Network)
     distribution = density.model.observe(density.outputs(mode, x), {}, x)
     jacobian = jax.vmap(jax.jacrev(lambda vector, row: density.outputs(vector, row[None])[0]), (None, 0))
-    return observation.parameters(distribution), jacobian(mode, x)
+    return density.model.family.parameters(distribution), jacobian(mode, x)
 
 
 @jax.jit
 def _linear_parameters(density: Density, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
     outputs, change = jax.linearize(lambda vector: density.outputs(vector, x), mode)
     return jax.lax.map(
-        lambda offset: observation.parameters(density.model.observe(outputs + change(offset), {}, x)), offsets
+        lambda offset: density.model.family.parameters(
+            density.model.observe(outputs + change(offset), {}, x)
+        ),
+        offsets,
     )

@@ -12,8 +12,7 @@ from jaxtyping import Array
 
 from ppl_models.devices import on_accelerator
 from ppl_models.diagnostics.weights import pareto_k_limit, smooth
-from ppl_models.distributions import observation
-from ppl_models.distributions.mixtures import Mixture, mixture_of
+from ppl_models.distributions.mixtures import Mixture
 from ppl_models.models.bnn import BNN
 from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
@@ -44,7 +43,7 @@ class WeightDraws(Posterior):
                 values = jax.device_get(self._parameters(padded(x[rows])))
                 blocks.append({name: value[:, : len(x[rows])] for name, value in values.items()})
         joined = {name: np.concatenate([block[name] for block in blocks], axis=1) for name in blocks[0]}
-        return mixture_of(self.model.likelihood, self._log_weight, joined)
+        return self.model.family.mixture(self._log_weight, joined)
 
     def draws_at(self, x: np.ndarray) -> np.ndarray:
         location = self.by_draw(x).location
@@ -134,7 +133,7 @@ def _evaluate(model: Model, draws: Sites, x: Array) -> dict[str, Array]:
     def one(sites: Sites) -> dict[str, Array]:
         sites = jax.tree.map(lambda value: value.astype(x.dtype), sites)
         outputs = model.outputs(sites, x.astype(inner)).astype(x.dtype)
-        return observation.parameters(model.observe(outputs, sites, x))
+        return model.family.parameters(model.observe(outputs, sites, x))
 
     at_once = max(_WORK_AT_ONCE // (len(x) * model.work), 1) if on_accelerator() else None
     return jax.lax.map(one, draws, batch_size=at_once)

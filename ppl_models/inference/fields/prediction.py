@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.distributions.bernoulli_gamma import expected, mixture_of, sampled
+from ppl_models.distributions.cells import expected, mixture_of, sampled
 from ppl_models.inference.fields.tiling import Canvas, Tile, TrainedField, standard_latent
 from ppl_models.nn.grids.process import FieldProcess
 

@@ -11,13 +11,14 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
+from numpyro.distributions import Distribution
 
 from ppl_models.compilation import jit
-from ppl_models.distributions.observation import fisher_coordinates
 from ppl_models.errors import FitError
 from ppl_models.inference.density import Density, Vector
 from ppl_models.models.bnn import BNN
+from ppl_models.models.model import Model
 from ppl_models.models.network import Network
 
 Structure = Literal["full", "kronecker", "diagonal"]
@@ -136,13 +137,20 @@ def _between(left: np.ndarray | None, middle: np.ndarray, right: np.ndarray | No
     return middle if right is None else np.tensordot(middle, right, (2, 1))
 
 
+def _fisher_coordinates(model: Model, distribution: Distribution) -> Float[Array, "rows values"]:
+    """Those of the likelihood's parameters that the weights bear on."""
+    named = model.family.fisher_coordinates(model.family.parameters(distribution))
+    parts = [part for name, part in named.items() if name != "scale" or model.noise_varies]
+    return jnp.hstack([part.reshape(len(part), -1) for part in parts])
+
+
 def _fisher_jacobian(density: Density, mode: Vector, x: Array) -> Array:
     model = density.model
 
     def coordinates(vector: Vector, row: Array) -> Array:
         sites = density.sites(vector)
         distribution = model.observe(model.outputs(sites, row[None]), sites, row[None])
-        return fisher_coordinates(distribution, with_scale=model.noise_varies)[0]
+        return _fisher_coordinates(model, distribution)[0]
 
     return jax.vmap(jax.jacrev(coordinates), (None, 0))(mode, x)
 
@@ -190,7 +198,7 @@ def _kronecker_factors(density: Density, mode: Vector, x: Array, real: Array) ->
 
         layers = [partial(tapped, *pair) for pair in zip(model.layers(sites), nudges, strict=True)]
         distribution = model.observe(model.assemble(layers)(x[:, : model.inputs]), sites, x)
-        return fisher_coordinates(distribution, with_scale=model.noise_varies), seen
+        return _fisher_coordinates(model, distribution), seen
 
     shapes = zip(model.layer_shapes, model.positions, strict=True)
     nudges = [jnp.zeros((fan_out, count * len(x))) for (fan_out, _), count in shapes]

@@ -13,6 +13,7 @@ from ppl_models.inference.batches import Batch
 from ppl_models.inference.descent import minimise
 from ppl_models.inference.variational.guides import GuideSettings, starting_point
 from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import has_gaussian_noise
 from ppl_models.models.model import Model
 from ppl_models.models.priors import GAUSSIAN_PRIORS
 from ppl_models.nn.families import MeanField
@@ -22,7 +23,7 @@ from ppl_models.predictors.weight_draws import WeightDraws
 def applies(model: Model) -> bool:
     if not isinstance(model, BNN) or model.channels or model.inferred:
         return False
-    return model.likelihood == "gaussian" and model.prior in GAUSSIAN_PRIORS and model.temperature == 1
+    return has_gaussian_noise(model) and model.prior in GAUSSIAN_PRIORS and model.temperature == 1
 
 
 @dataclass(frozen=True)

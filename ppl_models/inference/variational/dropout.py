@@ -17,6 +17,7 @@ from ppl_models.inference.batches import Batch
 from ppl_models.inference.descent import DescentSettings, minimise
 from ppl_models.inference.variational.closed_form import expected_log_likelihood
 from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import has_gaussian_noise
 from ppl_models.models.priors import GAUSSIAN_PRIORS
 from ppl_models.nn.families import Dropout
 from ppl_models.nn.mlp import Layer
@@ -49,7 +50,7 @@ class Objective:
         model, rates, x = self.model, self.rates, batch.x[:, : self.model.inputs]
         keys, pairs = jax.random.split(key, len(layers)), [(own.weight, own.bias) for own in layers]
         network = model.assemble([partial(_dropped, *own) for own in zip(layers, rates, keys, strict=True)])
-        if model.likelihood == "gaussian":
+        if has_gaussian_noise(model):
             moments = Dropout(pairs[-1:], rates[-1:]).moments(network.features(x).T)
             log_likelihood = expected_log_likelihood(model, *moments, batch)
         else:

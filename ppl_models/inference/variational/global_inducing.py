@@ -72,12 +72,12 @@ def _first_guide(model: BNN, data: Data, rng: np.random.Generator, most: int) ->
     rows = rng.permutation(len(data.y))[:most]
     x, y, count = data.x[rows].astype(float), data.y[rows], len(rows)
     targets, noise = np.zeros((count, model.output_count)), np.full(count, 0.3 * model.target_sd)
-    if model.likelihood == "categorical":
+    if model.family.support == "classes":
         targets[np.arange(count), y] = 3.0
     else:
         values = y.reshape(count, -1)
         targets[:, : model.targets] = (
-            np.log(values + 0.5) - model.offset if model.likelihood == "poisson" else values
+            np.log(values + 0.5) - model.offset if model.family.support == "counts" else values
         )
         noise = x[:, -1] if model.known_noise else np.full(count, np.mean(model.noise or noise))
     hidden = [(rng.normal(size=(count, model.width)), np.full(count, -2.0)) for _ in range(model.depth)]

@@ -10,7 +10,8 @@ from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.frames import Frames
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.scene import Scene
-from ppl_models.distributions.bernoulli_gamma import RainMixture, mixture_of
+from ppl_models.distributions.bernoulli_gamma import RainMixture
+from ppl_models.distributions.cells import mixture_of
 from ppl_models.inference.fields import prediction
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
 from ppl_models.runs.fields.config import FieldConfig

@@ -7,7 +7,7 @@ from ppl_models.data.grids.encoding import RAIN, FieldEncoding
 from ppl_models.data.grids.frames import Frames
 from ppl_models.data.grids.lattice import Box
 from ppl_models.diagnostics.scores import RowScores, coverage
-from ppl_models.distributions.bernoulli_gamma import mixture_of
+from ppl_models.distributions.cells import mixture_of
 from ppl_models.inference.fields.prediction import parameters
 from ppl_models.inference.fields.tiling import Canvas, TrainedField
 from ppl_models.runs.check import Check

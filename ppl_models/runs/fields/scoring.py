@@ -12,7 +12,7 @@ from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.encoding import RAIN, FieldEncoding
 from ppl_models.data.grids.frames import Frames
 from ppl_models.diagnostics.scores import RowScores, ranked_probability_score
-from ppl_models.distributions.bernoulli_gamma import mixture_of, sampled
+from ppl_models.distributions.cells import mixture_of, sampled
 from ppl_models.errors import InputError
 from ppl_models.inference.fields.estimators import estimate
 from ppl_models.inference.fields.prediction import chained_log_density, parameters

@@ -5,8 +5,8 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 from ppl_models.diagnostics.scores import RowScores, coverage, ranked_probability_score
-from ppl_models.distributions.bernoulli_gamma import mixture_of, sampled
-from ppl_models.models.fields.generative import BernoulliGamma
+from ppl_models.distributions.bernoulli_gamma import BernoulliGamma
+from ppl_models.distributions.cells import mixture_of, sampled
 
 RAIN = "bernoulli-gamma"
 

@@ -1,0 +1,52 @@
+"""Classes. A network has one output, a logit, for each; so `targets` counts the classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array
+from scipy.special import softmax
+
+from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood, unwrapped
+from ppl_models.distributions.mixtures import Mixture
+
+
+@dataclass(frozen=True)
+class ClassMixture(Mixture):
+    def component_log_density(self, y: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(self.location[:, np.arange(len(y)), y.astype(int)], 1e-300))
+
+
+class Categorical(TableLikelihood):
+    description = "classes"
+    support = "classes"
+    parameter_names = ("logits",)
+    numpyro_types = (dist.CategoricalLogits, dist.CategoricalProbs, dist.BernoulliLogits, dist.BernoulliProbs)
+
+    def distribution(self, parameters: Parameters) -> dist.Distribution:
+        return dist.Categorical(logits=parameters["logits"], validate_args=False)
+
+    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> ClassMixture:
+        return ClassMixture(log_weight, softmax(parameters["logits"], axis=-1))
+
+    def from_outputs(self, outputs: Outputs) -> Parameters:
+        return {"logits": outputs.values[0]}
+
+    def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
+        return {"logits": 2 * jnp.exp(jax.nn.log_softmax(parameters["logits"]) / 2)}
+
+    def over_rows(self, parameters: Parameters, targets: int) -> dist.Distribution:
+        return self.distribution(parameters)
+
+    def parameters(self, distribution: dist.Distribution) -> dict[str, Array]:
+        base = unwrapped(distribution)
+        logits = jnp.asarray(base.logits)
+        if isinstance(base, dist.BernoulliLogits | dist.BernoulliProbs):
+            logits = jnp.stack([jnp.zeros_like(logits), logits], axis=-1)
+        return {"logits": jnp.broadcast_to(logits, (*distribution.shape(), logits.shape[-1]))}
+
+    def describe(self, targets: int, known_noise: bool) -> str:
+        return f"{targets} classes"

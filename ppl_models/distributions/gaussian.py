@@ -1,0 +1,46 @@
+"""Gaussian noise, whose size does not depend on the inputs."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike
+
+from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.mixtures import GaussianMixture
+
+
+class Gaussian(TableLikelihood):
+    description = "constant noise"
+    support = "real"
+    parameter_names = ("location", "scale")
+    numpyro_types = (dist.Normal,)
+    takes_noise = True
+
+    def distribution(self, parameters: Parameters) -> dist.Normal:
+        return dist.Normal(parameters["location"], parameters["scale"], validate_args=False)
+
+    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> GaussianMixture:
+        return GaussianMixture(log_weight, parameters["location"], np.zeros(()), parameters["scale"] ** 2)
+
+    def from_outputs(self, outputs: Outputs) -> Parameters:
+        return {"location": outputs.values[0], "scale": outputs.noise}
+
+    def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
+        return location_scale_coordinates(parameters, 1.0, 2.0)
+
+    def describe(self, targets: int, known_noise: bool) -> str:
+        return "Gaussian noise of known size" if known_noise else self.description
+
+
+def location_scale_coordinates(
+    parameters: Parameters, location: ArrayLike, scale: ArrayLike
+) -> dict[str, Array]:
+    """For any symmetric noise, from its Fisher information about the `location` and `scale` at scale 1."""
+    precision = location / jax.lax.stop_gradient(parameters["scale"]) ** 2
+    return {
+        "location": jnp.sqrt(precision) * parameters["location"],
+        "scale": jnp.sqrt(scale) * jnp.log(parameters["scale"]),
+    }

@@ -1,0 +1,105 @@
+"""What a likelihood is. Each has a file beside this one, and a line in `registry`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+from numpyro.distributions import Distribution, ExpandedDistribution, Independent
+
+from ppl_models.distributions.mixtures import Mixture
+
+Support = Literal["real", "counts", "classes", "nonnegative"]
+Parameters = Mapping[str, Array]
+
+
+class Likelihood(ABC):
+    """A family of distributions for an observed value.
+
+    Attributes:
+        description: A phrase for messages and the report.
+        support: The kind of target that it takes, which decides how the target is encoded.
+        parameter_names: A `location` or `logits` is any real number, and every other parameter is positive.
+    """
+
+    description: str
+    support: Support
+    parameter_names: tuple[str, ...]
+
+    @abstractmethod
+    def distribution(self, parameters: Parameters) -> Distribution:
+        """The NumPyro distribution of each element, without validation."""
+
+    @abstractmethod
+    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> Mixture:
+        """What `mixture` returns, from arrays in double precision that all have the same number of axes."""
+
+    def mixture(self, log_weight: np.ndarray, parameters: Mapping[str, ArrayLike]) -> Mixture:
+        """From parameters that are components × rows, and a weight for each component, or each of both."""
+        arrays = {name: np.asarray(parameters[name], float) for name in self.parameter_names}
+        missing_axes = arrays[self.parameter_names[0]].ndim - log_weight.ndim
+        return self.make_mixture(log_weight.reshape(*log_weight.shape, *[1] * missing_axes), arrays)
+
+
+class Outputs(NamedTuple):
+    """What a network hands to its likelihood. The last four are the attributes of `Network`.
+
+    Attributes:
+        values: An array of rows × targets for each of the likelihood's `outputs_per_target`.
+        noise: The fixed, inferred or known noise, as rows × targets. It is 1 unless `takes_noise` is true.
+    """
+
+    values: list[Array]
+    noise: Array
+    noise_floor: float
+    target_sd: float
+    offset: tuple[float, ...]
+    likelihood_df: float
+
+
+class TableLikelihood(Likelihood):
+    """A likelihood that a network can have for the rows of a table.
+
+    Attributes:
+        numpyro_types: The classes by which it is recognised in a user's NumPyro function.
+        takes_noise: Whether its `scale` is `model.noise`, or comes from `model.noise_column`.
+        outputs_per_target: Any beyond the first make the noise depend on the inputs.
+    """
+
+    numpyro_types: tuple[type[Distribution], ...] = ()
+    takes_noise = False
+    outputs_per_target = 1
+
+    @abstractmethod
+    def from_outputs(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
+        """Each parameter as rows × targets, or as one number."""
+
+    @abstractmethod
+    def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
+        """Values, by parameter, whose Jacobian J with respect to anything makes JᵀJ the Fisher matrix."""
+
+    def over_rows(self, parameters: Mapping[str, Any], targets: int) -> Distribution:
+        """The distribution of `y`, whose batch is the rows, from parameters as `from_outputs` gives them."""
+        if targets > 1:
+            return self.distribution(parameters).to_event(1)
+        return self.distribution({name: v[:, 0] if jnp.ndim(v) else v for name, v in parameters.items()})
+
+    def parameters(self, distribution: Distribution) -> dict[str, Array]:
+        """Read the parameters back from the distribution of `y`, each with the rows as its first axis."""
+        base, shape = unwrapped(distribution), distribution.shape()
+        return {
+            name: jnp.broadcast_to(getattr(base, "loc" if name == "location" else name), shape)
+            for name in self.parameter_names
+        }
+
+    def describe(self, targets: int, known_noise: bool) -> str:
+        return self.description + (" of known size" if known_noise else "")
+
+
+def unwrapped(distribution: Distribution) -> Distribution:
+    """The distribution inside any calls of `expand` and `to_event`."""
+    while isinstance(distribution, Independent | ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution

@@ -1,0 +1,22 @@
+"""The likelihoods by name."""
+
+from ppl_models.distributions.bernoulli_gamma import Rain
+from ppl_models.distributions.categorical import Categorical
+from ppl_models.distributions.gaussian import Gaussian
+from ppl_models.distributions.heteroscedastic import Heteroscedastic
+from ppl_models.distributions.likelihood import Likelihood, TableLikelihood
+from ppl_models.distributions.poisson import Poisson
+from ppl_models.distributions.student_t import StudentT
+
+LIKELIHOODS: dict[str, Likelihood] = {
+    "gaussian": Gaussian(),
+    "heteroscedastic": Heteroscedastic(),
+    "student-t": StudentT(),
+    "poisson": Poisson(),
+    "categorical": Categorical(),
+    "bernoulli-gamma": Rain(),
+}
+
+
+def table_likelihoods() -> dict[str, TableLikelihood]:
+    return {name: family for name, family in LIKELIHOODS.items() if isinstance(family, TableLikelihood)}

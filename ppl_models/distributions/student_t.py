@@ -1,0 +1,75 @@
+"""Student-t noise, for targets with outliers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike
+from scipy.special import gammaln, stdtr, stdtrit
+
+from ppl_models.distributions.gaussian import location_scale_coordinates
+from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.mixtures import LocationScaleMixture
+
+
+@dataclass(frozen=True)
+class StudentMixture(LocationScaleMixture):
+    noise_scale: np.ndarray
+    df: np.ndarray
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.noise_scale
+
+    @cached_property
+    def sd_noise(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.sqrt(self.average(self.scale**2 * self.df / np.maximum(self.df - 2, 0)))
+
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        location, scale, df = self.pick(components, self.location, self.scale, self.df)
+        return location + scale * rng.standard_t(df)
+
+    def standard_cdf(self, z: np.ndarray) -> np.ndarray:
+        return stdtr(self.df, z)
+
+    def standard_quantile(self, probability: float) -> np.ndarray:
+        return stdtrit(self.df, probability)
+
+    def standard_log_density(self, z: np.ndarray) -> np.ndarray:
+        df = self.df
+        constant = gammaln((df + 1) / 2) - gammaln(df / 2) - np.log(np.pi * df) / 2
+        return constant - (df + 1) / 2 * np.log1p(z**2 / df)
+
+    def standard_score(self, z: np.ndarray) -> np.ndarray:
+        return -(self.df + 1) * z / (self.df + z**2)
+
+
+class StudentT(TableLikelihood):
+    description = "Student-t noise"
+    support = "real"
+    parameter_names = ("location", "scale", "df")
+    numpyro_types = (dist.StudentT,)
+    takes_noise = True
+
+    def distribution(self, parameters: Parameters) -> dist.StudentT:
+        return dist.StudentT(
+            parameters["df"], parameters["location"], parameters["scale"], validate_args=False
+        )
+
+    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> StudentMixture:
+        df = parameters["df"]
+        df = df.ravel()[0] if np.ptp(df) == 0 else df  # With one df, the special functions are called once.
+        return StudentMixture(log_weight, parameters["location"], parameters["scale"], df)
+
+    def from_outputs(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
+        return {"location": outputs.values[0], "scale": outputs.noise, "df": outputs.likelihood_df}
+
+    def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
+        inverse_df = jax.lax.stop_gradient(1 / parameters["df"])
+        return location_scale_coordinates(
+            parameters, (1 + inverse_df) / (1 + 3 * inverse_df), 2 / (1 + 3 * inverse_df)
+        )
