@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from ppl_models.errors import InputError
 
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
 
 def netcdf_kind(name: str, attribute: str, start: str) -> Kind:
-    """That of files with a global `attribute` that has this `start`."""
+    """The kind of netCDF file with a global `attribute` that has this `start`."""
 
     def recognises(path: Path) -> bool:
         import netCDF4
@@ -39,7 +39,7 @@ def netcdf_kind(name: str, attribute: str, start: str) -> Kind:
 
 
 def marked_kind(name: str, mark: bytes) -> Kind:
-    """That of files which hold the regular expression `mark`, and are no larger than a report or a plot."""
+    """The kind of file that holds the regular expression `mark`, and is no larger than a report."""
     return Kind(name, lambda path: path.stat().st_size < 2**28 and bool(re.search(mark, path.read_bytes())))
 
 
@@ -47,11 +47,16 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def is_path(source: object) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike)
+
+
 def is_netcdf(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(_NETCDF)
+    return is_path(source) and os.fspath(source).lower().endswith(_NETCDF)
 
 
 def several(given: Any) -> list[Any]:
+    """A list, from an argument that may be None, one item or several."""
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
@@ -66,7 +71,7 @@ def check_output(path: PathLike, kind: Kind | None, inputs: Iterable[object] = (
     owns the name. With one, the folder is also cleared of what killed writers left.
     """
     try:
-        fault = _fault(path, kind, [as_path(own) for own in inputs if isinstance(own, str | os.PathLike)])
+        fault = _fault(path, kind, [as_path(source) for source in inputs if is_path(source)])
     except OSError as error:
         fault = f"cannot be written ({error.strerror})"
     if fault:
@@ -114,7 +119,7 @@ def exclusive(path: PathLike | None) -> Iterator[None]:
 
 
 def save_netcdf(data: Any, path: PathLike, kind: Kind) -> None:
-    """Of an xarray Dataset or DataTree."""
+    """Write an xarray Dataset or DataTree."""
     with replacing(path, kind) as temporary:
         try:
             data.to_netcdf(temporary, engine="netcdf4")
@@ -150,11 +155,12 @@ def _remove_partial_files(folder: Path) -> None:
 
 
 def _fault(given: PathLike, kind: Kind | None, inputs: list[Path]) -> str | None:
+    """Why a path cannot be an output, as the end of a sentence."""
     path = as_path(given)
     if os.path.basename(given) in ("", ".", "..") or path.is_dir():
         return "is a folder, and a file's name is needed"
-    for own in inputs:
-        if own.resolve() == path.resolve() or (path.exists() and own.exists() and path.samefile(own)):
+    for other in inputs:
+        if other.resolve() == path.resolve() or (path.exists() and other.exists() and path.samefile(other)):
             return "is also an input"
     if path.exists():
         if not path.is_file():

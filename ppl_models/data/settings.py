@@ -17,12 +17,12 @@ def as_list(names: Any) -> Any:
     return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
-def _as_marks(marks: Any) -> Any:
+def _as_marks(marks: object) -> list[str]:
     return [str(mark) for mark in (marks if isinstance(marks, list | tuple) else as_list(str(marks)))]
 
 
-def _as_character(separator: Any) -> Any:
-    """A shell makes blanks hard to type."""
+def _as_character(separator: object) -> object:
+    """Blanks can be given by name, since a shell makes them hard to type."""
     return "\t" if separator in ("tab", "\\t") else " " if separator == "space" else separator
 
 
@@ -53,8 +53,7 @@ class DataSettings(Settings):
         None, description="the mark between thousands, if a table does not show it"
     )
     thousands_columns: Annotated[tuple[str, ...], BeforeValidator(_as_marks)] = Field(
-        (),
-        description="columns where 1.234 or 1,234 is a thousand, unless a table shows otherwise",
+        (), description="columns where 1.234 or 1,234 is a thousand, unless a table shows otherwise"
     )
     units: tuple[tuple[str, str], ...] = Field(
         (), description="pairs of a column and the units it must have in netCDF data. Unset, as in training"

@@ -28,13 +28,13 @@ class Coordinate(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, column: pd.Series, settings: DataSettings) -> Self:
-        """With no scaling yet."""
+        """The coordinate that a column holds, with no scaling yet."""
         is_date = holds_dates(column, settings.date_format)
         scale = time_scale(column) if is_date else as_quantities(column)[1]
         return cls(name=str(column.name), is_date=is_date, scale=scale)
 
     def read(self, column: pd.Series, settings: DataSettings) -> np.ndarray:
-        """In the user's units, and NaN where missing."""
+        """A column's values in the user's units, with NaN where missing."""
         if self.is_date:
             return as_days(column, settings.date_format, self.scale)
         values, unit = as_quantities(column)
@@ -48,7 +48,7 @@ class Coordinate(BaseModel, frozen=True):
         return (values - self.centre) / self.unit
 
     def to_user(self, values: np.ndarray) -> np.ndarray | pd.DatetimeIndex:
-        own = values * self.unit + self.centre
+        numbers = values * self.unit + self.centre
         if not self.is_date or self.scale == TIME_OF_DAY:
-            return own
-        return pd.to_datetime(own, unit="D", utc=self.scale == ZONED).round("ms")
+            return numbers
+        return pd.to_datetime(numbers, unit="D", utc=self.scale == ZONED).round("ms")

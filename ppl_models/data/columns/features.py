@@ -16,8 +16,8 @@ from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing
 
-MOST_CATEGORIES = 2000
-_MOST_UNASKED = 300  # categories in a column that data.categorical does not list
+MOST_CATEGORIES = 2000  # Each is a dense feature, which costs memory in every row.
+_MOST_UNLISTED = 300  # More labels are taken for identifiers, unless data.categorical lists the column.
 
 # Standardised values are rounded to this many decimals. A change of units then leaves the very same
 # numbers, which matters because a sampler amplifies a difference in the last bit.
@@ -41,7 +41,7 @@ class Numeric(BaseModel, frozen=True):
 
     @classmethod
     def from_column(cls, column: pd.Series, settings: DataSettings) -> Self | None:
-        """None if it does not vary."""
+        """Learn the scaling of a column, or return None if it does not vary."""
         name, (values, unit) = str(column.name), as_quantities(column)
         gaps = np.isnan(values)
         if gaps.all() or ((is_flat := is_constant(values)) and not gaps.any()):
@@ -64,7 +64,7 @@ class Numeric(BaseModel, frozen=True):
         return values * self.scale + self.centre
 
     def read(self, column: pd.Series, real_values: Sequence[float]) -> np.ndarray:
-        """In the user's units, and NaN where missing."""
+        """A column's values in the user's units, with NaN where missing."""
         values, unit = as_quantities(column)
         if self.unit is not None:
             require_unit(self.name, unit, self.unit)
@@ -114,32 +114,33 @@ Feature = Numeric | Categorical | Image
 
 
 def learn_input(column: pd.Series, settings: DataSettings) -> Feature | None:
-    """None for a column that does not vary."""
+    """How to encode a column of training rows, or None, with a warning, if it does not vary."""
     name = str(column.name)
     if holds_images(column):
         return Image.from_column(column, settings.standardize)
-    if name not in settings.categorical and holds_numbers(column):
-        if numeric := Numeric.from_column(column, settings):
-            return numeric
-    else:
-        is_listed = name in settings.categorical
-        categories = distinct_labels(column, exact=is_listed)
-        count = f"Column {name!r} has {len(categories):,} different labels in {len(column):,} rows"
-        if not is_listed and len(categories) > min(max(10, len(column) / 2), _MOST_UNASKED):
-            raise InputError(
-                f"{count}, so it looks like an identifier or free text. Leave it out with --inputs, or if "
-                "they are categories, list it in data.categorical."
-            )
-        if len(categories) > MOST_CATEGORIES:
-            raise InputError(f"{count}, and the limit is {MOST_CATEGORIES:,}. Merge the rare ones.")
-        if not is_listed:
-            warn_of_spellings(column, categories)
-            _warn_of_numbers(name, categories)
-        if len(categories) > 1:
-            return Categorical(name=name, categories=categories)
-    state = "empty" if is_missing(column).all() else "the same"
-    warn(f"Left out {name!r}, which is {state} in every training row.")
-    return None
+    is_numeric = name not in settings.categorical and holds_numbers(column)
+    feature = Numeric.from_column(column, settings) if is_numeric else _categorical(column, settings)
+    if feature is None:
+        state = "empty" if is_missing(column).all() else "the same"
+        warn(f"Left out {name!r}, which is {state} in every training row.")
+    return feature
+
+
+def _categorical(column: pd.Series, settings: DataSettings) -> Categorical | None:
+    is_listed = (name := str(column.name)) in settings.categorical
+    categories = distinct_labels(column, exact=is_listed)
+    count = f"Column {name!r} has {len(categories):,} different labels in {len(column):,} rows"
+    if not is_listed and len(categories) > min(max(10, len(column) / 2), _MOST_UNLISTED):
+        raise InputError(
+            f"{count}, so it looks like an identifier or free text. Leave it out with --inputs, or if they "
+            "are categories, list it in data.categorical."
+        )
+    if len(categories) > MOST_CATEGORIES:
+        raise InputError(f"{count}, and the limit is {MOST_CATEGORIES:,}. Merge the rare ones.")
+    if not is_listed:
+        warn_of_spellings(column, categories)
+        _warn_of_numbers(name, categories)
+    return Categorical(name=name, categories=categories) if len(categories) > 1 else None
 
 
 def _warn_of_numbers(name: str, categories: Sequence[str]) -> None:

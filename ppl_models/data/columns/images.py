@@ -39,9 +39,8 @@ def read_archive(path: PathLike, beside: str | None) -> pd.DataFrame:
         raise InputError(
             f"{path} has no column called {beside!r}, only {listing(columns)}. Use one of those."
         )
-    return pd.DataFrame(
-        {name: cells for name, cells in columns.items() if len(cells) == len(columns[beside])}
-    )
+    rows = len(columns[beside])
+    return pd.DataFrame({name: cells for name, cells in columns.items() if len(cells) == rows})
 
 
 class Image(BaseModel, frozen=True):

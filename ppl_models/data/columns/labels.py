@@ -16,7 +16,7 @@ def distinct_labels(column: pd.Series, *, exact: bool) -> list[str]:
         return list(counts.index)
     for label in counts.index:
         spellings.setdefault(folded(label), []).append(label)
-    return [max(own, key=counts.__getitem__) for own in spellings.values()]
+    return [max(alike, key=counts.__getitem__) for alike in spellings.values()]
 
 
 def warn_of_spellings(column: pd.Series, labels: Sequence[str]) -> None:
@@ -39,8 +39,6 @@ def label_codes(column: pd.Series, known: Sequence[str]) -> np.ndarray:
     """Each cell's position among the `known` labels, or −1."""
     plain = [folded(label) for label in known]
     loose = {label: place for place, label in enumerate(plain)} if len(set(plain)) == len(plain) else {}
-    exact, (codes, labels) = (
-        {label: place for place, label in enumerate(known)},
-        pd.factorize(as_labels(column)),
-    )
+    exact = {label: place for place, label in enumerate(known)}
+    codes, labels = pd.factorize(as_labels(column))
     return np.array([exact.get(label, loose.get(folded(label), -1)) for label in labels], int)[codes]

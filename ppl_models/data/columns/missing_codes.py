@@ -30,10 +30,8 @@ def undeclared_code(
 ) -> float | None:
     """A customary code for a missing value that stands apart from the other `values`, if there is one.
 
-    Args:
-        values: Of any shape, with NaN where a value is known to be missing.
-        real: Numbers that the user says are measurements.
-        known: Values from training, such as the least and the greatest, to judge new ones against.
+    `real` are numbers that the user says were measured. `known` are values from training, such as the least
+    and the greatest, against which new ones are judged.
     """
     values = np.ravel(values)
     if not values.size:
@@ -71,13 +69,11 @@ def _among(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def _dwarfs_the_bulk(code: float, others: np.ndarray) -> bool:
     """A few wild values, which may be codes that are not listed here, must not hide one that is."""
     bulk = others[_WILD:-_WILD]
-    return len(bulk) >= 2 * _TAIL and bool(
-        max(bulk[0] - code, code - bulk[-1]) > _RANGES_OF_BULK * np.ptp(bulk)
-    )
+    return len(bulk) >= 2 * _TAIL and max(bulk[0] - code, code - bulk[-1]) > _RANGES_OF_BULK * np.ptp(bulk)
 
 
 def _stands_apart(code: float, count: int, others: np.ndarray) -> bool:
-    """`others` are distinct and sorted."""
+    """Whether a `code` that occurs `count` times is too far from the sorted `others` to be one of them."""
     low, high = others[0], others[-1]
     gap, is_short = max(low - code, code - high), bool(_among(np.array([code]), _SHORT)[0])
     if gap <= 0:

@@ -19,6 +19,7 @@ from ppl_models.data.columns.cells import (
     is_missing,
     some_cells,
 )
+from ppl_models.data.columns.images import holds_images
 from ppl_models.data.columns.units import are_comparable, is_unit, same_units
 from ppl_models.errors import InputError, listing
 
@@ -121,6 +122,8 @@ def require_unit(name: str, unit: str, trained: str) -> None:
 
 def without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
     """With the user's `marks` made missing values. A number matches however it is spelled or stored."""
+    if holds_images(column):
+        return column
     values, is_marked = parsed(column), np.zeros(len(column), bool)
     for number in parsed(pd.Series([mark.replace(",", ".") for mark in marks], dtype=str)):
         is_marked |= (values == number) | (values == np.float32(number if abs(number) < 3.5e38 else np.nan))

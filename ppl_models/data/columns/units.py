@@ -1,12 +1,19 @@
 """Units of measurement, as people type them and as the CF conventions write them."""
 
 import math
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+# Data files use these for temperatures, though UDUNITS or Pint takes them for something else.
+_TEMPERATURES = {
+    **dict.fromkeys(("c", "°c", "degc", "degreec", "degreesc", "degreecelsius", "degreescelsius"), "degC"),
+    **dict.fromkeys(("k", "°k", "degk", "degreek", "degreesk", "degreekelvin", "degreeskelvin"), "K"),
+}
+
 
 def same_units(first: str | None, second: str | None) -> bool:
-    """Units that are not stated conflict with none."""
+    """Whether two spellings mean one unit. A unit that is not stated agrees with any."""
     if not first or not second or first.split() == second.split():
         return True
     one, other = _quantity(first), _quantity(second)
@@ -22,9 +29,8 @@ def are_comparable(first: str, second: str) -> bool:
 
 
 def is_unit(text: str) -> bool:
-    return (
-        text[0] + text[-1] in ("()", "[]") or text in ("-", "$", "€", "£", "¥") or _quantity(text) is not None
-    )
+    is_marked = text[0] + text[-1] in ("()", "[]") or text in ("-", "$", "€", "£", "¥")
+    return is_marked or _quantity(text) is not None
 
 
 @cache
@@ -33,19 +39,8 @@ def _quantity(text: str) -> Any:
     from cf_xarray.units import units
 
     spelled = text.strip().replace("℃", "degC").replace("º", "°")
-    for spelling in (
-        _CF_SPELLINGS.get("".join(spelled.lower().replace("_", " ").split()), spelled),
-        spelled.lower(),
-    ):
-        try:
+    squeezed = "".join(spelled.lower().replace("_", " ").split())
+    for spelling in (_TEMPERATURES.get(squeezed, spelled), spelled.lower()):
+        with suppress(Exception):  # Pint raises whatever its parser does.
             return units.Quantity(1.0, spelling)
-        except Exception:  # Pint raises whatever its parser does.
-            continue
     return None
-
-
-# Data files use these for temperatures, though UDUNITS or Pint takes them for something else.
-_CF_SPELLINGS = {
-    **dict.fromkeys(("c", "°c", "degc", "degreec", "degreesc", "degreecelsius", "degreescelsius"), "degC"),
-    **dict.fromkeys(("k", "°k", "degk", "degreek", "degreesk", "degreekelvin", "degreeskelvin"), "K"),
-}

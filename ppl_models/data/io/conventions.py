@@ -18,22 +18,22 @@ _FEATURES = re.compile(r"point|station|profile|(timeseries|trajectory)(profile)?
 
 
 def decoded(dataset: xr.Dataset) -> xr.Dataset:
-    """Of a file's raw variables, or of an object, which may be decoded in part or built by hand."""
+    """Decode a file's raw variables, or an object that may be decoded in part or built by hand."""
     dataset = dataset.copy()
-    for name, own in dataset.variables.items():
-        if not (found := _SINCE.fullmatch(str(own.attrs.get("units")))):
+    for name, variable in dataset.variables.items():
+        if not (found := _SINCE.fullmatch(str(variable.attrs.get("units")))):
             continue
         unit, epoch = found[1].lower(), found[2]
         if not re.search(r"\d", epoch):  # Days since sowing are a duration.
-            own.attrs["units"] = unit
-        elif unit in ("month", "year") and "360" not in own.attrs.get("calendar", ""):
-            dataset[name] = _months_as_dates(own, epoch, 12 if unit == "year" else 1)
-    for own in dataset.variables.values():
-        for key in set(own.attrs) & set(own.encoding):
-            del own.encoding[key]
-    in_memory = [
-        name for name, own in dataset.variables.items() if not own.encoding and not _PACKING & {*own.attrs}
-    ]
+            variable.attrs["units"] = unit
+        elif unit in ("month", "year") and "360" not in variable.attrs.get("calendar", ""):
+            dataset[name] = _months_as_dates(variable, epoch, 12 if unit == "year" else 1)
+    in_memory = []
+    for name, variable in dataset.variables.items():
+        for key in set(variable.attrs) & set(variable.encoding):
+            del variable.encoding[key]
+        if not variable.encoding and not _PACKING & set(variable.attrs):
+            in_memory.append(name)
     with warnings.catch_warnings(action="ignore"):  # of bounds that were not kept, and of dates before 1678
         dataset = xr.decode_cf(dataset, decode_coords="all", decode_timedelta=False)
     for name in in_memory:  # They were never stored, so they have no stored type.
@@ -47,7 +47,7 @@ def holds_stations(dataset: xr.Dataset) -> bool:
 
     if _FEATURES.fullmatch(str(dataset.attrs.get("featureType"))):
         return True
-    lists = [name for name, own in dataset.data_vars.items() if own.ndim == 1]
+    lists = [name for name, array in dataset.data_vars.items() if array.ndim == 1]
     marked = dataset.set_coords(lists).cf.guess_coord_axis().cf.coordinates
     dims = {dataset[name].dims for role in ("latitude", "longitude") for name in marked.get(role, ())}
     return {"latitude", "longitude"} <= set(marked) and len(dims) == 1 and len(*dims) == 1
@@ -62,9 +62,9 @@ def grid_mapping(array: xr.DataArray) -> dict[str, Any]:
     kind = str(given.get(_KIND, _UNPROJECTED if text.startswith("GEOG") else ""))
     if kind == _UNPROJECTED:
         return {_KIND: kind}
-    numbers = {key: np.ravel(own) for key, own in given.items() if np.asarray(own).dtype.kind in "fiu"}
-    words = {key: own for key, own in ((_KIND, kind), ("crs_wkt", text)) if own}
-    return words | {key: own.astype(float).tolist() for key, own in numbers.items()}
+    arrays = {key: np.ravel(value) for key, value in given.items()}
+    numbers = {key: item.astype(float).tolist() for key, item in arrays.items() if item.dtype.kind in "fiu"}
+    return {key: words for key, words in ((_KIND, kind), ("crs_wkt", text)) if words} | numbers
 
 
 def mapping_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
@@ -87,57 +87,47 @@ def mapping_difference(first: dict[str, Any], second: dict[str, Any]) -> str | N
 def _months_as_dates(variable: xr.Variable, epoch: str, months: int) -> xr.Variable:
     """xarray refuses these units, but files that have them mean the calendar's months and years."""
     start, values = pd.Timestamp(epoch), variable.to_numpy().ravel()
-    codes, counts = pd.factorize(
-        np.where(values == variable.attrs.get("_FillValue"), np.nan, values) * months
-    )
-    dates = [
-        start + pd.DateOffset(months=int(own // 1)) + pd.Timedelta(days=30 * (own % 1)) for own in counts
-    ]
+    values = np.where(values == variable.attrs.get("_FillValue"), np.nan, values)
+    codes, counts = pd.factorize(values * months)
+    dates = [start + pd.DateOffset(months=int(n // 1)) + pd.Timedelta(days=30 * (n % 1)) for n in counts]
+    values = pd.DatetimeIndex([*dates, pd.NaT]).to_numpy()[codes]
     spent = ("units", "calendar", "bounds", "_FillValue")
-    about = {key: own for key, own in variable.attrs.items() if key not in spent}
-    return xr.Variable(
-        variable.dims, pd.DatetimeIndex([*dates, pd.NaT]).to_numpy()[codes].reshape(variable.shape), about
-    )
+    attributes = {key: value for key, value in variable.attrs.items() if key not in spent}
+    return xr.Variable(variable.dims, values.reshape(variable.shape), attributes)
 
 
 def _with_positions(dataset: xr.Dataset) -> xr.Dataset:
     """Maps of latitude and longitude are coordinates, whether or not a variable points to them."""
-    maps = [name for name, own in dataset.data_vars.items() if own.ndim == 2 and _is_position(own)]
+    maps = [name for name, array in dataset.data_vars.items() if array.ndim == 2 and _is_position(array)]
     return dataset.set_coords(maps)
 
 
 def _is_position(array: xr.DataArray) -> bool:
-    is_named = str(array.attrs.get("standard_name", array.name)).lower() in (
-        "lat",
-        "lon",
-        "latitude",
-        "longitude",
-    )
+    name = str(array.attrs.get("standard_name", array.name)).lower()
+    is_named = name in ("lat", "lon", "latitude", "longitude")
     return is_named or bool(re.fullmatch(r"degrees?_?(north|east|N|E)", str(array.attrs.get("units"))))
 
 
 def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:
     """Arithmetic on an xarray object keeps its one mapping, but not the attribute that points to it."""
-    names = [
-        name for name, own in dataset.variables.items() if _MAPPING_MARKS & set(own.attrs) and not own.ndim
-    ]
+    names = [name for name, v in dataset.variables.items() if _MAPPING_MARKS & set(v.attrs) and not v.ndim]
     if len(names) == 1:
         dataset = dataset.set_coords(names)
-        for own in dataset.data_vars.values():
-            own.encoding.setdefault("grid_mapping", names[0])
+        for array in dataset.data_vars.values():
+            array.encoding.setdefault("grid_mapping", names[0])
     return dataset
 
 
 def _unragged(dataset: xr.Dataset) -> xr.Dataset:
     """Each observation of a ragged array takes the variables of its own station or profile."""
     for attribute in ("sample_dimension", "instance_dimension"):
-        for name in [name for name, own in dataset.variables.items() if attribute in own.attrs]:
-            (own_dim,), other = dataset[name].dims, dataset[name].attrs[attribute]
+        for name in [name for name, array in dataset.variables.items() if attribute in array.attrs]:
+            (dim,), other = dataset[name].dims, dataset[name].attrs[attribute]
             values = np.nan_to_num(dataset[name].to_numpy(), nan=-1).astype(int)
             if attribute == "sample_dimension":
-                samples, instances, owner = other, own_dim, np.repeat(np.arange(len(values)), values.clip(0))
+                samples, instances, owner = other, dim, np.repeat(np.arange(len(values)), values.clip(0))
             else:
-                samples, instances, owner = own_dim, other, values
+                samples, instances, owner = dim, other, values
             if len(owner) > dataset.sizes.get(samples, 0) or owner.max() >= dataset.sizes.get(instances, 0):
                 raise InputError(
                     f"The ragged array's variable {name!r} does not fit its dimension {other!r}. Give a "

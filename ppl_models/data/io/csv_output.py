@@ -4,24 +4,22 @@ import csv
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 import pandas as pd
 
-from ppl_models.data.io.text_files import OPENERS
+from ppl_models.data.io.text_files import open_file
 from ppl_models.data.settings import DataSettings
 from ppl_models.files import Kind, PathLike, replacing
 
+_UNREADABLE = (OSError, EOFError, UnicodeError, csv.Error)
+
 
 def table_kind(name: str, is_ours: Callable[[list[str], list[str]], bool]) -> Kind:
-    """That of tables whose header and first row pass a test, whichever separator they were written with."""
+    """The kind of table whose header and first row pass a test, whatever its separator."""
 
     def recognises(path: Path) -> bool:
-        opener = OPENERS.get(path.suffix.lower(), open)
-        with (
-            suppress(OSError, EOFError, UnicodeError, csv.Error),
-            opener(path, "rt", encoding="utf-8") as file,
-        ):
+        with suppress(*_UNREADABLE), open_file(path, "rt", encoding="utf-8") as file:
             top = [file.readline(2**24), *file.readlines(2**16)]
             marks = {mark for mark in top[0] if not mark.isalnum()} - set('_"\r\n')
             readers = [csv.reader(top, delimiter=mark) for mark in marks]
@@ -32,23 +30,18 @@ def table_kind(name: str, is_ours: Callable[[list[str], list[str]], bool]) -> Ki
 
 
 def save_table(blocks: Iterable[pd.DataFrame], path: PathLike, kind: Kind, settings: DataSettings) -> None:
-    """In UTF-8, and compressed if its name says so."""
-    opener = OPENERS.get(Path(path).suffix.lower(), open)
+    """Write a table in UTF-8, compressed if its name says so."""
     if not settings.separator and {".tsv", ".tab"} & {suffix.lower() for suffix in Path(path).suffixes[-2:]}:
         settings = settings.model_copy(update={"separator": "\t"})
-    with (
-        replacing(path, kind) as temporary,
-        opener(temporary, "wt", encoding="utf-8", newline="") as file,
-    ):
+    with replacing(path, kind) as partial, open_file(partial, "wt", encoding="utf-8", newline="") as file:
         write_table(blocks, file, settings)
 
 
-def write_table(blocks: Iterable[pd.DataFrame], file: TextIO, settings: DataSettings) -> None:
+def write_table(blocks: Iterable[pd.DataFrame], file: IO[str], settings: DataSettings) -> None:
     """Text that a spreadsheet would run as a formula starts with an apostrophe."""
     for index, block in enumerate(blocks):
-        pd.DataFrame(
-            {name: _inert(_with_mark(block[name], settings.decimal)) for name in block.columns}
-        ).to_csv(
+        cells = {name: _inert(_with_mark(block[name], settings.decimal)) for name in block.columns}
+        pd.DataFrame(cells).to_csv(
             file,
             index=False,
             header=False if index else _inert(block.columns.to_series()).tolist(),

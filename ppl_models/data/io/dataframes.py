@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns.cells import LINE, UNNAMED, folded, is_missing
-from ppl_models.data.columns.images import as_column, holds_images, read_archive
+from ppl_models.data.columns.images import as_column, read_archive
 from ppl_models.data.columns.numbers import without_marks
 from ppl_models.data.columns.units import same_units
 from ppl_models.data.io.netcdf import UNITS, as_rows, for_rows, is_gridded, opened, reading
@@ -21,17 +21,14 @@ from ppl_models.data.io.table_files import is_text_file, read_blocks
 from ppl_models.data.io.totals import without_totals
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing, nearest
-from ppl_models.files import PathLike
+from ppl_models.files import PathLike, is_path
 
 Table: TypeAlias = (
     pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
 )
 
+# The limits in docs/limits.md. That many cells are 2 GB of floats, before any copy is made.
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 10_000_000, 20_000, 250_000_000
-
-
-def is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def as_frame(
@@ -48,7 +45,7 @@ def as_frame(
 def read_table(
     source: Table, settings: DataSettings, known: Sequence[str], *, may_be_empty: bool = False
 ) -> tuple[pd.DataFrame, DataSettings]:
-    """The same, and the settings by which a few more rows from the same source would be read alike."""
+    """The result of `as_frame`, and the settings by which more rows of the source would be read alike."""
     frames, rows = list[pd.DataFrame](), 0
     for part in _parts(source):
         blocks = []
@@ -62,7 +59,7 @@ def read_table(
 
 
 def in_blocks(source: Table, settings: DataSettings, known: Sequence[str]) -> Iterator[pd.DataFrame]:
-    """The same a block of rows at a time, for files of any length."""
+    """The result of `as_frame` a block of rows at a time, for files of any length."""
     first = None
     for part in _parts(source):
         blocks = _blocks(part, settings, [*known, *(() if first is None else first)], may_be_empty=False)
@@ -116,26 +113,17 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str], role: str) -> Non
     for name in names:
         if name not in frame.columns:
             where = "the header's " if frame.index.name == LINE else ""
-            raise InputError(
-                f"The {role} column {name!r} is not among {where}{listing(frame.columns)}. "
-                f"{_remedy(frame, name)}"
-            )
+            add = f"Did you mean {nearest(name, frame)!r}? Otherwise add" if frame.shape[1] else "Add"
+            raise InputError(f"The {role} column {name!r} is not among {where}{listing(frame)}. {add} it.")
 
 
-def _remedy(frame: pd.DataFrame, name: str) -> str:
-    if not frame.shape[1]:
-        return "Add it."
-    return f"Did you mean {nearest(name, frame.columns)!r}? Otherwise add it."
-
-
-def _parts(source: Any) -> Sequence[Any]:
+def _parts(source: Table) -> Sequence[Table]:
     return source if isinstance(source, list | tuple) and source and all(map(is_path, source)) else [source]
 
 
-def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any, part: Any) -> None:
-    if different := [
-        name for name in first.columns.symmetric_difference(other.columns) if not name.startswith(UNNAMED)
-    ]:
+def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any, part: Table) -> None:
+    names = first.columns.symmetric_difference(other.columns)
+    if different := [name for name in names if not name.startswith(UNNAMED)]:
         raise InputError(
             f"{source[0]} and {part} do not share the columns {listing(different)}. Give files with the "
             "same columns."
@@ -145,7 +133,7 @@ def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any,
 def _blocks(
     source: Any, settings: DataSettings, known: Sequence[str], may_be_empty: bool
 ) -> Iterator[tuple[pd.DataFrame, DataSettings]]:
-    """Of one file or object, each with the settings that it has shown so far."""
+    """The blocks of one file or object, each with the settings that have been learned from it so far."""
     is_text = is_path(source) and is_text_file(source) and not is_gridded(source)
     for index, block in enumerate(_raw_blocks(source, settings, known)):
         if is_path(source) and not (len(block) or index or may_be_empty):
@@ -156,10 +144,7 @@ def _blocks(
             settings = _with_units(settings, dict(zip(block.columns, units, strict=True)), known)
         block, settings = with_plain_numbers(block, settings, is_text_file=is_text)
         if marks := settings.na_values:
-            columns = {
-                name: own if holds_images(own) else without_marks(own, marks) for name, own in block.items()
-            }
-            block = pd.DataFrame(columns)
+            block = pd.DataFrame({name: without_marks(column, marks) for name, column in block.items()})
         yield block, settings
 
 
@@ -178,10 +163,10 @@ def _with_units(settings: DataSettings, units: Mapping[str, str], known: Sequenc
 
 def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> Iterable[pd.DataFrame]:
     if is_gridded(source) and not is_unnamed(source):
-        with opened([source], "data") as (own,), reading(own.name):
-            dataset = for_rows(own, known)
+        with opened([source], "data") as (file,), reading(file.name):
+            dataset = for_rows(file, known)
             require_size(math.prod(dataset.sizes.values()), len(dataset.variables))
-            return [as_rows(dataset, own.name)]
+            return [as_rows(dataset, file.name)]
     if is_path(source) and os.fspath(source).lower().endswith(".npz"):
         return [read_archive(source, known[0] if known else None)]
     if is_path(source):
@@ -195,33 +180,29 @@ def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> It
 
 
 def _renamed(frame: pd.DataFrame, known: Sequence[str]) -> pd.DataFrame:
+    """With names that are distinct text, and that are spelled as the `known` ones are."""
     require_size(0, frame.shape[1])
     names = [str(name).strip() for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         is_data = pd.to_numeric(pd.Index(repeated), errors="coerce").notna().all()
         remedy = "Add a header row that names the columns" if is_data else "Give each column its own name"
         raise InputError(f"More than one column is called {listing(repeated)}. {remedy}.")
-    absent, exact = {folded(name): name for name in set(known) - set(names)}, set(known)
-    alike = Counter(map(folded, names))
-    names = [
-        name if name in exact or alike[folded(name)] > 1 else absent.get(folded(name), name) for name in names
-    ]
+    absent, alike = {folded(name): name for name in set(known) - set(names)}, Counter(map(folded, names))
+    loose = {name for name in set(names) - set(known) if alike[folded(name)] == 1}
+    names = [absent.get(folded(name), name) if name in loose else name for name in names]
     return frame.set_axis(names, axis=1)
 
 
 def _without_blank_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    unnamed = [name for name in frame.columns if name.startswith(UNNAMED)]
-    return (
-        frame.drop(columns=[name for name in unnamed if is_missing(frame[name]).all()]) if unnamed else frame
-    )
+    blank = [name for name in frame.columns if name.startswith(UNNAMED) and is_missing(frame[name]).all()]
+    return frame.drop(columns=blank) if blank else frame
 
 
-def _from_values(source: Any) -> pd.DataFrame:
-    named = isinstance(source, pd.DataFrame | Mapping) or (isinstance(source, pd.Series) and source.name)
+def _from_values(source: object) -> pd.DataFrame:
     try:
         if isinstance(source, Mapping):
             return pd.DataFrame({name: as_column(values) for name, values in source.items()})
-        if named:
+        if isinstance(source, pd.DataFrame) or (isinstance(source, pd.Series) and source.name):
             return pd.DataFrame(source)
         values = np.asanyarray(source)
         if values.ndim > 2:

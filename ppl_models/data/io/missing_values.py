@@ -1,7 +1,7 @@
 """Values of a netCDF variable that stand for missing ones, and that xarray leaves as they are."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import netCDF4
 import numpy as np
@@ -10,13 +10,34 @@ import xarray as xr
 
 from ppl_models.data.columns.cells import warn
 
-_ROUNDING = 1e-6  # relative, in single precision
+_ROUNDING = 1e-6  # relative; a few times that of single precision
+
+
+class _Packing(NamedTuple):
+    """How a variable's values were stored in its file."""
+
+    dtype: np.dtype
+    scale: float
+    offset: float
+    is_unsigned: bool
+
+    @classmethod
+    def of(cls, variable: xr.DataArray) -> Self:
+        get = variable.encoding.get
+        scale, offset = float(get("scale_factor", 1)), float(get("add_offset", 0))
+        is_unsigned = str(get("_Unsigned")).lower() == "true"
+        return cls(np.dtype(get("dtype", variable.dtype)), scale, offset, is_unsigned)
+
+    def unpacked(self, stored: np.ndarray) -> float:
+        if self.is_unsigned and stored.dtype.kind == "i":
+            stored = stored.view(f"u{stored.itemsize}")
+        return float(stored.item()) * self.scale + self.offset
 
 
 def without_codes(
     values: np.ndarray, variable: xr.DataArray, marks: Sequence[str], source: str
 ) -> np.ndarray:
-    """Some of a variable's values, with NaN for the user's own `marks` and for those outside its CF range."""
+    """Some of a variable's values, with NaN for the user's `marks` and for those outside its CF range."""
     low, high = _valid_range(variable)
     if (is_code := (values < low) | (values > high)).any():
         warn(
@@ -24,48 +45,33 @@ def without_codes(
             "which count as missing. If they are real, remove its attributes valid_range, valid_min and "
             "valid_max."
         )
-    own = pd.to_numeric(pd.Series(marks), errors="coerce").dropna() if marks else ()
-    for mark in own:
-        is_code |= np.isclose(values, mark, rtol=_ROUNDING, atol=0)
-    is_code |= _is_unwritten(values, variable)
+    codes = pd.to_numeric(pd.Series(marks), errors="coerce").dropna() if marks else ()
+    # Without a `_FillValue`, netCDF fills with a default for each type, though bytes may use theirs as data.
+    for code in (*codes, netCDF4.default_fillvals["f8"]):
+        is_code |= np.isclose(values, code, rtol=_ROUNDING, atol=0)
+    stored = (packing := _Packing.of(variable)).dtype
+    if variable.encoding.get("_FillValue") is None and stored.kind in "iu" and stored.itemsize > 1:
+        fill = packing.unpacked(np.array(netCDF4.default_fillvals[stored.str[1:]], stored))
+        is_code |= np.abs(values - fill) < abs(packing.scale) / 2
     return np.where(is_code, np.nan, values) if is_code.any() else values
 
 
-def _is_unwritten(values: np.ndarray, variable: xr.DataArray) -> np.ndarray:
-    """Without a `_FillValue`, netCDF fills with a default for each type, though bytes may use theirs."""
-    packing = variable.encoding
-    stored, is_default = np.dtype(packing.get("dtype", variable.dtype)), packing.get("_FillValue") is None
-    unwritten = np.isclose(values, netCDF4.default_fillvals["f8"], rtol=_ROUNDING, atol=0)
-    if is_default and stored.kind in "iu" and stored.itemsize > 1:
-        fill = np.array(netCDF4.default_fillvals[stored.str[1:]], stored)
-        if str(packing.get("_Unsigned")).lower() == "true":
-            fill = fill.view(f"u{stored.itemsize}")
-        scale, offset = float(packing.get("scale_factor", 1)), float(packing.get("add_offset", 0))
-        unwritten |= np.abs(values - (float(fill) * scale + offset)) < abs(scale) / 2
-    return unwritten
-
-
 def _valid_range(variable: xr.DataArray) -> list[float]:
-    """Arithmetic on an xarray object drops its encoding, and keeps a range that may no longer hold."""
-    if "dtype" not in variable.encoding:
+    if "dtype" not in variable.encoding:  # Arithmetic drops the encoding, and keeps a stale range.
         return [-np.inf, np.inf]
-    ends = np.ravel(variable.attrs.get("valid_range", ()))
-    given: Any = ends if len(ends) == 2 else [variable.attrs.get(name) for name in ("valid_min", "valid_max")]
-    return sorted(
-        _unpacked(np.ravel(end), side, variable.encoding) for end, side in zip(given, (-1, 1), strict=True)
-    )
+    if len(ends := list(np.ravel(variable.attrs.get("valid_range", ())))) != 2:
+        ends = [variable.attrs.get("valid_min"), variable.attrs.get("valid_max")]
+    packing = _Packing.of(variable)
+    return sorted([_bound(np.ravel(ends[0]), -1, packing), _bound(np.ravel(ends[1]), 1, packing)])
 
 
-def _unpacked(end: np.ndarray, side: int, packing: Mapping[Any, Any]) -> float:
-    """CF gives the range of a packed variable in its integers. Some files give floats, already unpacked."""
-    scale, offset = float(packing.get("scale_factor", 1)), float(packing.get("add_offset", 0))
+def _bound(end: np.ndarray, side: int, packing: _Packing) -> float:
+    """One end of the valid range, unpacked and moved outwards by the values' rounding error."""
     if end.size != 1 or end.dtype.kind not in "fiu":
-        return side * scale * np.inf
-    stored = np.dtype(packing["dtype"])
-    slack = abs(scale) / 2 * (stored.kind != "f")
-    if end.dtype.kind == "f" and stored.kind != "f":
-        scale, offset = 1.0, 0.0
-    if end.dtype.kind == "i" and str(packing.get("_Unsigned")).lower() == "true":
-        end = end.view(f"u{end.itemsize}")
-    value = float(end[0]) * scale + offset
-    return value + side * np.sign(scale) * (slack + _ROUNDING * abs(value))
+        return side * packing.scale * np.inf
+    is_integer = packing.dtype.kind != "f"
+    slack = abs(packing.scale) / 2 * is_integer
+    if is_integer and end.dtype.kind == "f":  # CF asks for packed integers, but some files give the values.
+        packing = packing._replace(scale=1.0, offset=0.0)
+    value = packing.unpacked(end)
+    return value + side * np.sign(packing.scale) * (slack + _ROUNDING * abs(value))

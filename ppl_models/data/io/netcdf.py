@@ -14,7 +14,7 @@ from ppl_models.data.columns.cells import folded, warn
 from ppl_models.data.io.conventions import decoded, holds_stations
 from ppl_models.data.io.missing_values import without_codes
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike, as_path, is_netcdf
+from ppl_models.files import PathLike, as_path, is_netcdf, is_path
 
 UNITS = "declared_units"  # the key, in a DataFrame's attrs, of each column's `units` attribute
 
@@ -36,26 +36,26 @@ def is_stored(source: object) -> bool:
 
 
 def is_field(source: object) -> bool:
-    """Gridded, and not of stations."""
+    """Whether it is netCDF, Zarr or xarray data on a grid, and not at stations."""
     if not is_gridded(source):
         return False
-    with opened([source], "data") as (own,):
-        return not holds_stations(own.dataset)
+    with opened([source], "data") as (file,):
+        return not holds_stations(file.dataset)
 
 
 @contextmanager
 def opened(
     given: Sequence[Any], role: str, unnamed: str = "value", marks: Sequence[str] = ()
 ) -> Iterator[list[Source]]:
-    """Paths and xarray objects alike. A DataArray without a name is the variable `unnamed`."""
+    """Open paths and xarray objects alike. A DataArray without a name is the variable `unnamed`."""
     with ExitStack() as stack:
         sources = []
-        for own in given:
-            if is_stored(own):
-                name, dataset = os.fspath(own), stack.enter_context(_open(own))
+        for item in given:
+            if is_stored(item):
+                name, dataset = os.fspath(item), stack.enter_context(_open(item))
             else:
                 name = f"the {role}"
-                dataset = own if isinstance(own, xr.Dataset) else own.to_dataset(name=own.name or unnamed)
+                dataset = item if isinstance(item, xr.Dataset) else item.to_dataset(name=item.name or unnamed)
             with reading(name):
                 sources.append(Source(name, decoded(dataset), marks))
         yield sources
@@ -63,6 +63,7 @@ def opened(
 
 @contextmanager
 def reading(name: PathLike) -> Iterator[None]:
+    """Turn what the libraries raise for a damaged file into an `InputError`."""
     try:
         yield
     except InputError:
@@ -76,10 +77,10 @@ def reading(name: PathLike) -> Iterator[None]:
 
 
 def for_rows(source: Source, known: Sequence[str]) -> xr.Dataset:
-    """Without the dimensions that no `known` variable has, along which every row would be repeated."""
-    dataset, wanted = source.dataset, set(map(folded, known))
-    named = [own for name, own in dataset.variables.items() if folded(str(name)) in wanted]
-    dims = {dim for own in named or dataset.data_vars.values() for dim in own.dims} or set(dataset.dims)
+    """Drop the dimensions that no `known` variable has, along which every row would be repeated."""
+    dataset, names = source.dataset, set(map(folded, known))
+    named = [array for name, array in dataset.variables.items() if folded(str(name)) in names]
+    dims = {dim for array in named or dataset.data_vars.values() for dim in array.dims} or set(dataset.dims)
     kept = dataset.drop_dims(set(dataset.dims) - dims)
     if left_out := [name for name in dataset.data_vars if name not in kept]:
         warn(f"Left out {listing(left_out)} of {source.name}, for having dimensions that the rows lack.")
@@ -87,12 +88,11 @@ def for_rows(source: Source, known: Sequence[str]) -> xr.Dataset:
 
 
 def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
-    units = {name: str(own.attrs.get("units", "")) for name, own in dataset.variables.items()}
-    numbers = {name: own for name, own in dataset.data_vars.items() if own.dtype.kind in "fiu"}
-    dataset = dataset.assign(
-        {name: (own.dims, without_codes(own.to_numpy(), own, (), source)) for name, own in numbers.items()}
-    )
-    mappings = {own.encoding.get("grid_mapping") for own in numbers.values()} & set(dataset.coords)
+    units = {name: str(array.attrs.get("units", "")) for name, array in dataset.variables.items()}
+    numbers = {name: array for name, array in dataset.data_vars.items() if array.dtype.kind in "fiu"}
+    values = {name: without_codes(array.to_numpy(), array, (), source) for name, array in numbers.items()}
+    dataset = dataset.assign({name: (array.dims, values[name]) for name, array in numbers.items()})
+    mappings = {array.encoding.get("grid_mapping") for array in numbers.values()} & set(dataset.coords)
     frame = dataset.drop_vars(mappings).to_dataframe().reset_index()
     for name in frame.columns[frame.dtypes == "object"]:
         if pd.api.types.infer_dtype(frame[name]) == "bytes":
@@ -103,16 +103,14 @@ def as_rows(dataset: xr.Dataset, source: str) -> pd.DataFrame:
 
 
 def _is_zarr(source: object) -> bool:
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         return False
-    path = as_path(source)
-    return path.suffix.lower() == ".zarr" or any(
-        os.path.exists(path / own) for own in ("zarr.json", ".zgroup")
-    )
+    path, markers = as_path(source), ("zarr.json", ".zgroup")
+    return path.suffix.lower() == ".zarr" or any(os.path.exists(path / name) for name in markers)
 
 
 def _open(given: PathLike) -> xr.Dataset:
-    """Undecoded, and with no value read."""
+    """Open a file without decoding it or reading any value."""
     path = as_path(given).absolute()
     if not (path.is_dir() if _is_zarr(path) else path.is_file()):
         raise InputError(f"There is no file at {given}. Check the path.")
@@ -130,7 +128,7 @@ def _require_whole_data(path: Path) -> None:
             raise InputError(f"{path.name} holds a run, not data. Give the data's own file.")
         form = file.data_model
         if form == "NETCDF3_64BIT_DATA":
-            if sum(own.size * own.dtype.itemsize for own in file.variables.values()) > path.stat().st_size:
+            if sum(data.size * data.dtype.itemsize for data in file.variables.values()) > path.stat().st_size:
                 raise ValueError("it is shorter than its header says")
         elif form.startswith("NETCDF3"):
             try:

@@ -1,4 +1,9 @@
-"""Decimal commas and thousands marks, in cells of text."""
+"""Decimal commas and thousands marks, in cells of text.
+
+All the columns are searched as one Arrow array, since a search of each would be slow in a wide table.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,26 +19,24 @@ _SPACES = "[ '’\u00a0\u202f\u2009]"  # between thousands
 
 
 def _cell(number: str) -> str:
-    return (
-        rf"^\s*[-+−]?(?:{CURRENCY})?\s?[-−]?(?:{number})(?:[eE][-+]?\d+)?(?:[ \u00a0]?{UNIT})?\s*$".replace(
-            r"\u00a0", "\u00a0"
-        )
-    )
+    """The pattern of a whole cell that holds such a number, with any sign, exponent and unit."""
+    return rf"^\s*[-+−]?(?:{CURRENCY})?\s?[-−]?(?:{number})(?:[eE][-+]?\d+)?(?:[ \xa0]?{UNIT})?\s*$"
 
 
-def _number(decimal: str, thousands: str) -> str:
-    return _cell(
-        rf"(?:[1-9]\d{{0,2}}(?:(?:[{thousands}]|{_SPACES})\d{{3}})+|\d*)[{decimal}]\d+|" + _whole(thousands)
-    )
+def _written_with(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{thousands}]|{_SPACES})\d{{3}})+"
+    return _cell(rf"(?:{grouped}|\d*)[{decimal}]\d+|{grouped}|\d+")
 
 
-def _whole(thousands: str) -> str:
-    return rf"[1-9]\d{{0,2}}(?:(?:[{thousands}]|{_SPACES})\d{{3}})+|\d+"
+class _Clues(NamedTuple):
+    """For each column, whether it has a number of each kind."""
 
-
-_WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
-_PLAIN = _cell(r"\d*\.?\d+")
-_HUNDREDS, _BARE, _PADDED = _cell(r"[1-9]\d\d"), _cell(r"\d+"), _cell(r"\d+\.\d\d0")
+    comma: np.ndarray  # one that can only have a decimal comma, such as 0,5
+    point: np.ndarray  # one with a typed decimal point, such as 1,234.5 or, in a text file, 0.5
+    fraction: np.ndarray  # one that can only have a decimal point, even if a program wrote it
+    undecided: np.ndarray  # one such as 1.234, and none that shows either mark
+    hundreds: np.ndarray  # 850, or 85 beside 12.500, which hint that a point marks thousands
+    grouped: np.ndarray  # one such as 1.234,5
 
 
 def with_plain_numbers(
@@ -42,8 +45,7 @@ def with_plain_numbers(
     """The table with decimal points and no thousands marks, and settings that read more of it alike.
 
     `1,234` is read as the other numbers of its column show, or else of its table, or else as the settings
-    say. Failing all three it stays, to be refused if the column is used. Outside a text file `1.234` may
-    be a program's own number, so it takes more to make it a thousand.
+    say. Failing all three it stays, to be refused if the column is used.
     """
     names = [
         name
@@ -57,61 +59,78 @@ def with_plain_numbers(
     def matching(pattern: str) -> np.ndarray:
         return pc.match_substring_regex(cells, pattern).to_numpy(False).reshape(len(names), -1)
 
-    plain, comma = matching(_PLAIN), matching(_WITH_COMMA)
-    point = matching(_WITH_POINT) if (~plain).any() else plain
-    says_comma, says_point = (
-        (comma & ~point).any(axis=1),
-        (point & ~comma & (is_text_file | ~plain)).any(axis=1),
+    def has(pattern: str) -> np.ndarray:
+        return np.asarray(matching(pattern).any(axis=1))
+
+    plain, comma = matching(_cell(r"\d*\.?\d+")), matching(_written_with(",", "."))
+    point = plain if plain.all() else matching(_written_with(".", ","))
+    ambiguous = comma & point & matching(r"\d[.,]\d{3}")
+    shows_comma = (comma & ~point).any(axis=1)
+    shows_point = (point & ~comma & (is_text_file | ~plain)).any(axis=1)
+    clues = _Clues(
+        comma=shows_comma,
+        point=shows_point,
+        fraction=(point & ~comma).any(axis=1),
+        undecided=(ambiguous & plain).any(axis=1) & ~shows_comma & ~shows_point,
+        hundreds=has(_cell(r"[1-9]\d\d")) | (has(_cell(r"\d+")) & has(_cell(r"\d+\.\d\d0"))),
+        grouped=has(r"\d\.\d{3}[.,]\d"),
     )
-    three_digits = comma & point & matching(r"\d[.,]\d{3}")
-    if says_comma.any() != says_point.any():
-        decimal = "," if says_comma.any() else "."
-    else:
-        decimal = {".": ",", ",": "."}.get(settings.thousands or "", "," if settings.decimal == "," else "")
-    pointed = (three_digits & plain).any(axis=1) & ~says_comma & ~says_point
-    # No format of decimals writes 85 beside 12.500, and few columns leap from 1.2 to 850.
-    has_hundreds = matching(_HUNDREDS).any(axis=1)
-    has_hundreds |= matching(_BARE).any(axis=1) & matching(_PADDED).any(axis=1)
     listed = np.isin(names, settings.thousands_columns)
-    if is_text_file:
-        doubtful = pointed & (has_hundreds | (settings.decimal == ",")) & ~(says_comma | says_point).any()
-        is_typed = np.ones(len(names), bool)
-    else:  # Numbers that a program wrote show it by a cell such as 0.5.
-        may_be_typed = pointed & ~(point & ~comma).any(axis=1) & says_comma.any()
-        doubtful = may_be_typed & ~has_hundreds
-        is_typed = ~pointed | (may_be_typed & (settings.thousands != ","))
-    for index in () if settings.thousands else np.flatnonzero(doubtful & ~listed):
+    if not settings.thousands and (doubtful := _are_doubtful(clues, settings, is_text_file) & ~listed).any():
+        name = names[index := doubtful.argmax()]
         raise InputError(
-            f"In column {names[index]!r}, {first_fault(frame[names[index]], three_digits[index])}, whose "
-            "point may mark thousands or decimals. For thousands add --set data.thousands=. and for "
-            "decimals --set data.thousands=,"
+            f"In column {name!r}, {first_fault(frame[name], ambiguous[index])}, whose point may mark "
+            "thousands or decimals. For thousands add --set data.thousands=. and for decimals --set "
+            "data.thousands=,"
         )
 
-    # A few cells such as 1,2 in a table of decimal points may be lists, so they are left to be refused.
-    may_be_decimal = says_point.sum() <= says_comma.sum() or settings.decimal == ","
-    has_commas = says_comma & ~says_point & (may_be_decimal | matching(r"\d\.\d{3}[.,]\d").any(axis=1))
-    silent = ~says_comma & ~says_point
-    grouped = listed & (not decimal)
-    has_commas |= silent & is_typed & ((decimal == ",") | (grouped & pointed))
-    has_points = (says_point & ~says_comma) | (silent & ~has_commas & ((decimal == ".") | grouped))
-    changed = np.where(has_commas[:, None], comma, point & ~plain & (has_points[:, None] | ~three_digits))
-    changed &= ~plain | three_digits
-    if not changed.any():
+    marks = _decimal_marks(clues, listed, settings, is_text_file)[:, None]
+    changed = np.where(marks == ",", comma, point & ~plain & ((marks == ".") | ~ambiguous))
+    if not (changed := changed & (~plain | ambiguous)).any():
         return frame, settings
-    flat, is_comma = changed.ravel(), np.repeat(has_commas, len(frame))
     bare = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d)", r"\1\2")
     swapped = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
-    values = pc.if_else(flat, pc.if_else(is_comma, swapped, pc.replace_substring(bare, ",", "")), cells)
-    frame = frame.copy(deep=False)
+    converted = pc.if_else(np.repeat(marks == ",", len(frame)), swapped, pc.replace_substring(bare, ",", ""))
+    values, frame = pc.if_else(changed.ravel(), converted, cells), frame.copy(deep=False)
     for index in np.flatnonzero(changed.any(axis=1)):
         frame[names[index]] = pd.array(values.slice(index * len(frame), len(frame)).to_numpy(False), "str")
-    has_marks = (changed & np.where(has_commas[:, None], matching(r"\d\.\d{3}"), matching(r"\d,\d{3}"))).any(
-        axis=1
-    )
-    learned = {*settings.thousands_columns, *np.compress(has_marks, names).tolist()}
-    return frame, settings.model_copy(
-        update={"thousands_columns": tuple(sorted(learned))}
-    ) if learned else settings
+    had_thousands = changed & np.where(marks == ",", matching(r"\d\.\d{3}"), matching(r"\d,\d{3}"))
+    columns = {*settings.thousands_columns, *np.compress(had_thousands.any(axis=1), names).tolist()}
+    update = {"thousands_columns": tuple(sorted(columns))} if columns else {}
+    return frame, settings.model_copy(update=update)
+
+
+def _may_be_typed(clues: _Clues) -> np.ndarray:
+    """Outside a text file, 1.234 is a stored number unless it stands in a table of decimal commas."""
+    return clues.undecided & ~clues.fraction & clues.comma.any()
+
+
+def _are_doubtful(clues: _Clues, settings: DataSettings, is_text_file: bool) -> np.ndarray:
+    """The columns in which 1.234 may as well be a thousand as a fraction."""
+    if not is_text_file:
+        return _may_be_typed(clues) & ~clues.hundreds
+    return clues.undecided & (clues.hundreds | (settings.decimal == ",")) & ~(clues.comma | clues.point).any()
+
+
+def _decimal_marks(
+    clues: _Clues, listed: np.ndarray, settings: DataSettings, is_text_file: bool
+) -> np.ndarray:
+    """Each column's decimal mark, or the empty string. Those `listed` had thousands marks in training."""
+    if clues.comma.any() != clues.point.any():
+        usual = "," if clues.comma.any() else "."
+    else:
+        usual = {".": ",", ",": "."}.get(settings.thousands or "", "," if settings.decimal == "," else "")
+    is_typed = is_text_file | ~clues.undecided | (_may_be_typed(clues) & (settings.thousands != ","))
+    # A few cells such as 1,2 in a table of decimal points may be lists, so they are left to be refused.
+    is_no_list = clues.grouped | (clues.point.sum() <= clues.comma.sum() or settings.decimal == ",")
+    rules = [  # The first that holds for a column gives its mark.
+        (clues.comma, np.where(~clues.point & is_no_list, ",", "")),
+        (clues.point | (usual == "."), "."),
+        (usual == ",", np.where(is_typed, ",", "")),
+        (listed, np.where(is_typed & clues.undecided, ",", ".")),
+    ]
+    conditions, marks = zip(*rules, strict=True)
+    return np.select(conditions, marks, default="")
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -4,12 +4,14 @@ import datetime
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ppl_models.data.columns.cells import warn
 from ppl_models.data.columns.numbers import is_number
-from ppl_models.data.io.margins import HEADER_SEARCH, Line, find_header, names_in
+from ppl_models.data.io.headers import HEADER_SEARCH, find_header, names_in
+from ppl_models.data.io.lines import Line
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing
 
@@ -21,12 +23,10 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def sheet_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Iterator[Line]:
-    """From the header on, of `data.sheet` or else the first visible sheet that has the `known` columns."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
+    """The lines from the header on, of `data.sheet` or the first visible sheet with the `known` columns."""
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = book.get_sheet_by_name(_chosen(book, settings, known, path))
+            sheet = book.get_sheet_by_name(_sheet_name(book, settings, known, path))
             is_open_document = path.suffix.lower() == ".ods"
             lines = _lines(sheet, merged=_spans(path, sheet.name) if is_open_document else ())
     except CalamineError as error:
@@ -40,9 +40,7 @@ def sheet_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Ite
     return iter(lines)
 
 
-def _chosen(book: Any, settings: DataSettings, known: Sequence[str], path: Path) -> str:
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum
-
+def _sheet_name(book: CalamineWorkbook, settings: DataSettings, known: Sequence[str], path: Path) -> str:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
@@ -73,7 +71,7 @@ def _chosen(book: Any, settings: DataSettings, known: Sequence[str], path: Path)
     return first
 
 
-def _lines(sheet: Any, most: int | None = None, merged: Iterable[Span] = ()) -> list[Line]:
+def _lines(sheet: CalamineSheet, most: int | None = None, merged: Iterable[Span] = ()) -> list[Line]:
     """Every cell of a merged range holds its value."""
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=most)]
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or merged:

@@ -5,32 +5,36 @@ import csv
 import gzip
 import lzma
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import charset_normalizer
 import clevercsv
 
-from ppl_models.data.io.margins import HEADER_SEARCH, Line, find_header, names_in
+from ppl_models.data.io.headers import HEADER_SEARCH, find_header, names_in
+from ppl_models.data.io.lines import Line
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _NO_SEPARATOR = "\x1f"  # a control character, for a file of one column
-_ENCODING_SAMPLE, _DIALECT_SAMPLE = 2**24, 2**13  # bytes, and characters
+# Bytes and characters. The first accent may come late in a file, but the separator shows in a few lines.
+_ENCODING_SAMPLE, _DIALECT_SAMPLE = 2**24, 2**13
+
+
+def open_file(path: Path, mode: str, **options: str) -> IO:
+    """The same as `open`, but it compresses or decompresses if the name says so."""
+    return _OPENERS.get(path.suffix.lower(), open)(path, mode, **options)
 
 
 def text_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Iterator[Line]:
     """From the header on, which is the line that holds the `known` names."""
-    opener, number = OPENERS.get(path.suffix.lower(), open), 1
+    number = 1
     try:
-        with opener(path, "rb") as file:
-            encoding = _encoding(file, settings)
-        with opener(path, "rt", encoding=encoding, newline="") as file:
+        with open_file(path, "rt", encoding=_encoding(path, settings), newline="") as file:
             head = list(islice(file, settings.skip_rows + HEADER_SEARCH))
             separator = _separator(head, settings, known)
             number = find_header(list(_split(head, separator)), settings, known, path).number
@@ -53,16 +57,17 @@ def text_lines(path: Path, settings: DataSettings, known: Sequence[str]) -> Iter
         ) from None
 
 
-def _encoding(file: Any, settings: DataSettings) -> str:
-    sample = file.read(_ENCODING_SAMPLE)
-    while sample[-1:] > b"\x7f" and (more := file.read(2)):  # so as not to cut a letter in two
-        sample += more
+def _encoding(path: Path, settings: DataSettings) -> str:
+    with open_file(path, "rb") as file:
+        sample = file.read(_ENCODING_SAMPLE)
+        while sample[-1:] > b"\x7f" and (more := file.read(2)):  # so as not to cut a letter in two
+            sample += more
     candidates = ["utf_8", "utf_16", settings.encoding or "cp1252"]
     # Any that decodes will do, in that order: the library's own ranking is for prose, and errs on tables.
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=candidates, preemptive_behaviour=False, threshold=math.inf
     )
-    match = min(matches, key=lambda own: not own.encoding.startswith("utf"), default=None)
+    match = min(matches, key=lambda found: not found.encoding.startswith("utf"), default=None)
     if match is None or "\0" in str(match):
         raise UnicodeError
     return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
@@ -75,8 +80,10 @@ def _separator(head: list[str], settings: DataSettings, known: Sequence[str]) ->
         for mark in filter(None, (settings.separator, *_SEPARATORS))
     }
     marks = [mark for mark, lines in holding.items() if any(len(line.cells) > 1 for line in lines)]
-    if settings.separator in marks or (not marks and any(holding.values())):
-        return settings.separator if settings.separator in marks else _NO_SEPARATOR
+    if settings.separator and settings.separator in marks:
+        return settings.separator
+    if not marks and any(holding.values()):
+        return _NO_SEPARATOR
     top = min((holding[mark][0].number for mark in marks), default=1)
     sample, marks = "".join(head[top - 1 :])[:_DIALECT_SAMPLE], marks or list(holding)
     dialect = clevercsv.Sniffer().sniff(sample, marks)
@@ -86,10 +93,10 @@ def _separator(head: list[str], settings: DataSettings, known: Sequence[str]) ->
 def _omits_row_names(top: list[str]) -> bool:
     """R's write.table quotes each row's name, and has none for them in its header."""
     widths = [len(line.cells) for line in _split(top, " ")]
-    return all(own.startswith('"') for own in top) and widths[1:] == [widths[0] + 1]
+    return all(line.startswith('"') for line in top) and widths[1:] == [widths[0] + 1]
 
 
-def _split(text: Any, separator: str, first: int = 1, *, strict: bool = False) -> Iterator[Line]:
+def _split(text: Iterable[str], separator: str, first: int = 1, *, strict: bool = False) -> Iterator[Line]:
     rows = csv.reader(text, delimiter=separator, skipinitialspace=separator != "\t", strict=strict)
     number = first
     for cells in rows:

@@ -1,7 +1,7 @@
 """Rows that sum up the others, such as a last one labelled Total."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -25,17 +25,10 @@ _LABEL = re.compile(rf"(?:({_TOTAL})|{_OTHER})\.?(?: ?\(.*\))?:?", re.IGNORECASE
 # With more words, as in `North Total` or `Mean value`, it is a summary's label only if the numbers agree.
 _PHRASE = re.compile(rf"(?:.* )?(?:{_TOTAL}|average)\b.{{0,30}}|{_LABEL.pattern}", re.IGNORECASE)
 _QUARTILES = ("25%", "50%", "75%")  # among the rows of pandas' describe
+# A dozen rows hold all of pandas' describe. With under four, a row can equal a statistic by chance.
 _MOST_SUMMARIES, _FEWEST_ROWS = 12, 4
-_STATISTICS = (
-    np.nansum,
-    np.nanmean,
-    np.nanmedian,
-    np.nanmin,
-    np.nanmax,
-    np.nanstd,
-    pd.Series.std,
-    pd.Series.count,
-)
+_SUM_AND_MEAN = (np.nansum, np.nanmean)
+_STATISTICS = (*_SUM_AND_MEAN, np.nanmedian, np.nanmin, np.nanmax, np.nanstd, pd.Series.std, pd.Series.count)
 
 
 def is_summary_label(cell: object) -> bool:
@@ -43,7 +36,7 @@ def is_summary_label(cell: object) -> bool:
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    """Less the summaries at its end, their subtotals, or a total in its first row, which a warning names."""
+    """Drop the summaries at the end, any subtotals, or a total in the first row, and warn of them."""
     if len(frame) <= _FEWEST_ROWS:
         return frame
     labels = _labelled_end(frame) or _labelled_start(frame) or _unlabelled_sum(frame)
@@ -73,10 +66,11 @@ def _may_label(cell: object) -> bool:
 
 
 def _labelled_end(frame: pd.DataFrame) -> dict[int, str]:
+    """The labels, by row, of the summaries at the end and of any subtotals above them."""
     for column in _label_columns(frame, -1):
         cells = as_text(column).fillna("").reset_index(drop=True)
-        labels = cells[cells.isin([own for own in cells.unique() if _may_label(own) or own in _QUARTILES])]
-        if not len(labels):
+        possible = [text for text in cells.unique() if _may_label(text) or text in _QUARTILES]
+        if not len(labels := cells[cells.isin(possible)]):
             continue
         if labels.iloc[-1].lower().startswith("grand") or _are_subtotals(frame, labels.index):
             return labels.to_dict()
@@ -89,7 +83,7 @@ def _labelled_end(frame: pd.DataFrame) -> dict[int, str]:
         is_plain = is_summary_label(labels.iloc[0])
         if (
             (is_plain and holds_numbers(column.iloc[:first]))
-            or _summarises(row, rows, _STATISTICS if is_plain else _STATISTICS[:2])
+            or _summarises(row, rows, _STATISTICS if is_plain else _SUM_AND_MEAN)
             or (any(map(_is_total, labels)) and not _is_ordinary(row, rows))
         ):
             return labels.to_dict()
@@ -100,7 +94,7 @@ def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
     """Whether most rows at `places` that follow a group of others sum it up, and there are several groups."""
     groups = [(last + 1, place) for last, place in pairwise([-1, *places]) if place - last > 2]
     hits = [
-        _summarises(frame.iloc[end], frame.iloc[start:end], _STATISTICS[:2])
+        _summarises(frame.iloc[end], frame.iloc[start:end], _SUM_AND_MEAN)
         for start, end in groups[:_MOST_SUMMARIES]
     ]
     return len(hits) > 1 and 2 * sum(hits) > len(hits)
@@ -108,7 +102,7 @@ def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
 
 def _is_ordinary(row: pd.Series, rows: pd.DataFrame) -> bool:
     """Whether it could be data: it has no unusual gap, and no number far beyond those of the others."""
-    gaps = is_missing(row) & np.array([is_missing(own).mean() < 0.2 for _, own in rows.items()])
+    gaps = is_missing(row) & np.array([is_missing(column).mean() < 0.2 for _, column in rows.items()])
     return not gaps.any() and not _lies_beyond(row, rows, 1)
 
 
@@ -116,22 +110,25 @@ def _lies_beyond(row: pd.Series, rows: pd.DataFrame, ranges: float) -> bool:
     """Whether some number is further from those of its column than so many times their range."""
     return any(
         max(values.min() - value, value - values.max()) > ranges * (values.max() - values.min())
-        for _, value, values in _numbers(row, rows)
+        for value, _, values in _numbers(row, rows)
     )
 
 
 def _labelled_start(frame: pd.DataFrame) -> dict[int, str]:
     for column in _label_columns(frame, 0):
-        if _is_total(column.iloc[0]) and _summarises(frame.iloc[0], frame.iloc[1:], _STATISTICS[:2]):
+        if _is_total(column.iloc[0]) and _summarises(frame.iloc[0], frame.iloc[1:], _SUM_AND_MEAN):
             return {0: column.iloc[0].strip()}
     return {}
 
 
 def _unlabelled_sum(frame: pd.DataFrame) -> dict[int, str]:
-    is_sum = _summarises(frame.iloc[-1], frame.iloc[:-1], _STATISTICS[:1], every=True)
-    is_sum = is_sum and _lies_beyond(
-        frame.iloc[-1], frame.iloc[:-1], 0
-    )  # The centre of a design is a sum too.
+    """A last row in which each of several numbers is its column's sum, too precisely for chance."""
+    row, rows, count = frame.iloc[-1], frame.iloc[:-1], 0
+    for value, slack, values in _numbers(row, rows):
+        if not (abs(np.nansum(values) - value) <= slack and values.abs().sum() > 200 * slack):
+            return {}
+        count += 1
+    is_sum = count > 1 and _lies_beyond(row, rows, 0)  # The centre of a design is a sum too.
     return {len(frame) - 1: "the columns' sums"} if is_sum else {}
 
 
@@ -139,22 +136,19 @@ def _is_total(label: str) -> bool:
     return bool((match := _LABEL.fullmatch(label.strip())) and match[1])
 
 
-def _summarises(row: pd.Series, rows: pd.DataFrame, statistics: tuple, *, every: bool = False) -> bool:
-    """Whether one statistic gives most of the row's numbers, to rounding, or `every` one of several."""
-    hits = []
-    for text, value, values in _numbers(row, rows):
-        slack = 0.51 * 10.0 ** -len(text.partition(".")[2]) + 1e-6 * abs(value)
-        slack += 0 if every else 0.02 * values.std()  # The rows may have been rounded since.
-        hits.append([abs(statistic(values) - value) <= slack for statistic in statistics])
-        if every and not (hits[-1][0] and values.abs().sum() > 200 * slack):
-            return False
-    return len(hits) > every and np.mean(hits, axis=0).max() > 0.5
+def _summarises(row: pd.Series, rows: pd.DataFrame, statistics: Sequence[Callable]) -> bool:
+    """Whether one statistic gives most of the row's numbers, even if the `rows` have since been rounded."""
+    hits = [
+        [abs(statistic(values) - value) <= slack + 0.02 * values.std() for statistic in statistics]
+        for value, slack, values in _numbers(row, rows)
+    ]
+    return bool(hits) and np.mean(hits, axis=0).max() > 0.5
 
 
-def _numbers(row: pd.Series, rows: pd.DataFrame) -> Iterator[tuple[str, float, pd.Series]]:
-    """Each number of a `row`, as text and as a value, with those above it if they vary."""
+def _numbers(row: pd.Series, rows: pd.DataFrame) -> Iterator[tuple[float, float, pd.Series]]:
+    """Each number of a `row` whose column varies, with its rounding error and that column's numbers."""
     for place, cell in enumerate(row):
         if not isinstance(cell, bool | np.ndarray) and is_number(text := str(cell).strip()):
             value, values = parsed(pd.Series([text]))[0], pd.Series(parsed(rows.iloc[:, place]))
             if not np.isnan(value) and values.nunique() > 1:
-                yield text, value, values
+                yield value, 0.51 * 10.0 ** -len(text.partition(".")[2]) + 1e-6 * abs(value), values
