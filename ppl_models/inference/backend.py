@@ -15,9 +15,9 @@ from ppl_models.models.model import Model
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.settings import Count, Settings
 
-_STORED_WEIGHTS = 2.5e7
-_FEWEST_DRAWS = 200
-_USUAL_CHAINS = 4
+_STORED_WEIGHTS = 2.5e7  # In single precision they take 100 MB.
+_FEWEST_DRAWS = 200  # However large the network. Their sd is then uncertain by 5%, if they are independent.
+_USUAL_CHAINS = 4  # The fewest on which R-hat is usually judged.
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class Backend:
         exact: Whether, run for long enough, it gives the posterior of the network itself.
         infers_scales: If false, `fit` is only ever given a model whose scales and noise are fixed. Where it
             depends, a function of the model, the number of rows and the settings.
-        estimates_scales: Whether, outside an audit, `fit` finds point estimates of its own instead.
+        estimates_scales: Whether, outside an audit, `fit` finds its point estimates by itself.
         needs: What it asks of a model or the data, in words.
-        accepts: `accepts(model, rows)`: whether `needs` is met.
+        accepts: `accepts(model, rows)`: whether `needs` is met, which it asks of `models.capabilities`.
         refusal: `refusal(model, rows, settings)`: why these settings cannot work, if so.
-        prospects: `prospects(model, rows, settings)`: of converging as a reference; good, poor or none.
+        prospects: `prospects(model, rows, settings)`: good, poor or none, for converging as a reference.
         as_reference: Settings that differ by default when it is an audit's reference.
-        for_a_latent: If it can infer a neural process's latent, the same for that. Each series is then a fit
-            of its own, and each gradient goes through a whole decoder.
+        for_a_latent: Settings that differ by default when it infers a neural process's latent, where each
+            series is a separate fit and each gradient goes through a whole decoder. None if it cannot.
     """
 
     name: str
@@ -72,9 +72,8 @@ class Backend:
     for_a_latent: Mapping[str, Any] | None = None
 
     def will_infer_scales(self, model: Model, rows: int, settings: Settings) -> bool:
-        return (
-            self.infers_scales(model, rows, settings) if callable(self.infers_scales) else self.infers_scales
-        )
+        infers = self.infers_scales
+        return infers(model, rows, settings) if callable(infers) else infers
 
 
 def chain_count(settings: Settings) -> int:
@@ -91,7 +90,7 @@ def sized_for(model: Model, settings: Settings) -> Settings:
 
 
 def beyond_memory(size: float, what: str, alternatives: str) -> str | None:
-    """An objection to `what`, which takes `size` bytes, if there are too few."""
+    """Why `what`, which takes `size` bytes, cannot be done; None if 75% of the memory holds it."""
     limit = 0.75 * memory_limit()
     if size <= limit:
         return None

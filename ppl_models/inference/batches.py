@@ -10,8 +10,9 @@ from pydantic import Field
 from ppl_models.models.model import Model
 from ppl_models.settings import Count, Settings
 
-_FULL_BATCH_WORK = 1e7
-_BATCH_WORK = 2e6
+# In multiplications. Up to the first, a step takes the whole table and has no noise from subsampling.
+# Beyond it, a minibatch costs about the second.
+_FULL_BATCH_WORK, _BATCH_WORK = 1e7, 2e6
 
 
 class BatchSettings(Settings):
@@ -29,13 +30,13 @@ class Batch(NamedTuple):
 
 
 def bucket(rows: int) -> int:
-    """A few more, so that a table that grows by a row seldom needs a new compilation."""
+    """Round the rows up, so that a table that grows by a row seldom needs a new compilation."""
     step = max(2 ** (rows.bit_length() - 4), 16)
     return int(-(-rows // step) * step)
 
 
 def filled_up(x: np.ndarray, y: np.ndarray, size: int) -> Batch:
-    """With repeats that have no weight."""
+    """A batch of `size`: all the rows, and then repeats that have no weight."""
     rows = np.arange(size) % len(y)
     return Batch(x[rows], y[rows], (np.arange(size) < len(y)).astype("float32"))
 

@@ -27,19 +27,25 @@ def register_backend(name: str, function: Callable[..., Any], *, exact: bool = F
         name: What `inference` is to call it.
         function: `function(log_density, start, key, *, setting=default, ...)`. `log_density(vector)` is the
             log posterior of one unconstrained vector, for JAX to differentiate and compile, and `start(key)`
-            likewise gives a vector to begin at.
-            It returns independent draws as draws × size, or Markov chains as
-            chains × draws × size, whose convergence is then judged. To mark a fit as unconverged, it
-            returns a pair of those and a list of reasons. Its keyword-only arguments are its settings.
+            likewise gives a vector to begin at. It returns independent draws as draws × size, or Markov
+            chains as chains × draws × size, whose convergence is then judged. To mark a fit as unconverged,
+            it returns a pair of those and a list of reasons. Its keyword-only arguments are its settings.
         exact: Whether, run for long enough, it gives the posterior itself, and so can be a reference.
+
+    Returns:
+        Nothing. The method replaces any that you registered earlier under this name.
+
+    Raises:
+        InputError: If a built-in method has this name, or one of the settings has no default.
     """
-    keywords = [
-        own for own in inspect.signature(function).parameters.values() if own.kind is own.KEYWORD_ONLY
-    ]
-    if bare := [own.name for own in keywords if own.default is own.empty]:
-        raise InputError(f"The setting {bare[0]!r} of {name!r} has no default. Give it one.")
+    parameters = inspect.signature(function).parameters.values()
+    defaults = {
+        keyword.name: keyword.default for keyword in parameters if keyword.kind is keyword.KEYWORD_ONLY
+    }
+    if required := [setting for setting, default in defaults.items() if default is inspect.Parameter.empty]:
+        raise InputError(f"The setting {required[0]!r} of {name!r} has no default. Give it one.")
     fields: Any = {
-        own.name: (Any if own.default is None else type(own.default), own.default) for own in keywords
+        setting: (Any if value is None else type(value), value) for setting, value in defaults.items()
     }
 
     def fit(model: Model, data: Data, key: PRNGKeyArray, settings: Settings) -> WeightDraws:

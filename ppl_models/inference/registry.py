@@ -16,37 +16,27 @@ from ppl_models.inference.point import ensemble
 from ppl_models.inference.point import map as map_
 from ppl_models.inference.scale_estimate import estimate_scales
 from ppl_models.inference.variational import dropout, global_inducing, importance, pbp, svi
+from ppl_models.models.capabilities import (
+    HasPriorScales,
+)
 from ppl_models.models.model import Model
-from ppl_models.models.network import Network
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.settings import Settings
 
-_SAMPLERS = (auto, nuts, hmc, mclmc, sgld, sghmc)
-_APPROXIMATIONS = (
-    svi,
-    importance,
-    global_inducing,
-    dropout,
-    pbp,
-    laplace,
-    map_,
-    ensemble,
-    swag,
-    subspace,
-    nngp,
+_MODULES = (
+    *(auto, nuts, hmc, mclmc, sgld, sghmc),
+    *(svi, importance, global_inducing, dropout, pbp, laplace, map_, ensemble, swag, subspace, nngp),
 )
 
-BACKENDS: dict[str, Backend] = {
-    module.BACKEND.name: module.BACKEND for module in (*_SAMPLERS, *_APPROXIMATIONS)
-}
+BACKENDS: dict[str, Backend] = {module.BACKEND.name: module.BACKEND for module in _MODULES}
 _BUILT_IN = tuple(BACKENDS)
 DEFAULT_BACKEND, LATENT_REFERENCE = "auto", "nuts"
-LATENT_BACKENDS = tuple(name for name, own in BACKENDS.items() if own.for_a_latent is not None)
+LATENT_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.for_a_latent is not None)
 AUDITED_BY_DEFAULT = ("svi", "dropout", "importance", "nngp", "laplace", "ensemble")
 
 
 def add_backend(backend: Backend) -> None:
-    """A user's own replaces an earlier one of theirs, as when a notebook's cell is run again."""
+    """A user's backend replaces an earlier one of the same name, as when a notebook's cell is run again."""
     if backend.name in (*_BUILT_IN, "reference", "encoder"):
         raise InputError(f"There is already a method called {backend.name!r}. Choose another name.")
     BACKENDS[backend.name] = backend
@@ -54,7 +44,7 @@ def add_backend(backend: Backend) -> None:
 
 @cache
 def load_custom_backends() -> None:
-    """Run the Python files in `PPL_BACKENDS`, by which the command and a sweep's workers get to know them."""
+    """Run the Python files in `PPL_BACKENDS`, to give the command and a sweep's workers their backends."""
     for path in filter(None, os.environ.get("PPL_BACKENDS", "").split(os.pathsep)):
         if not os.path.isfile(path):
             raise InputError(f"PPL_BACKENDS names {path}, which is not a file. Correct it, or unset it.")
@@ -62,7 +52,7 @@ def load_custom_backends() -> None:
 
 
 def find_backend(name: object, labels: Iterable[str] = ()) -> Backend:
-    """`labels` are the user's own, which a mistyped name may have meant."""
+    """The backend of this name. `labels` are the user's other names, to suggest for a mistyped one."""
     if not isinstance(name, str) or name not in BACKENDS:
         raise InputError(
             f"Unknown inference method {name!r}. Did you mean {nearest(str(name), [*BACKENDS, *labels])!r}? "
@@ -100,8 +90,8 @@ def why_unsuitable(backend: Backend, model: Model, rows: int, settings: Settings
 def infer(backend: Backend, model: Model, data: Data, seed: int, settings: Settings) -> Posterior:
     """Run a backend, first estimating any scales that it cannot infer."""
     key = jax.random.key(seed)
-    own = backend.estimates_scales or backend.will_infer_scales(model, len(data.y), settings)
-    if own or not model.inferred or not isinstance(model, Network):
+    handles_scales = backend.estimates_scales or backend.will_infer_scales(model, len(data.y), settings)
+    if handles_scales or not model.inferred or not isinstance(model, HasPriorScales):
         return backend.fit(model, data, key, settings)
     fixed, basis = estimate_scales(model, data, key)
     posterior = backend.fit(fixed, data, key, settings)

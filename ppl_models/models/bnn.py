@@ -3,22 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.models.capabilities import has_gaussian_last_layer
-from ppl_models.models.model import Sites
+from ppl_models.models.capabilities import T, has_gaussian_last_layer
+from ppl_models.models.model import Dims, Sites
 from ppl_models.models.network import Network
 from ppl_models.nn.cnn import CNN, KERNEL, halved
 from ppl_models.nn.mlp import MLP, Layer, LayerLike
-
-DENSE_GAUSSIAN = (
-    "a bnn with a Gaussian prior, one target, constant or known Gaussian noise, and temperature 1"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +39,10 @@ class BNN(Network):
     covariance_root: tuple[tuple[float, ...], ...] | None = None
 
     def outputs(self, sites: Sites, x: Array) -> Array:
-        """In the precision of `x`."""
+        """The network runs in the precision of `x`."""
         dtype = jnp.result_type(jnp.asarray(x), 1.0)
-        return self.assemble(jax.tree.map(lambda leaf: leaf.astype(dtype), self.layers(sites)))(
-            x[:, : self.inputs]
-        )
+        layers = jax.tree.map(lambda leaf: leaf.astype(dtype), self.layers(sites))
+        return self.assemble(layers)(x[:, : self.inputs])
 
     def layers(self, sites: Sites) -> list[Layer]:
         return [
@@ -105,7 +99,7 @@ class BNN(Network):
 
     @property
     def layer_shapes(self) -> list[tuple[int, int]]:
-        """Fan-out and fan-in."""
+        """Each layer's fan-out and fan-in."""
         depths = [*self.image[2:], *self.channels]
         convolutions = [(out, KERNEL**2 * into) for out, into in zip(self.channels, depths, strict=False)]
         flat = self.positions[len(self.channels) - 1] * self.channels[-1] if self.channels else self.inputs
@@ -135,7 +129,7 @@ class BNN(Network):
         return self.weight_sites([(shape, shape[:1]) for shape in self.layer_shapes])
 
     @staticmethod
-    def weight_sites(layers: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    def weight_sites(layers: Sequence[tuple[T, T]]) -> dict[str, T]:
         """Name each layer's weight and bias as the model's sites do."""
         return {
             f"raw_{part}_{index}": value
@@ -143,7 +137,7 @@ class BNN(Network):
             for part, value in zip(("weight", "bias"), layer, strict=True)
         }
 
-    def site_dims(self) -> dict[Any, Any]:
+    def site_dims(self) -> Dims:
         outs = [*(f"unit_{index}" for index in range(len(self.layer_shapes) - 1)), "output"]
         ins = [f"input_{index}" for index in range(len(outs))] if self.channels else ["feature", *outs[:-1]]
         layers = [([fan_out, fan_in], [fan_out]) for fan_out, fan_in in zip(outs, ins, strict=True)]

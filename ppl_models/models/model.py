@@ -1,7 +1,7 @@
-"""What every model offers to a backend."""
+"""What every model offers to a backend. What only some offer is in `capabilities`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar, Protocol, Self
@@ -14,6 +14,7 @@ from ppl_models.distributions.likelihood import TableLikelihood
 from ppl_models.distributions.registry import table_likelihoods
 
 Sites = Mapping[str, Any]
+Dims = dict[Hashable, Sequence[Hashable]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +54,10 @@ class Model(Protocol):
     def describe(self) -> str:
         """A phrase for messages and the report."""
 
+    def parameters(self, outputs: Array, sites: Sites, x: Array) -> dict[str, Array]:
+        """The parameters of `observe`'s distribution, by the names that the likelihood gives them."""
+        return self.family.parameters(self.observe(outputs, sites, x))
+
     @property
     def family(self) -> TableLikelihood:
         return table_likelihoods()[self.likelihood]
@@ -89,14 +94,14 @@ class Model(Protocol):
         """A neutral value of each inferred scale, for an optimiser or a sampler to start near."""
         return {}
 
-    def fixed_scales(self) -> dict[str, Any]:
+    def fixed_scales(self) -> dict[str, float | tuple[float, ...]]:
         return {}
 
     def fixed_at(self, scales: Sites) -> Self:
         """The same model with its inferred scales fixed."""
         return self
 
-    def site_dims(self) -> dict[Any, Any]:
+    def site_dims(self) -> Dims:
         """Names for the sites' dimensions in a run file."""
         return {}
 

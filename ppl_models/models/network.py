@@ -13,9 +13,10 @@ from numpyro import handlers
 from numpyro.distributions import constraints, transforms
 
 from ppl_models.distributions.likelihood import Outputs
-from ppl_models.models.model import Model, Sites
+from ppl_models.models.model import Dims, Model, Sites
 from ppl_models.models.priors import unit_prior
 
+# As a share of the target's sd. With less noise, rounding in single precision shows in the log-likelihood.
 _SINGLE_PRECISION_NOISE = 5e-4
 
 
@@ -26,6 +27,7 @@ class Network(Model):
     Attributes:
         weight_scale, bias_scale, noise: A scale that is None is a sample site.
         targets: The number of target columns, or of classes.
+        noise_floor, target_sd: The least that inferred noise can be, and the sd of the encoded target.
         known_noise: Whether `x` ends with each target's error bar.
         offset: The logarithm of the mean count, for the Poisson likelihood.
     """
@@ -119,18 +121,18 @@ class Network(Model):
         }
         return {name: typical[name] for name in self.inferred}
 
-    def fixed_scales(self) -> dict[str, Any]:
+    def fixed_scales(self) -> dict[str, float | tuple[float, ...]]:
         return {name: getattr(self, name) for name in self.scale_names if name not in self.inferred}
 
     def fixed_at(self, scales: Sites) -> Self:
-        """To the four digits that a report shows."""
+        """The scales are rounded to the four digits that a report shows."""
         values: dict[str, Any] = {}
         for name in self.inferred:
             rounded = tuple(float(f"{value:.4g}") for value in np.ravel(scales[name]))
             values[name] = rounded[0] if name == "noise" and self.targets == 1 else rounded
         return replace(self, **values)
 
-    def site_dims(self) -> dict[Any, Any]:
+    def site_dims(self) -> Dims:
         noise = ["target"] if self.targets > 1 else []
         return {"weight_scale": ["weight_group"], "bias_scale": ["layer"], "noise": noise}
 

@@ -28,9 +28,8 @@ ARCHITECTURE = ("name", "depth", "width", "activation", "channels", "input_scale
 
 Scale = Positive | tuple[Positive, ...] | None
 
-AMPLE_ROWS = 1000
-
-_COVARIANCE_IMAGES = 1000
+AMPLE_ROWS = 1000  # With more there are enough to learn the shape of the noise, and to fit a wider network.
+_COVARIANCE_IMAGES = 1000  # Each gives many patches, so more would take memory and change little.
 
 
 class ModelSettings(Settings):
@@ -122,11 +121,11 @@ class ModelSettings(Settings):
         *,
         image: tuple[int, ...] = (),
         x: np.ndarray | None = None,
-        module: Any = None,
+        module: object = None,
         target_unit: float | np.ndarray = 1.0,
         target_sd: float = 1.0,
         rounding: float = 0.0,
-        **about_targets: Any,
+        **target_attributes: Any,
     ) -> Network:
         """The model for the encoded rows `x`, in which a target of 1 is `target_unit` of the user's units.
 
@@ -138,13 +137,13 @@ class ModelSettings(Settings):
             # Only its order of size then matters, and fits to similar rows can share their compilation.
             target_sd = 10.0 ** round(np.log10(target_sd))
         floor = (max(0.001, rounding) if varies else 0.01) if self.noise_floor is None else self.noise_floor
-        common = about_targets | self.model_dump(
+        common = target_attributes | self.model_dump(
             include={"likelihood_df", "prior", "prior_df", "temperature"}
         )
         common |= {"inputs": inputs, "image": image, "likelihood": self.likelihood or "gaussian"}
         common |= {"noise_floor": floor * target_sd, "target_sd": target_sd}
         common |= {"known_noise": bool(self.noise_column)}
-        model = self._layered(common, x) if module is None else self._around(module, common)
+        model = self._built_in(common, x) if module is None else self._of_module(module, common)
 
         weights, biases = model.prior_breadths()
         noise = _spread_out(self.noise, model.targets, "noise")
@@ -156,7 +155,7 @@ class ModelSettings(Settings):
             noise=encoded[0] if encoded and model.targets == 1 else encoded,
         )
 
-    def _layered(self, common: dict[str, Any], x: np.ndarray | None) -> BNN:
+    def _built_in(self, common: dict[str, Any], x: np.ndarray | None) -> BNN:
         varies, convolutional, image = self.family.outputs_per_target > 1, self.name == "cnn", common["image"]
         if convolutional and not image:
             raise InputError(
@@ -167,11 +166,11 @@ class ModelSettings(Settings):
         common, root = common | {"image": shape}, None
         if self.prior == "empirical-covariance":
             assert x is not None
-            seen = x[:, : common["inputs"]]
+            units = x[:, : common["inputs"]]
             if convolutional:
-                cut = np.asarray(patches(as_maps(jnp.asarray(seen[:_COVARIANCE_IMAGES]), shape)))
-                seen = cut.reshape(len(cut), -1).T
-            root = covariance_root(seen)
+                cut = np.asarray(patches(as_maps(jnp.asarray(units[:_COVARIANCE_IMAGES]), shape)))
+                units = cut.reshape(len(cut), -1).T
+            root = covariance_root(units)
         small = varies and not convolutional and x is not None and len(x) <= AMPLE_ROWS
         return BNN(
             **common,
@@ -183,7 +182,7 @@ class ModelSettings(Settings):
             covariance_root=root,
         )
 
-    def _around(self, module: Any, common: dict[str, Any]) -> ModuleNetwork:
+    def _of_module(self, module: object, common: dict[str, Any]) -> ModuleNetwork:
         if self.prior == "empirical-covariance":
             raise InputError("The empirical-covariance prior needs a built-in model. Choose another prior.")
         model = ModuleNetwork(**common, given=Given(module))

@@ -13,7 +13,7 @@ from ppl_models.models.function import Function
 from ppl_models.models.model import Given, Model
 from ppl_models.models.module import ModuleNetwork
 
-_OWN: dict[str, tuple[Any, str]] = {
+_USERS_MODELS: dict[str, tuple[type[ModuleNetwork | Function], str]] = {
     "module": (ModuleNetwork, "Equinox module"),
     "function": (Function, "NumPyro function"),
 }
@@ -24,7 +24,7 @@ def to_json(model: Model) -> str:
     return json.dumps({"kind": model.kind} | values)
 
 
-def from_json(text: str, given: Any) -> Model:
+def from_json(text: str, given: object) -> Model:
     values = json.loads(text)
     if values["likelihood"] not in table_likelihoods():
         raise InputError(
@@ -35,12 +35,12 @@ def from_json(text: str, given: Any) -> Model:
         if given is not None:
             raise InputError("This run holds a built-in model, so it takes no model=. Leave that out.")
         return TypeAdapter(BNN).validate_python(values)
-    family, what = _OWN[kind]
+    model_type, what = _USERS_MODELS[kind]
     if given is None:
         raise InputError(
             f"This run was fitted with your own {what}, which a run file does not hold. "
             "Open it in Python, with ppl.load(path, model=...)."
         )
-    types: dict[str, Any] = {field.name: field.type for field in fields(family)}
+    types: dict[str, Any] = {field.name: field.type for field in fields(model_type)}
     typed = {name: TypeAdapter(types[name]).validate_python(value) for name, value in values.items()}
-    return family(**typed, given=Given(given))
+    return model_type(**typed, given=Given(given))

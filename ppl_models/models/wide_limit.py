@@ -8,50 +8,57 @@ not grow with their variance, and the result is always a valid covariance.
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import (
+    HasLayers,
+)
 from ppl_models.models.model import Sites
 from ppl_models.nn.activations import LEAK
 
-NODES = 8
+NODES = 8  # of the quadrature, whose cost grows as their square
 
 Moment = Callable[[Array, Array, Array], Array]
 """E[φ(u)φ(v)] from the variance of u, the variance of v and their covariance."""
 
 
 def covariance(
-    model: BNN, scales: Sites, a: Float[Array, "m inputs"], b: Float[Array, "n inputs"], nodes: int = NODES
+    model: HasLayers,
+    scales: Sites,
+    a: Float[Array, "m inputs"],
+    b: Float[Array, "n inputs"],
+    nodes: int = NODES,
 ) -> Float[Array, "m n"]:
     weight_sd, bias_sd = model.prior_sds(scales)[0]
-    value = (_seen(model, a) * weight_sd**2) @ _seen(model, b).T + bias_sd**2
+    value = (_first_layer_inputs(model, a) * weight_sd**2) @ _first_layer_inputs(model, b).T + bias_sd**2
     left, right = _variances(model, scales, a, nodes), _variances(model, scales, b, nodes)
     for layer in range(model.depth):
         value = _next_layer(model, scales, layer, nodes)(left[layer][:, None], right[layer], value)
     return value
 
 
-def variance(model: BNN, scales: Sites, x: Float[Array, "rows inputs"]) -> Float[Array, " rows"]:
+def variance(model: HasLayers, scales: Sites, x: Float[Array, "rows inputs"]) -> Float[Array, " rows"]:
     return _variances(model, scales, x, NODES)[-1]
 
 
-def _seen(model: BNN, x: Array) -> Array:
+def _first_layer_inputs(model: HasLayers, x: Array) -> Array:
     return model.correlated(x[:, : model.inputs].T).T
 
 
-def _variances(model: BNN, scales: Sites, x: Array, nodes: int) -> list[Array]:
+def _variances(model: HasLayers, scales: Sites, x: Array, nodes: int) -> list[Array]:
     weight_sd, bias_sd = model.prior_sds(scales)[0]
-    values = [_seen(model, x) ** 2 @ weight_sd**2 + bias_sd**2]
+    values = [_first_layer_inputs(model, x) ** 2 @ weight_sd**2 + bias_sd**2]
     for layer in range(model.depth):
         values.append(_next_layer(model, scales, layer, nodes)(values[-1], values[-1], values[-1]))
     return values
 
 
-def _next_layer(model: BNN, scales: Sites, layer: int, nodes: int) -> Moment:
+def _next_layer(model: HasLayers, scales: Sites, layer: int, nodes: int) -> Moment:
     weight_sd, bias_sd = model.prior_sds(scales)[layer + 1]
     moment = _moment(model.activation, nodes)
     return lambda p, q, c: jnp.sum(weight_sd**2) * moment(p, q, c) + bias_sd**2
@@ -90,11 +97,7 @@ def _gelu(p: Array, q: Array, c: Array) -> Array:
 def _mixture(moment: Moment, slopes: np.ndarray, weights: np.ndarray) -> Moment:
     """The moment of Σ weight·φ(slope·u), from that of φ."""
     terms = np.array(
-        [
-            (a, b, v * w)
-            for a, v in zip(slopes, weights, strict=True)
-            for b, w in zip(slopes, weights, strict=True)
-        ]
+        [(a, b, v * w) for (a, v), (b, w) in product(zip(slopes, weights, strict=True), repeat=2)]
     )
 
     def mixed(p: Array, q: Array, c: Array) -> Array:
@@ -114,9 +117,9 @@ def _logistic_mixture(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     The scale is twice a Kolmogorov variable (Andrews and Mallows 1974). These are the Gauss nodes of its
     logarithm: the eigenvalues of multiplication in a basis of orthonormal polynomials.
     """
-    grid = np.linspace(-2.0, 2.0, 2001)
     from scipy.stats import kstwobign
 
+    grid = np.linspace(-2.0, 2.0, 2001)
     mass = kstwobign.pdf(np.exp(grid)) * np.exp(grid)
     basis, _ = np.linalg.qr(np.vander(grid, nodes, increasing=True) * np.sqrt(mass)[:, None])
     points, vectors = np.linalg.eigh(basis.T @ (grid[:, None] * basis))

@@ -1,23 +1,27 @@
 """The exact posterior of a network's wide limit."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Array
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
 from ppl_models.errors import FitError
 from ppl_models.models import wide_limit
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import (
+    HasLayers,
+)
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
-_DRAWS = 1000
-_SHORT = (16, 32, 64)  # A few training rows are padded only to one of these.
+_DRAWS = 1000  # Joint draws are independent, so their sd is within about 2% of the exact one.
+_SHORT = (16, 32, 64)  # A few training rows are padded only to one of these, and not to a whole block.
+
+_covariance = jax.jit(wide_limit.covariance, static_argnums=0)
+_variance = jax.jit(wide_limit.variance, static_argnums=0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,7 +31,7 @@ class GaussianProcess(Posterior):
     kind = "gaussian_process"
     needs_rows = True
 
-    model: BNN
+    model: HasLayers
     x: np.ndarray
     y: np.ndarray
     seed: int
@@ -35,9 +39,8 @@ class GaussianProcess(Posterior):
     def marginals_at(self, x: np.ndarray) -> GaussianMixture:
         projection = self._project(x)
         with jax.enable_x64(True):
-            prior = np.concatenate([_variance(self.model, padded(x[rows])) for rows in row_blocks(len(x))])[
-                : len(x)
-            ]
+            blocks = [_variance(self.model, {}, padded(x[rows])) for rows in row_blocks(len(x))]
+        prior = np.concatenate(blocks)[: len(x)]
         variance = np.maximum(prior - np.sum(projection**2, axis=0), np.finfo(float).eps * prior)
         return self._gaussian(x, self._whitened @ projection, variance)
 
@@ -51,15 +54,16 @@ class GaussianProcess(Posterior):
         """In closed form: each row's likelihood is divided out of its posterior."""
         posterior, noise = self.marginals_at(x), self._noise_variance(x) + self.jitter
         share = np.maximum(1 - posterior.sd_function**2 / noise, 1e-12)
-        return self._gaussian(
-            x, y - (y - posterior.mean) / share, posterior.sd_function**2 / share
-        ), share > 1e-6
+        mean, variance = y - (y - posterior.mean) / share, posterior.sd_function**2 / share
+        return self._gaussian(x, mean, variance), share > 1e-6
 
     def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Leave-one-out takes each row alone, so the draws need not be joint."""
-        own = self.marginals_at(x)
-        f = np.random.default_rng(self.seed).normal(own.mean, own.sd_function, (1, len(draws), len(x)))
-        return -0.5 * (((y - f) / own.sd_noise) ** 2 + np.log(2 * np.pi)) - np.log(own.sd_noise)
+        mixture = self.marginals_at(x)
+        f = np.random.default_rng(self.seed).normal(
+            mixture.mean, mixture.sd_function, (1, len(draws), len(x))
+        )
+        return mixture.standard_log_density((y - f) / mixture.sd_noise) - np.log(mixture.sd_noise)
 
     @property
     def jitter(self) -> float:
@@ -93,7 +97,7 @@ class GaussianProcess(Posterior):
         with jax.enable_x64(True):
             for i in row_blocks(len(a)):
                 for j in row_blocks(len(b)):
-                    block = np.asarray(_covariance(self.model, padded(a[i])[:height], padded(b[j])))
+                    block = np.asarray(_covariance(self.model, {}, padded(a[i])[:height], padded(b[j])))
                     result[i, j] = block[: len(a[i]), : len(b[j])]
         return result
 
@@ -117,13 +121,3 @@ class GaussianProcess(Posterior):
 
     def _project(self, x: np.ndarray) -> np.ndarray:
         return solve_triangular(self._factor[0], self._covariance(self.x, x), lower=True, check_finite=False)
-
-
-@partial(jax.jit, static_argnums=0)
-def _covariance(model: BNN, a: Array, b: Array) -> Array:
-    return wide_limit.covariance(model, {}, a, b)
-
-
-@partial(jax.jit, static_argnums=0)
-def _variance(model: BNN, x: Array) -> Array:
-    return wide_limit.variance(model, {}, x)

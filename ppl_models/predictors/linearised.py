@@ -9,11 +9,10 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from ppl_models.distributions.block_gaussian import Block, BlockGaussian
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
-from ppl_models.inference.density import Density, Vector
-from ppl_models.inference.gaussian.curvature import Block, Gaussian, chunks
 from ppl_models.models.capabilities import has_gaussian_noise
-from ppl_models.models.network import Network
+from ppl_models.models.flat import FlatModel, Vector, chunks
 from ppl_models.predictors.weight_draws import WeightDraws
 
 
@@ -26,23 +25,18 @@ class Linearised(WeightDraws):
 
     kind = "linearised"
 
-    gaussian: Gaussian
+    gaussian: BlockGaussian
     vectors: np.ndarray | None = None
 
     def marginals_at(self, x: np.ndarray) -> Mixture:
         if not has_gaussian_noise(self.model):
             return self.by_draw(x)
-        parts = []
+        flat, parts = FlatModel(self.model), []
         with jax.enable_x64(True):
-            for rows, count in chunks(x, self._density.size):
-                values, jacobian = jax.device_get(_at_mode(self._density, self.gaussian.mean, rows))
-                variance = self.gaussian.variance_along(jacobian.reshape(-1, self._density.size))
-                stacked = [
-                    values["location"],
-                    variance.reshape(values["location"].shape),
-                    values["scale"] ** 2,
-                ]
-                parts.append(np.array(stacked)[:, :count])
+            for rows, count in chunks(x, flat.size):
+                location, scale, jacobian = jax.device_get(_at_mode(flat, self.gaussian.mean, rows))
+                variance = self.gaussian.variance_along(jacobian.reshape(-1, flat.size))
+                parts.append(np.array([location, variance.reshape(location.shape), scale**2])[:, :count])
         location, variance, noise = np.concatenate(parts, axis=1)[:, None]
         return GaussianMixture(np.zeros((1,) * location.ndim), location, variance, noise)
 
@@ -70,38 +64,29 @@ class Linearised(WeightDraws):
         count = sum(name.startswith("entries") for name in arrays)
         blocks = [Block(*(arrays.get(f"{field}_{n}") for field in Block._fields)) for n in range(count)]
         return super().from_groups(
-            tree, gaussian=Gaussian(arrays["mean"], blocks), vectors=arrays.get("vectors"), **common
+            tree, gaussian=BlockGaussian(arrays["mean"], blocks), vectors=arrays.get("vectors"), **common
         )
 
     def _parameters(self, x: np.ndarray) -> dict[str, Array]:
-        return _linear_parameters(self._density, self.gaussian.mean, self._offsets, x)
+        return _linear_parameters(FlatModel(self.model), self.gaussian.mean, self._offsets, x)
 
     @cached_property
     def _offsets(self) -> Array:
-        parts = [self.sites[name][0].reshape(self._shape[1], -1) for name in self._density.shapes]
+        parts = [self.sites[name][0].reshape(self._shape[1], -1) for name in FlatModel(self.model).shapes]
         return jax.device_put(
             (np.hstack(parts) if self.vectors is None else self.vectors) - self.gaussian.mean
         )
 
-    @cached_property
-    def _density(self) -> Density:
-        return Density(self.model, 1)
+
+@jax.jit
+def _at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Array]:
+    """Each row's location and scale, and the Jacobian of its outputs."""
+    parameters = flat.model.parameters(flat.outputs(mode, x), {}, x)
+    jacobian = jax.vmap(jax.jacrev(lambda vector, row: flat.outputs(vector, row[None])[0]), (None, 0))
+    return parameters["location"], parameters["scale"], jacobian(mode, x)
 
 
 @jax.jit
-def _at_mode(density: Density, mode: Vector, x: Array) -> tuple[dict[str, Array], Array]:
-    assert isinstance(density.model, Network)
-    distribution = density.model.observe(density.outputs(mode, x), {}, x)
-    jacobian = jax.vmap(jax.jacrev(lambda vector, row: density.outputs(vector, row[None])[0]), (None, 0))
-    return density.model.family.parameters(distribution), jacobian(mode, x)
-
-
-@jax.jit
-def _linear_parameters(density: Density, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
-    outputs, change = jax.linearize(lambda vector: density.outputs(vector, x), mode)
-    return jax.lax.map(
-        lambda offset: density.model.family.parameters(
-            density.model.observe(outputs + change(offset), {}, x)
-        ),
-        offsets,
-    )
+def _linear_parameters(flat: FlatModel, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
+    outputs, change = jax.linearize(lambda vector: flat.outputs(vector, x), mode)
+    return jax.lax.map(lambda offset: flat.model.parameters(outputs + change(offset), {}, x), offsets)

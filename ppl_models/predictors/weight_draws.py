@@ -13,11 +13,13 @@ from jaxtyping import Array
 from ppl_models.devices import on_accelerator
 from ppl_models.diagnostics.weights import pareto_k_limit, smooth
 from ppl_models.distributions.mixtures import Mixture
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import (
+    HasLayers,
+)
 from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
-_WORK_AT_ONCE = 10**9
+_WORK_AT_ONCE = 10**9  # Multiplications in a batch of draws: more keep an accelerator busy, and take memory.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,17 +63,17 @@ class WeightDraws(Posterior):
     def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
         if not self.is_markov:
             return None
-        kept = (
-            self
-            if len(draws) == self._shape[1]
-            else replace(self, sites={name: own[:, draws] for name, own in self.sites.items()})
-        )
+        kept = self
+        if len(draws) != self._shape[1]:
+            kept = replace(self, sites={name: site[:, draws] for name, site in self.sites.items()})
         return kept.marginals_at(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
 
     def thinned(self, count: int) -> Self:
         kept = self._spaced(count)
         return replace(
-            self, sites={name: np.concatenate(own)[None, kept] for name, own in self.sites.items()}, stats={}
+            self,
+            sites={name: np.concatenate(site)[None, kept] for name, site in self.sites.items()},
+            stats={},
         )
 
     def median_scales(self) -> dict[str, np.ndarray]:
@@ -128,12 +130,12 @@ class WeightDraws(Posterior):
 @jax.default_matmul_precision("highest")
 def _evaluate(model: Model, draws: Sites, x: Array) -> dict[str, Array]:
     """Weights are stored in float32, so a built-in network loses little by running in it."""
-    inner = "float32" if isinstance(model, BNN) and not model.needs_double_precision else x.dtype
+    inner = "float32" if isinstance(model, HasLayers) and not model.needs_double_precision else x.dtype
 
     def one(sites: Sites) -> dict[str, Array]:
         sites = jax.tree.map(lambda value: value.astype(x.dtype), sites)
         outputs = model.outputs(sites, x.astype(inner)).astype(x.dtype)
-        return model.family.parameters(model.observe(outputs, sites, x))
+        return model.parameters(outputs, sites, x)
 
     at_once = max(_WORK_AT_ONCE // (len(x) * model.work), 1) if on_accelerator() else None
     return jax.lax.map(one, draws, batch_size=at_once)

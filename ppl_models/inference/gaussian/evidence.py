@@ -10,30 +10,33 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.checkpoints import remembering
 from ppl_models.compilation import jit
 from ppl_models.inference.backend import Data, numpy_generator
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.curvature import determined_shares
 from ppl_models.inference.point.modes import climb
+from ppl_models.models.capabilities import (
+    HasPriorScales,
+    has_gaussian_prior,
+)
+from ppl_models.models.flat import Vector
 from ppl_models.models.model import Sites
-from ppl_models.models.network import Network
-from ppl_models.models.priors import GAUSSIAN_PRIORS
 
-_ROUNDS = 12
-_STEPS = 1500
-_RATE = 0.03
-_SETTLED = 0.04  # in the logarithm of the noise, and of the typical prior scale
-_MOST_CELLS = 4e6  # rows × weights in the curvature
+_ROUNDS = 12  # Bounds the time when the scales do not settle.
+_STEPS, _RATE = 1500, 0.03  # of Adam in a round; more steps come nearer the mode, which the update assumes
+_SETTLED = 0.04  # It stops when the noise and the median prior scale change by less than about 4%.
+_MOST_CELLS = 4e6  # rows × weights in the curvature; a larger table is subsampled to bound a round's cost
+_BLOCK = 4096  # rows in one pass through the network, which bounds the memory
 
 
 class Optimum(NamedTuple):
     """The model with its scales fixed, and weights near its mode."""
 
-    model: Network
+    model: HasPriorScales
     weights: np.ndarray
 
 
-def maximise_evidence(model: Network, first_guess: Sites, data: Data, key: PRNGKeyArray) -> Optimum:
+def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key: PRNGKeyArray) -> Optimum:
     """Alternate between training the weights and a fixed-point update of the scales under their priors."""
-    prior = model.prior if model.prior in GAUSSIAN_PRIORS else "gaussian"
+    prior = model.prior if has_gaussian_prior(model) else "gaussian"
     density, rng = Density(replace(model, prior=prior, temperature=1.0), len(data.y)), numpy_generator(key)
     vector, index = density.start(data, key), np.arange(density.size)[density.weights]
     floors = {"noise": model.noise_floor}
@@ -60,28 +63,25 @@ def maximise_evidence(model: Network, first_guess: Sites, data: Data, key: PRNGK
 
 
 def _update_prior_scales(density: Density, vector: np.ndarray, determined: np.ndarray) -> float:
-    """In place, and with the weights themselves kept. Returns the typical change."""
+    """Update the prior scales in place, keeping the scaled weights as they are. Returns the median change."""
     count, tied = len(density.breadths), density.groups >= 0
     if not count:
         return 0.0
     weights, groups = vector[density.weights], density.groups[tied]
     squares, effective = (np.bincount(groups, values[tied], count) for values in (weights**2, determined))
-    pull = np.exp(2 * vector[:count]) / density.breadths**2
-    change = np.clip(0.5 * np.log((squares + 1) / (effective + pull)), -1, 1)
+    from_prior = np.exp(2 * vector[:count]) / density.breadths**2
+    change = np.clip(0.5 * np.log((squares + 1) / (effective + from_prior)), -1, 1)
     vector[:count] += change
     weights[tied] *= np.exp(-change[groups])
     return float(np.median(np.abs(change)))
 
 
 def _update_noise(density: Density, vector: np.ndarray, determined: float, data: Data) -> float:
-    """In place: for Gaussian noise, the squared residuals over the degrees of freedom that are left."""
-    assert isinstance(density.model, Network)
+    """Update the noise in place. If Gaussian, its variance is the squared residuals per degree of freedom."""
+    assert isinstance(density.model, HasPriorScales)
     part, floor, rows = density.slices["noise"], density.model.noise_floor, density.rows
-    excess, x, y = np.exp(vector[part]), data.x, data.y
-    slope = sum(
-        np.asarray(jit(_slope)(density, vector, x[i : i + 4096], y[i : i + 4096]))
-        for i in range(0, rows, 4096)
-    )
+    excess, blocks = np.exp(vector[part]), [slice(start, start + _BLOCK) for start in range(0, rows, _BLOCK)]
+    slope = sum(np.asarray(jit(_slope)(density, vector, data.x[block], data.y[block])) for block in blocks)
     squares = np.maximum(slope * (floor + excess) / excess + rows, 1e-6)
     left = max(rows - determined / density.model.targets, 1.0)
     noise = (floor + excess) * np.sqrt(squares / left)
@@ -90,12 +90,11 @@ def _update_noise(density: Density, vector: np.ndarray, determined: float, data:
 
 
 def _slope(density: Density, vector: Vector, x: Array, y: Array) -> Array:
-    """Of the log-likelihood, by the noise's entries alone."""
+    """The gradient of the log-likelihood by the noise's entries of the vector."""
     part, outputs = density.slices["noise"], density.outputs(vector, x)
 
     def log_likelihood(entries: Array) -> Array:
-        return (
-            density.model.observe(outputs, density.sites(vector.at[part].set(entries)), x).log_prob(y).sum()
-        )
+        sites = density.sites(vector.at[part].set(entries))
+        return density.model.observe(outputs, sites, x).log_prob(y).sum()
 
     return jax.grad(log_likelihood)(vector[part])

@@ -9,17 +9,19 @@ from pydantic import Field
 
 from ppl_models.errors import listing
 from ppl_models.inference.backend import Backend, Data, KeptDraws, beyond_memory, numpy_generator
-from ppl_models.inference.batches import filled_up
+from ppl_models.inference.batches import Batch, filled_up
 from ppl_models.inference.density import Density
-from ppl_models.inference.gaussian.curvature import Structure, chunks, default_structure, gauss_newton
+from ppl_models.inference.gaussian.curvature import Structure, default_structure, gauss_newton
 from ppl_models.inference.gaussian.evidence import maximise_evidence
 from ppl_models.inference.point.modes import ModeSettings, find_modes
 from ppl_models.inference.scale_estimate import first_guess
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import (
+    HasLayers,
+    HasPriorScales,
+    has_gaussian_prior,
+)
+from ppl_models.models.flat import FlatModel, chunks
 from ppl_models.models.model import Model
-from ppl_models.models.module import ModuleNetwork
-from ppl_models.models.network import Network
-from ppl_models.models.priors import GAUSSIAN_PRIORS
 from ppl_models.predictors.linearised import Linearised
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
@@ -45,7 +47,7 @@ class LaplaceSettings(ModeSettings, KeptDraws):
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) -> WeightDraws:
     notes = []
-    if isinstance(model, Network) and model.inferred:
+    if isinstance(model, HasPriorScales) and model.inferred:
         notes.append(f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates.")
         model, start = maximise_evidence(model, first_guess(model, data), data, key)
     else:
@@ -54,38 +56,36 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     descent = find_modes(density, start[None], data, key, settings, "Laplace")
     mode = np.asarray(descent.parameters[0], float)
 
-    index = _chosen(density, mode, data, settings)
-    if settings.weights == "last-layer" and not isinstance(model, BNN):
+    index = _varying_entries(density, mode, data, settings)
+    if settings.weights == "last-layer" and not isinstance(model, HasLayers):
         varying = [name for name, part in density.slices.items() if part.start in index]
         notes.append(f"The module's last arrays, {listing(varying)}, were taken to be its last layer.")
     structure = _structure(model, settings)
-    if structure == "kronecker":
-        whole = gauss_newton(density, mode, data.x, structure, np.arange(density.size))
-        gaussian = type(whole)(mode, [block for block in whole.blocks if block.entries[0, 0] in index])
-    else:
-        gaussian = gauss_newton(density, mode, data.x, structure, index)
+    gaussian = gauss_newton(density, mode, data.x, structure, index)
     info: dict[str, Any] = {"curvature": structure, "varying_weights": len(index)}
     if len(index) == density.size and model.temperature == 1:
-        info["log_evidence"] = _log_joint(density, mode, data) + gaussian.log_volume
+        info["log_evidence"] = _log_joint(model, mode, data) + gaussian.log_volume
 
     draws = gaussian.sample(numpy_generator(key), settings.draws)[None].astype(np.float32)
     common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
     common |= descent.outcome(**info)
     if settings.predictive == "sampled":
         return WeightDraws(**common)
-    return Linearised(gaussian=gaussian, vectors=None if isinstance(model, Network) else draws[0], **common)
+    return Linearised(
+        gaussian=gaussian, vectors=None if isinstance(model, HasPriorScales) else draws[0], **common
+    )
 
 
 def refusal(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
-    if settings.weights == "last-layer" and isinstance(model, ModuleNetwork):
+    if settings.weights == "last-layer":
+        if not isinstance(model, HasPriorScales):
+            return "A NumPyro function has no last layer that laplace could find. Use weights=subnetwork."
         if [*model.weight_shapes().values()][-1][:1] != (model.output_count,):
             return "The module's last array is not its output layer's. Declare that layer last in the module."
-    elif settings.weights == "last-layer" and not isinstance(model, Network):
-        return "A NumPyro function has no last layer that laplace could find. Use weights=subnetwork."
-    structure, count = _structure(model, settings), _count(model, settings)
-    if structure == "kronecker" and (not isinstance(model, BNN) or settings.weights == "subnetwork"):
+    structure, count = _structure(model, settings), _varying_count(model, settings)
+    if structure == "kronecker" and (not isinstance(model, HasLayers) or settings.weights == "subnetwork"):
         return "Kronecker factors need whole layers of a built-in model. Use curvature=full or diagonal."
-    sides = [side for shape in getattr(model, "layer_shapes", []) for side in shape]
+    sides = [side for shape in model.layer_shapes for side in shape] if isinstance(model, HasLayers) else []
     cells = {"full": count**2, "kronecker": sum(side**2 for side in sides), "diagonal": count}[structure]
     return beyond_memory(
         40 * cells,
@@ -94,37 +94,41 @@ def refusal(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
     )
 
 
-def _count(model: Model, settings: LaplaceSettings) -> int:
+def _varying_count(model: Model, settings: LaplaceSettings) -> int:
+    """How many weights vary."""
     if settings.weights == "last-layer":
         shapes = list(model.weight_shapes().items())
-        ends_in_bias = shapes[-1][0].endswith("bias") or isinstance(model, BNN)
+        ends_in_bias = shapes[-1][0].endswith("bias") or isinstance(model, HasLayers)
         return sum(int(np.prod(shape)) for _, shape in shapes[-2 if ends_in_bias else -1 :])
     limit = settings.subnetwork_size if settings.weights == "subnetwork" else model.weight_count
     return min(limit, model.weight_count)
 
 
 def _structure(model: Model, settings: LaplaceSettings) -> Structure:
-    unset = "full" if settings.weights == "subnetwork" else default_structure(model, _count(model, settings))
+    unset = (
+        "full"
+        if settings.weights == "subnetwork"
+        else default_structure(model, _varying_count(model, settings))
+    )
     return settings.curvature or unset
 
 
-def _chosen(density: Density, mode: np.ndarray, data: Data, settings: LaplaceSettings) -> np.ndarray:
+def _varying_entries(density: Density, mode: np.ndarray, data: Data, settings: LaplaceSettings) -> np.ndarray:
     index = np.arange(density.size)
     if settings.weights == "subnetwork":
         index = np.argsort(gauss_newton(density, mode, data.x, "diagonal", index).variances(), kind="stable")
-    return np.sort(index[-_count(density.model, settings) :])
+    return np.sort(index[-_varying_count(density.model, settings) :])
 
 
-def _log_joint(density: Density, mode: np.ndarray, data: Data) -> float:
-    total, done, parts = 0.0, 0, jax.jit(Density.parts)
+def _log_joint(model: Model, mode: np.ndarray, data: Data) -> float:
+    """The log joint density in double precision. A network's last chunk is padded, to spare a compilation."""
+    total, done, parts = 0.0, 0, jax.jit(FlatModel.parts)
     with jax.enable_x64(True):
-        for rows, count in chunks(data.x, density.model.work // 20 + 1):
-            y = data.y[done : done + count]
-            size = len(rows) if isinstance(density.model, Network) else count
-            x, y, weight = filled_up(rows[:count], y, size)
-            _, log_prior, log_likelihood = parts(
-                density.bare, mode, x, y, weight if isinstance(density.model, Network) else 1.0
-            )
+        for rows, count in chunks(data.x, model.work // 20 + 1):
+            batch = Batch(rows[:count], data.y[done : done + count], 1.0)
+            if isinstance(model, HasPriorScales):
+                batch = filled_up(batch.x, batch.y, len(rows))
+            _, log_prior, log_likelihood = parts(FlatModel(model), mode, *batch)
             total, done = total + float(log_likelihood), done + count
     return total + float(log_prior)
 
@@ -137,6 +141,6 @@ BACKEND = Backend(
     infers_scales=False,
     estimates_scales=True,
     needs="a Gaussian prior",
-    accepts=lambda model, rows: not isinstance(model, Network) or model.prior in GAUSSIAN_PRIORS,
+    accepts=lambda model, rows: has_gaussian_prior(model) or not isinstance(model, HasPriorScales),
     refusal=refusal,
 )

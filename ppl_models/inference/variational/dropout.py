@@ -16,9 +16,12 @@ from ppl_models.inference.backend import Backend, Data, KeptDraws, numpy_generat
 from ppl_models.inference.batches import Batch
 from ppl_models.inference.descent import DescentSettings, minimise
 from ppl_models.inference.variational.closed_form import expected_log_likelihood
-from ppl_models.models.bnn import BNN
-from ppl_models.models.capabilities import has_gaussian_noise
-from ppl_models.models.priors import GAUSSIAN_PRIORS
+from ppl_models.models.capabilities import (
+    HasLayers,
+    has_gaussian_noise,
+    has_gaussian_prior,
+)
+from ppl_models.models.model import Model
 from ppl_models.nn.families import Dropout
 from ppl_models.nn.mlp import Layer
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -29,7 +32,7 @@ class DropoutSettings(DescentSettings, KeptDraws):
     rate: Positive = Field(0.05, lt=1, description="the chance that a unit is dropped")
     drop_inputs: bool = Field(False, description="drop the inputs too, as in Theorem 3 of Foong (2022)")
 
-    def rates(self, model: BNN) -> tuple[float, ...]:
+    def rates(self, model: HasLayers) -> tuple[float, ...]:
         """The chance that each layer loses one of its inputs."""
         first = self.rate if self.drop_inputs or model.channels else 0.0
         return (*[0.0] * len(model.channels), first, *[self.rate] * model.depth)
@@ -43,13 +46,15 @@ class Objective:
     closed form, so with one hidden layer and the inputs kept nothing is random.
     """
 
-    model: BNN
+    model: HasLayers
     rates: tuple[float, ...]
 
     def __call__(self, layers: list[Layer], batch: Batch, key: PRNGKeyArray) -> Array:
         model, rates, x = self.model, self.rates, batch.x[:, : self.model.inputs]
-        keys, pairs = jax.random.split(key, len(layers)), [(own.weight, own.bias) for own in layers]
-        network = model.assemble([partial(_dropped, *own) for own in zip(layers, rates, keys, strict=True)])
+        keys, pairs = jax.random.split(key, len(layers)), [(layer.weight, layer.bias) for layer in layers]
+        network = model.assemble(
+            [partial(_dropped, *parts) for parts in zip(layers, rates, keys, strict=True)]
+        )
         if has_gaussian_noise(model):
             moments = Dropout(pairs[-1:], rates[-1:]).moments(network.features(x).T)
             log_likelihood = expected_log_likelihood(model, *moments, batch)
@@ -58,7 +63,7 @@ class Objective:
         return Dropout(pairs, rates).divergence(model.prior_sds({})) - log_likelihood
 
 
-def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: DropoutSettings) -> WeightDraws:
+def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: DropoutSettings) -> WeightDraws:
     rng, rates = numpy_generator(key), settings.rates(model)
 
     def uniform(shape: tuple[int, ...], fan_in: int) -> Array:
@@ -80,6 +85,11 @@ def _dropped(layer: Layer, rate: float, key: PRNGKeyArray, units: Array) -> Arra
     return layer(units * jax.random.bernoulli(key, 1 - rate, units.shape) if rate else units)
 
 
+def accepts(model: Model, rows: int) -> bool:
+    has_hidden_layer = isinstance(model, HasLayers) and model.depth >= 1
+    return has_hidden_layer and has_gaussian_prior(model) and model.temperature == 1
+
+
 BACKEND = Backend(
     "dropout",
     "Monte Carlo dropout on the hidden units, and on the inputs if asked",
@@ -87,10 +97,5 @@ BACKEND = Backend(
     fit,
     infers_scales=False,
     needs="a built-in model with a Gaussian prior, temperature 1 and at least one hidden layer (model.depth)",
-    accepts=lambda model, rows: (
-        isinstance(model, BNN)
-        and model.depth >= 1
-        and model.prior in GAUSSIAN_PRIORS
-        and model.temperature == 1
-    ),
+    accepts=accepts,
 )

@@ -4,13 +4,11 @@ Given the layers below, each layer's weights are the posterior of a linear regre
 points' activations onto learned pseudo-targets. So the layers are correlated, and the guide is not Gaussian.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data, KeptDraws, beyond_memory, numpy_generator
@@ -18,7 +16,7 @@ from ppl_models.inference.batches import Batch
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import DescentSettings, minimise
 from ppl_models.inference.variational.guides import draw_many
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import HasLayers, has_dense_layers
 from ppl_models.models.model import Model
 from ppl_models.nn.activations import ACTIVATIONS
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -32,17 +30,20 @@ class GlobalInducingSettings(DescentSettings, KeptDraws):
     max_steps: Count = Field(30_000, description="the cap on steps")
 
 
-def draw(model: BNN, guide: Any, key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
-    """One draw of the sites, and its log density under the guide."""
+def draw(model: HasLayers, guide: PyTree, key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
+    """One draw of the sites, and its log density under the guide.
+
+    `guide` holds the inducing points, and each layer's pseudo-targets with the log root of their precisions.
+    """
     points, layers = guide
     units, drawn, log_guide = model.correlated(points.T), [], jnp.zeros(())
-    for (weight_sd, bias_sd), (targets, log_root), own_key in zip(
+    for (weight_sd, bias_sd), (targets, log_root), layer_key in zip(
         model.prior_sds({}), layers, jax.random.split(key, len(layers)), strict=True
     ):
         design = jnp.vstack([units * weight_sd[:, None], jnp.full(units.shape[1], bias_sd)])
         weighted = design * jnp.exp(log_root)
         factor = jnp.linalg.cholesky(weighted @ weighted.T + jnp.eye(len(design)))
-        normals = jax.random.normal(own_key, (len(design), targets.shape[1]), jnp.float32)
+        normals = jax.random.normal(layer_key, (len(design), targets.shape[1]), jnp.float32)
         mean = solve_triangular(factor, weighted @ (targets * jnp.exp(log_root)[:, None]), lower=True)
         raw = solve_triangular(factor, mean + normals, lower=True, trans=1).T
         log_guide += jax.scipy.stats.norm.logpdf(normals).sum() + len(raw) * jnp.log(jnp.diag(factor)).sum()
@@ -51,10 +52,10 @@ def draw(model: BNN, guide: Any, key: PRNGKeyArray) -> tuple[dict[str, Array], A
     return model.weight_sites(drawn), log_guide
 
 
-def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: GlobalInducingSettings) -> WeightDraws:
+def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: GlobalInducingSettings) -> WeightDraws:
     density = Density(model, len(data.y))
 
-    def loss(guide: Any, batch: Batch, key: PRNGKeyArray) -> Array:
+    def loss(guide: PyTree, batch: Batch, key: PRNGKeyArray) -> Array:
         sites, log_guide = draw(model, guide, key)
         vector = jnp.hstack([sites[name].ravel() for name in density.shapes])
         return log_guide - density.of_batch(vector, batch)
@@ -67,7 +68,7 @@ def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: GlobalInducingSetti
     return WeightDraws(model=model, sites=sites, **descent.outcome())
 
 
-def _first_guide(model: BNN, data: Data, rng: np.random.Generator, most: int) -> Any:
+def _first_guide(model: HasLayers, data: Data, rng: np.random.Generator, most: int) -> PyTree:
     """Hidden layers near their prior, and an output layer that regresses on some training rows."""
     rows = rng.permutation(len(data.y))[:most]
     x, y, count = data.x[rows].astype(float), data.y[rows], len(rows)
@@ -85,7 +86,7 @@ def _first_guide(model: BNN, data: Data, rng: np.random.Generator, most: int) ->
 
 
 def refusal(model: Model, rows: int, settings: GlobalInducingSettings) -> str | None:
-    assert isinstance(model, BNN)
+    assert isinstance(model, HasLayers)
     cells = sum(fan_in * (fan_in + min(settings.inducing_points, rows)) for _, fan_in in model.layer_shapes)
     return beyond_memory(80 * cells, "The layers' covariances", "Take a narrower network, or use svi.")
 
@@ -97,6 +98,6 @@ BACKEND = Backend(
     fit,
     infers_scales=False,
     needs="the model bnn",
-    accepts=lambda model, rows: isinstance(model, BNN) and not model.channels,
+    accepts=lambda model, rows: has_dense_layers(model),
     refusal=refusal,
 )

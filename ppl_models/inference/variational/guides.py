@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO, init_to_value
@@ -23,8 +23,11 @@ from ppl_models.inference.batches import batch_size
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import Descent, DescentSettings, adam, descend
 from ppl_models.inference.variational.local_reparameterisation import LocalELBO
-from ppl_models.models.bnn import BNN
-from ppl_models.models.model import Model
+from ppl_models.models.capabilities import (
+    HasLayers,
+    has_dense_layers,
+)
+from ppl_models.models.model import Model, Sites
 from ppl_models.settings import Count, Positive
 
 Family = Literal["mean-field", "low-rank", "full-rank"]
@@ -58,20 +61,20 @@ class GuideSettings(DescentSettings):
 
 
 def infers_scales(model: Model, rows: int, settings: GuideSettings) -> bool:
-    """Under a mean field, each well-determined weight adds noise²/rows to the expected squared residual.
+    """Whether the guide covers the scales and noise.
 
+    Under a mean field, each well-determined weight adds noise²/rows to the expected squared residual.
     So with as many weights as rows the ELBO is highest where the data are all noise and the function is flat.
     """
     if settings.infer_scales is not None:
         return settings.infer_scales
-    return (isinstance(model, BNN) and len(model.layer_shapes) == 1) or rows >= 10 * model.weight_count
+    return (isinstance(model, HasLayers) and len(model.layer_shapes) == 1) or rows >= 10 * model.weight_count
 
 
 def refusal(model: Model, rows: int, settings: GuideSettings) -> str | None:
-    is_dense = isinstance(model, BNN) and not model.channels
-    if settings.local_reparameterisation and not (is_dense and settings.guide == "mean-field"):
+    if settings.local_reparameterisation and not (has_dense_layers(model) and settings.guide == "mean-field"):
         return "Local reparameterisation needs the model bnn and guide=mean-field. Turn it off."
-    if settings.initialisation == "thesis" and not isinstance(model, BNN):
+    if settings.initialisation == "thesis" and not isinstance(model, HasLayers):
         return "The thesis's initialisation needs a built-in model. Use initialisation=prior."
     count = model.weight_count
     cells = count * {"full-rank": count, "low-rank": settings.rank}.get(settings.guide or "", 1)
@@ -83,7 +86,7 @@ class _MeanField(AutoNormal):
     scale_constraint = constraints.positive  # The sd is the exponential of a free parameter.
 
 
-class _StandsFor(Messenger):
+class _ScaledLikelihood(Messenger):
     """Makes a batch's likelihood count for all the rows."""
 
     def __init__(self, model: Model, factor: float) -> None:
@@ -95,11 +98,9 @@ class _StandsFor(Messenger):
             msg["scale"] = self.factor * (1 if msg["scale"] is None else msg["scale"])
 
 
-def starting_point(
-    model: Model, data: Data, key: PRNGKeyArray, initialisation: str
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def starting_point(model: Model, data: Data, key: PRNGKeyArray, initialisation: str) -> tuple[Sites, Sites]:
     """The guide's first means, and those first sds that differ from 0.01, in the units of the sites."""
-    if initialisation == "prior" or not isinstance(model, BNN):
+    if initialisation == "prior" or not isinstance(model, HasLayers):
         density = Density(model, len(data.y))
         sites = density.as_draws(density.start(data, key)[None, None])
         return {name: value[0, 0] for name, value in sites.items()}, {}
@@ -122,17 +123,17 @@ def fit_guide(
         "full-rank": AutoMultivariateNormal,
     }[family]
     size = batch_size(model, len(data.y), settings.batch_size)
-    batch, target = (data.x[:size], data.y[:size]), _StandsFor(model, len(data.y) / size)
+    batch, target = (data.x[:size], data.y[:size]), _ScaledLikelihood(model, len(data.y) / size)
     # Closed-form KL terms would be tempered along with the prior, entropy and all.
     closed_form = family == "mean-field" and model.temperature == 1
     elbo = (TraceMeanField_ELBO if closed_form else Trace_ELBO)(settings.particles)
     if settings.local_reparameterisation:
-        assert isinstance(model, BNN)
+        assert isinstance(model, HasLayers)
         elbo = LocalELBO(model, len(data.y), settings.particles)
 
     def set_up() -> tuple[SVI, SVIState]:
         # A guide learns the model's shape by running it, which outside `jit` compiles hundreds of single
-        # operations and takes longer than the fit. So each compiled function sets up one of its own.
+        # operations and takes longer than the fit. So each compiled function sets up a new one.
         start = init_to_value(values=jax.tree.map(jnp.asarray, means))
         svi = SVI(target, guide(model, init_loc_fn=start, init_scale=0.01), adam(settings), elbo)
         return svi, svi.init(key, *batch, init_params=first_sds or None)
@@ -157,7 +158,7 @@ def fit_guide(
     return sample, descent
 
 
-def draw_many(draw: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray, count: int) -> Any:
+def draw_many(draw: Callable[[PRNGKeyArray], PyTree], key: PRNGKeyArray, count: int) -> PyTree:
     """Independent results of `draw`, as one chain."""
     results = jit(lambda: jax.lax.map(draw, jax.random.split(jax.random.fold_in(key, 2**20), count)))()
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], results)

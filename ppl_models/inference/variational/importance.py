@@ -11,13 +11,8 @@ from ppl_models.diagnostics.convergence import ESS_AIM
 from ppl_models.diagnostics.weights import evidence, pareto_k_limit, smooth
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.variational.guides import (
-    GuideSettings,
-    draw_many,
-    fit_guide,
-    infers_scales,
-    refusal,
-)
+from ppl_models.inference.variational import guides
+from ppl_models.inference.variational.guides import GuideSettings, draw_many, fit_guide
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
@@ -79,7 +74,7 @@ BACKEND = Backend(
     "draws from a fitted guide, reweighted; gives the evidence",
     ImportanceSettings,
     fit,
-    infers_scales=infers_scales,
-    refusal=refusal,
+    infers_scales=guides.infers_scales,
+    refusal=guides.refusal,
     for_a_latent={},
 )

@@ -1,7 +1,7 @@
 """The mean-field ELBO with noise drawn for each row's pre-activations (Kingma et al. 2015)."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,27 +10,33 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer.elbo import ELBO
 
-from ppl_models.models.bnn import BNN
-from ppl_models.models.priors import GAUSSIAN_PRIORS
+from ppl_models.models.capabilities import (
+    HasLayers,
+    has_gaussian_prior,
+)
 from ppl_models.nn.mlp import Layer
 
 
 class LocalELBO(ELBO):
     """It has the same expectation as the usual estimate, and less variance."""
 
-    def __init__(self, network: BNN, rows: int, particles: int) -> None:
+    def __init__(self, network: HasLayers, rows: int, particles: int) -> None:
         super().__init__(particles)
         self.network, self.rows = network, rows
 
     def loss(
-        self, rng_key: PRNGKeyArray, param_map: Any, model: Any, guide: Any, *batch: Any, **_: Any
+        self,
+        rng_key: PRNGKeyArray,
+        param_map: dict,
+        model: object,
+        guide: Callable,
+        *batch: Array,
+        **_: object,
     ) -> Array:
-        keys = jax.random.split(rng_key, self.num_particles)
-        return -jax.vmap(lambda key: self._estimate(handlers.substitute(guide, param_map), key, *batch))(
-            keys
-        ).mean()
+        estimates = jax.vmap(lambda key: self._estimate(handlers.substitute(guide, param_map), key, *batch))
+        return -estimates(jax.random.split(rng_key, self.num_particles)).mean()
 
-    def _estimate(self, guide: Any, key: PRNGKeyArray, x: Array, y: Array) -> Array:
+    def _estimate(self, guide: Callable, key: PRNGKeyArray, x: Array, y: Array) -> Array:
         model = self.network
         guide_key, *keys = jax.random.split(key, len(model.layer_shapes) + 1)
         trace = handlers.trace(handlers.seed(guide, guide_key)).get_trace(x, y)
@@ -40,7 +46,7 @@ class LocalELBO(ELBO):
 
         normals = {name: trace[name]["fn"].base_dist for name in model.weight_shapes()}
         for name, normal in normals.items():
-            if model.prior in GAUSSIAN_PRIORS:
+            if has_gaussian_prior(model):
                 log_prior = dist.Normal().log_prob(normal.loc) - normal.scale**2 / 2
             else:
                 log_prior = model.unit_prior().log_prob(trace[name]["value"])

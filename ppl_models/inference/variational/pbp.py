@@ -4,8 +4,6 @@ Each weight is an independent Gaussian. Means and variances go forward through t
 time, and the gradient of that row's marginal likelihood updates them (assumed density filtering).
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,13 +14,13 @@ from pydantic import Field
 from ppl_models.compilation import jit
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Backend, Data, KeptDraws, numpy_generator
-from ppl_models.models.bnn import BNN, DENSE_GAUSSIAN
+from ppl_models.models.capabilities import GAUSSIAN_LAST_LAYER, HasLayers, has_gaussian_last_layer
 from ppl_models.nn.activations import ACTIVATIONS
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.progress import progress_bar
 from ppl_models.settings import Count
 
-_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(12)
+_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(12)  # Exact for polynomials up to degree 23.
 
 Moments = list[tuple[Array, Array]]
 """Each layer's means and variances, in units of the prior sd, with the bias as a last column."""
@@ -34,7 +32,7 @@ class PBPSettings(KeptDraws):
     )
 
 
-def output_moments(model: BNN, layers: Moments, row: Array) -> tuple[Array, Array]:
+def output_moments(model: HasLayers, layers: Moments, row: Array) -> tuple[Array, Array]:
     """The mean and variance of f, with each layer's units taken to be independent Gaussians."""
     mean, variance = model.correlated(row[: model.inputs]), jnp.zeros(model.inputs)
     for index, ((means, variances), sds) in enumerate(zip(layers, model.prior_sds({}), strict=True)):
@@ -46,7 +44,7 @@ def output_moments(model: BNN, layers: Moments, row: Array) -> tuple[Array, Arra
     return mean[0], variance[0]
 
 
-def absorb(model: BNN, layers: Moments, row: Array, target: Array) -> tuple[Moments, Array]:
+def absorb(model: HasLayers, layers: Moments, row: Array, target: Array) -> tuple[Moments, Array]:
     """Match the moments of the posterior after one more row. Also gives that row's log predictive density."""
 
     def log_evidence(layers: Moments) -> Array:
@@ -57,22 +55,20 @@ def absorb(model: BNN, layers: Moments, row: Array, target: Array) -> tuple[Mome
     value, slopes = jax.value_and_grad(log_evidence)(layers)
     updated = []
     for (mean, variance), (by_mean, by_variance) in zip(layers, slopes, strict=True):
-        new_mean, new_variance = (
-            mean + variance * by_mean,
-            variance - variance**2 * (by_mean**2 - 2 * by_variance),
-        )
+        new_mean = mean + variance * by_mean
+        new_variance = variance - variance**2 * (by_mean**2 - 2 * by_variance)
         valid = (new_variance > 0) & jnp.isfinite(new_variance + new_mean)
         updated.append((jnp.where(valid, new_mean, mean), jnp.where(valid, new_variance, variance)))
     return updated, value
 
 
-def fit(model: BNN, data: Data, key: PRNGKeyArray, settings: PBPSettings) -> WeightDraws:
+def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: PBPSettings) -> WeightDraws:
     rng, rows = numpy_generator(key), len(data.y)
     epochs = settings.epochs or int(np.clip(400_000 // rows, 1, 40))
     # Random means tell the hidden units apart. With the variances they still make up the prior's spread.
     spread = 0.9 if model.depth else 0.0
     shapes = [(fan_out, fan_in + 1) for fan_out, fan_in in model.layer_shapes]
-    layers: Any = [(spread * rng.normal(size=shape), np.full(shape, 1 - spread**2)) for shape in shapes]
+    layers = [(spread * rng.normal(size=shape), np.full(shape, 1 - spread**2)) for shape in shapes]
     epoch = jit(lambda layers, x, y: jax.lax.scan(lambda now, row: absorb(model, now, *row), layers, (x, y)))
 
     with progress_bar("Probabilistic backpropagation", epochs) as update:
@@ -114,6 +110,6 @@ BACKEND = Backend(
     PBPSettings,
     fit,
     infers_scales=False,
-    needs=DENSE_GAUSSIAN,
-    accepts=lambda model, rows: isinstance(model, BNN) and model.is_dense_gaussian,
+    needs=GAUSSIAN_LAST_LAYER,
+    accepts=lambda model, rows: has_gaussian_last_layer(model),
 )

@@ -4,16 +4,8 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data, KeptDraws
-from ppl_models.inference.variational import closed_form
-from ppl_models.inference.variational.guides import (
-    Family,
-    GuideSettings,
-    draw_many,
-    fit_guide,
-    infers_scales,
-    refusal,
-)
-from ppl_models.models.bnn import BNN
+from ppl_models.inference.variational import closed_form, guides
+from ppl_models.inference.variational.guides import Family, GuideSettings, draw_many, fit_guide
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 
@@ -24,7 +16,6 @@ class SVISettings(GuideSettings, KeptDraws):
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SVISettings) -> WeightDraws:
     if settings.local_reparameterisation and closed_form.applies(model):
-        assert isinstance(model, BNN)
         return closed_form.fit(model, data, key, settings, settings.draws)
     sample, descent = fit_guide(model, data, key, settings, settings.guide)
     sites = draw_many(lambda key: sample(key)[0], key, settings.draws)
@@ -36,7 +27,7 @@ BACKEND = Backend(
     "variational inference by NumPyro's SVI, with a mean-field, low-rank or full-rank guide",
     SVISettings,
     fit,
-    infers_scales=infers_scales,
-    refusal=refusal,
+    infers_scales=guides.infers_scales,
+    refusal=guides.refusal,
     for_a_latent={},
 )
