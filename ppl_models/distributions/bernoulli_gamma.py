@@ -116,7 +116,7 @@ class Rain(Likelihood):
     support = "nonnegative"
     parameter_names = ("logits", "amount", "concentration")
 
-    def distribution(self, parameters: Parameters) -> BernoulliGamma:
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> BernoulliGamma:
         return BernoulliGamma(**parameters)
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> RainMixture:

@@ -26,8 +26,8 @@ class Categorical(TableLikelihood):
     parameter_names = ("logits",)
     numpyro_types = (dist.CategoricalLogits, dist.CategoricalProbs, dist.BernoulliLogits, dist.BernoulliProbs)
 
-    def distribution(self, parameters: Parameters) -> dist.Distribution:
-        return dist.Categorical(logits=parameters["logits"], validate_args=False)
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
+        return dist.Categorical(logits=parameters["logits"], validate_args=validate_args)
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> ClassMixture:
         return ClassMixture(log_weight, softmax(parameters["logits"], axis=-1))
@@ -39,7 +39,7 @@ class Categorical(TableLikelihood):
         return {"logits": 2 * jnp.exp(jax.nn.log_softmax(parameters["logits"]) / 2)}
 
     def over_rows(self, parameters: Parameters, targets: int) -> dist.Distribution:
-        return self.distribution(parameters)
+        return self.distribution(parameters, validate_args=None)
 
     def parameters(self, distribution: dist.Distribution) -> dict[str, Array]:
         base = unwrapped(distribution)

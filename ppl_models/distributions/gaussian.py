@@ -19,8 +19,8 @@ class Gaussian(TableLikelihood):
     numpyro_types = (dist.Normal,)
     takes_noise = True
 
-    def distribution(self, parameters: Parameters) -> dist.Normal:
-        return dist.Normal(parameters["location"], parameters["scale"], validate_args=False)
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Normal:
+        return dist.Normal(parameters["location"], parameters["scale"], validate_args=validate_args)
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> GaussianMixture:
         return GaussianMixture(log_weight, parameters["location"], np.zeros(()), parameters["scale"] ** 2)

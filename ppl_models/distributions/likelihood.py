@@ -29,8 +29,8 @@ class Likelihood(ABC):
     parameter_names: tuple[str, ...]
 
     @abstractmethod
-    def distribution(self, parameters: Parameters) -> Distribution:
-        """The NumPyro distribution of each element, without validation."""
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> Distribution:
+        """The NumPyro distribution of each element. With `validate_args=None`, NumPyro's setting holds."""
 
     @abstractmethod
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> Mixture:
@@ -82,9 +82,11 @@ class TableLikelihood(Likelihood):
 
     def over_rows(self, parameters: Mapping[str, Any], targets: int) -> Distribution:
         """The distribution of `y`, whose batch is the rows, from parameters as `from_outputs` gives them."""
-        if targets > 1:
-            return self.distribution(parameters).to_event(1)
-        return self.distribution({name: v[:, 0] if jnp.ndim(v) else v for name, v in parameters.items()})
+        if targets == 1:
+            parameters = {
+                name: value[:, 0] if jnp.ndim(value) else value for name, value in parameters.items()
+            }
+        return self.distribution(parameters, validate_args=None).to_event(int(targets > 1))
 
     def parameters(self, distribution: Distribution) -> dict[str, Array]:
         """Read the parameters back from the distribution of `y`, each with the rows as its first axis."""

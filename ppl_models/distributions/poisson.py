@@ -52,8 +52,8 @@ class Poisson(TableLikelihood):
     parameter_names = ("rate",)
     numpyro_types = (dist.Poisson,)
 
-    def distribution(self, parameters: Parameters) -> dist.Poisson:
-        return dist.Poisson(parameters["rate"], validate_args=False)
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Poisson:
+        return dist.Poisson(parameters["rate"], validate_args=validate_args)
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> PoissonMixture:
         return PoissonMixture(log_weight, parameters["rate"])

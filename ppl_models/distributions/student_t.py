@@ -55,9 +55,9 @@ class StudentT(TableLikelihood):
     numpyro_types = (dist.StudentT,)
     takes_noise = True
 
-    def distribution(self, parameters: Parameters) -> dist.StudentT:
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.StudentT:
         return dist.StudentT(
-            parameters["df"], parameters["location"], parameters["scale"], validate_args=False
+            parameters["df"], parameters["location"], parameters["scale"], validate_args=validate_args
         )
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> StudentMixture:

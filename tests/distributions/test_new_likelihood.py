@@ -47,8 +47,8 @@ class Logistic(TableLikelihood):
     numpyro_types = (dist.Logistic,)
     takes_noise = True
 
-    def distribution(self, parameters):
-        return dist.Logistic(parameters["location"], parameters["scale"], validate_args=False)
+    def distribution(self, parameters, validate_args=False):
+        return dist.Logistic(parameters["location"], parameters["scale"], validate_args=validate_args)
 
     def make_mixture(self, log_weight, parameters):
         return LogisticMixture(log_weight, parameters["location"], parameters["scale"])
