@@ -14,7 +14,7 @@ from ppl_models.diagnostics.distances import (
     PROBABILITY_RESOLUTION,
     Distances,
     Moments,
-    Yardstick,
+    RegionReference,
     class_distances,
     distances,
     noise_floor,
@@ -80,7 +80,7 @@ class Judge:
         ):  # in closed form, so without Monte Carlo error
             sound = reference.check().converged
             self.yardsticks = {
-                name: Yardstick(self.moments.at(here), IDENTICAL, sound, False)
+                name: RegionReference(self.moments.at(here), IDENTICAL, sound, False)
                 for name, here in self.members.items()
             }
             return
@@ -94,7 +94,7 @@ class Judge:
             converged = sound and (not posterior.is_markov or mixing[name].converged)
             moments = self.moments.at(here) if converged else Moments.within_chains(f[:, :, here])
             floor = noise_floor(f[:, :, here], mixed=converged, resolution=self.resolution)
-            self.yardsticks[name] = Yardstick(moments, floor, converged, levelled)
+            self.yardsticks[name] = RegionReference(moments, floor, converged, levelled)
 
     def moments_of(self, run: NetworkRun, x: np.ndarray) -> Moments:
         """A run's mean and sd of the function, in the user's units."""

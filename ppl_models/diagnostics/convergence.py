@@ -7,10 +7,8 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 from scipy.stats import rankdata
 
-R_HAT_AIM = 1.01
-ESS_AIM = 400
-
-_MOST_DIVERGENCES = 0.05  # of transitions, even if they are shown not to move f
+R_HAT_AIM, ESS_AIM = 1.01, 400  # as Vehtari et al. (2021) advise
+_MOST_DIVERGENCES = 0.05  # of transitions; more may hide part of the posterior, even if they leave f unmoved
 
 # Divergences lie apart if their mean normal score is this large, and this many standard errors. Chance passes
 # the second in one run of 400, on 180 probes.

@@ -5,10 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-_CHARGES = {"overconfident": "overconfidence", "biased": "mean_error", "underconfident": "underconfidence"}
-
-VERDICTS = (*_CHARGES, "unknown", "faithful")
-"""From worst to best: a run gets the first of these that any of its regions has."""
+_MEASURE_OF = {"overconfident": "overconfidence", "biased": "mean_error", "underconfident": "underconfidence"}
+_VERDICTS = (*_MEASURE_OF, "unknown", "faithful")  # from worst to best
 
 
 class Moments(NamedTuple):
@@ -38,15 +36,13 @@ class Distances(NamedTuple):
     mean_error: float
 
 
+# A convention: tighter limits would catch smaller errors, but need more draws to rise above the noise floor.
 LIMITS = Distances(overconfidence=1.25, underconfidence=1.25, mean_error=0.5)
 IDENTICAL = Distances(overconfidence=1.0, underconfidence=1.0, mean_error=0.0)
 
-
+# Added in quadrature to a probability's sd. One effective draw in 400 that changes class gives as much.
 PROBABILITY_RESOLUTION = 0.05
-"""Added in quadrature to a probability's sd. One effective draw in 400 that changes class gives as much."""
-
-CHAIN_COARSENESS = 2
-"""A run of Markov chains has few effective draws too, so it is judged at this many times that resolution."""
+CHAIN_COARSENESS = 2  # Markov chains have few effective draws too, so they are judged so much more coarsely.
 
 
 def distances(reference: Moments, run: Moments, resolution: float = 0.0) -> Distances:
@@ -81,11 +77,11 @@ def class_distances(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Yardstick:
-    """What a reference can say in one region.
+class RegionReference:
+    """The reference posterior in one region, and the verdicts that it supports.
 
-    An unconverged reference can convict but not acquit: if its chains have `levelled` off, `moments` holds
-    their within-chain sd, against which a run can still be overconfident.
+    An unconverged one cannot show that a run is faithful. But if its chains have `levelled` off, `moments`
+    holds their within-chain sd, against which a run can still be shown to be overconfident.
     """
 
     moments: Moments
@@ -104,11 +100,11 @@ class Yardstick:
         return counts and (np.inf if value is None else value) > limit
 
     def verdict(self, measured: Distances, *, run_is_sound: bool) -> str:
-        for verdict, measure in _CHARGES.items():
+        for verdict, measure in _MEASURE_OF.items():
             if self.exceeded(measure, getattr(measured, measure)):
                 return verdict
         return "faithful" if self.converged and run_is_sound else "unknown"
 
 
 def worst_verdict(verdicts: list[str]) -> str:
-    return min(verdicts, key=VERDICTS.index, default="unknown")
+    return min(verdicts, key=_VERDICTS.index, default="unknown")

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from ppl_models.diagnostics.probes import PROBES_PER_REGION, REGIONS, Probes
 
-_CANDIDATES = 2000
+_CANDIDATES = 2000  # for probes between rows; many, since most fall too near a row where the rows are dense
 _MOST_CELLS = 1e6  # Of larger data, such as images, a sample of rows stands for all.
 _MOST_ROWS = 2000  # for the parts that cost rows², or rows × candidates
 

@@ -5,10 +5,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-_MOST_ROWS = 600
+_MOST_ROWS = 600  # Each length costs an eigendecomposition, which grows as the cube of the rows.
 _LENGTHS = (0.1, 0.25, 0.6, 1.5, 4.0)  # as shares of the root mean square distance between rows
-_RIDGES = 10.0 ** np.arange(-6, 2.5, 0.5)
-_DECISIVE = 5.0  # nats
+_RIDGES = 10.0 ** np.arange(-6, 2.5, 0.5)  # noise variances, as multiples of the function's: from none to all
+_DECISIVE = 5.0  # nats: a Bayes factor of 150, which Kass and Raftery (1995) call very strong
 
 
 def noise_varies(x: np.ndarray, y: np.ndarray) -> bool:
@@ -35,8 +35,8 @@ def evidence_of_varying_noise(x: np.ndarray, y: np.ndarray) -> float:
             squares = (values @ vectors) ** 2
             for ridge in _RIDGES:
                 total = np.maximum(eigenvalues, 0) + ridge
-                why_unsuitable = len(y) * np.log(np.sum(squares / total) / squares.sum())
-                fits.append((-(why_unsuitable + np.log(total).sum()) / 2, total, vectors))
+                misfit = len(y) * np.log(np.sum(squares / total) / squares.sum())
+                fits.append((-(misfit + np.log(total).sum()) / 2, total, vectors))
         return max(fits, key=lambda fit: fit[0])
 
     _, total, vectors = best_fit(y)

@@ -23,10 +23,10 @@ class RowScores(NamedTuple):
     def of(cls, mixture: Mixture, y: np.ndarray) -> Self:
         if isinstance(mixture, NumericMixture):
             return cls(mixture.log_density(y), y - mixture.mean, *mixture.cdf_step(y))
-        own = mixture.mean[np.arange(len(y)), y]
-        likelier = np.sum(mixture.mean * (mixture.mean > own[:, None]), axis=1)
+        observed = mixture.mean[np.arange(len(y)), y]
+        likelier = np.sum(mixture.mean * (mixture.mean > observed[:, None]), axis=1)
         wrong = mixture.mean.argmax(axis=1) != y
-        return cls(mixture.log_density(y), wrong, (1 + likelier) / 2, (1 + likelier + own) / 2)
+        return cls(mixture.log_density(y), wrong, (1 + likelier) / 2, (1 + likelier + observed) / 2)
 
     @classmethod
     def joined(cls, blocks: list[Self]) -> Self:

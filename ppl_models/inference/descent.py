@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -15,21 +16,23 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
+from ppl_models import checkpoints
 from ppl_models.budget import Budget
-from ppl_models.checkpoints import remembering, strongly_typed
+from ppl_models.checkpoints import GrowingList, strongly_typed
 from ppl_models.compilation import jit
 from ppl_models.devices import current_mesh, gathered, shared_out
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import Batch, BatchSettings, batch_size, bucket, filled_up, minibatch
+from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Model
-from ppl_models.models.network import Network
 from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Positive
 
-WINDOW = 1000
+WINDOW = 1000  # steps in one compiled call; the objective's mean over fewer would be too noisy to judge
 _PLATEAUS = 4  # The learning rate falls threefold at each but the last, which ends the run.
-_GAIN_PER_ROW = 5e-4  # nats in a window; less than this is a plateau
+_GAIN_PER_ROW = 5e-4  # nats in a window; less is a plateau. A lower limit trades time for a small gain.
+_VECTOR = itemgetter(0)  # of an `_AdamStep`'s state; one object, so that `_window` finds it in its cache
 
 ELBO, LOG_POSTERIOR = "ELBO", "log posterior"
 
@@ -70,7 +73,7 @@ def adam(settings: DescentSettings) -> optax.GradientTransformation:
 
 @dataclass(frozen=True)
 class _AdamStep:
-    """On one vector of all the parameters, which compiles faster than a tree of them."""
+    """A step of Adam on one vector of all the parameters, which compiles faster than a tree of them."""
 
     loss: Loss
     settings: DescentSettings
@@ -83,9 +86,9 @@ class _AdamStep:
         updates, moments = adam(self.settings).update(flat, state[1])
         return (state[0] + updates, moments), value
 
-    def as_tree(self, vector: Any) -> Any:
+    def as_tree(self, vector: Array | np.ndarray) -> Any:
         ends = pairwise(accumulate(map(prod, self.shapes), initial=0))
-        leaves = (vector[slice(*own)].reshape(shape) for own, shape in zip(ends, self.shapes, strict=True))
+        leaves = (vector[slice(*end)].reshape(shape) for end, shape in zip(ends, self.shapes, strict=True))
         return self.structure.unflatten(leaves)
 
 
@@ -106,9 +109,9 @@ def minimise(
     """
     leaves, structure = jax.tree.flatten(start)
     step = _AdamStep(loss, settings, structure, tuple(map(np.shape, leaves)))
-    state = jit(_first_state, static_argnums=0)(settings, np.concatenate([np.ravel(own) for own in leaves]))
-    pads = isinstance(model, Network)
-    descent = descend(step, _first, state, model, data, key, settings, title, objective, pads=pads)
+    state = jit(_first_state, static_argnums=0)(settings, np.concatenate(list(map(np.ravel, leaves))))
+    pads = isinstance(model, HasPriorScales)
+    descent = descend(step, _VECTOR, state, model, data, key, settings, title, objective, pads=pads)
     return descent._replace(parameters=jax.device_put(step.as_tree(np.asarray(descent.parameters))))
 
 
@@ -125,7 +128,10 @@ def descend(
     *,
     pads: bool = False,
 ) -> Descent:
-    """Repeat `state, loss = step(state, batch, key)`, where `state` holds that of `adam`."""
+    """Repeat `state, loss = step(state, batch, key)`, where `state` holds that of `adam`.
+
+    The `title` also names the checkpoint's state. With `pads`, a full batch gains rows that have no weight.
+    """
     count = len(data.y)
     window, size = min(WINDOW, settings.max_steps), batch_size(model, count, settings.batch_size)
     # Near a mode the log posterior creeps up along flat valleys long after the function has settled.
@@ -133,30 +139,30 @@ def descend(
     rows = Batch(data.x, data.y, np.float32(count / size))
     if pads and size == count:
         rows = filled_up(data.x, data.y, size := bucket(count))
-    run_window = remembering(_window(step, parameters_of, window, size, current_mesh()))
+    run_window, rows = _window(step, parameters_of, window, size, current_mesh()), jax.device_put(rows)
 
-    history: list[float] = []
-    state, rows, plateaus, since_plateau = strongly_typed(state), jax.device_put(rows), 0, 0
+    def has_stalled() -> bool:
+        """Judged over two windows, which halves the noise in the gain, and only at one learning rate."""
+        return len(history) - last_plateau >= 3 and (history[-1] - history[-3]) / 2 < least_gain
+
+    first = strongly_typed((state, parameters_of(state), GrowingList(), 0, 0))
+    state, average, history, plateaus, last_plateau = checkpoints.restore(title, first)
     with progress_bar(title, settings.max_steps) as update:
-        for steps in range(window, settings.max_steps + window, window):
-            (state, average), losses = run_window(state, rows, key, steps)
+        while (steps := window * len(history)) < settings.max_steps and plateaus < _PLATEAUS:
+            (state, average), losses = strongly_typed(run_window(state, rows, key, steps + window))
             history.append(-float(np.mean(np.asarray(losses), dtype=float)))
             if not np.isfinite(history[-1]):
                 raise FitError(
-                    f"{title}: the {objective} stopped being finite within {steps:,} steps. "
+                    f"{title}: the {objective} stopped being finite within {steps + window:,} steps. "
                     "Lower this backend's learning_rate, or keep data.standardize on."
                 )
-            update(steps, f"{objective} {history[-1]:.1f}")
-            since_plateau += 1
-            # Over two windows, which halves the noise in the gain, and only at one learning rate.
-            stalled = since_plateau >= 3 and (history[-1] - history[-3]) / 2 < least_gain
-            if stalled and settings.stop_early:
-                plateaus, since_plateau = plateaus + 1, 0
-                if plateaus == _PLATEAUS:
-                    break
+            if settings.stop_early and has_stalled():
+                plateaus, last_plateau = plateaus + 1, len(history)
                 rate = jnp.asarray(settings.learning_rate / 3**plateaus, losses.dtype)
                 state = optax.tree_utils.tree_set(state, learning_rate=rate)
-    levelled = plateaus == _PLATEAUS if settings.stop_early else stalled
+            checkpoints.save(title, (state, average, history, plateaus, last_plateau))
+            update(steps + window, f"{objective} {history[-1]:.1f}")
+    levelled = plateaus == _PLATEAUS if settings.stop_early else has_stalled()
     return Descent(gathered(average), objective, tuple(history), steps, levelled)
 
 
@@ -177,9 +183,5 @@ def _window(
     return jit(run)
 
 
-def _first_state(settings: DescentSettings, start: Any) -> Any:
+def _first_state(settings: DescentSettings, start: Array) -> tuple[Array, optax.OptState]:
     return start, adam(settings).init(start)
-
-
-def _first(state: Any) -> Any:
-    return state[0]

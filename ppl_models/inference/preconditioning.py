@@ -7,9 +7,8 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.inference.batches import minibatch
 from ppl_models.inference.density import Density, Vector
 
-_BATCHES, _BATCH = 200, 8
-_CURVATURE_ROWS = 1024
-_POWER_STEPS = 15
+# Rough estimates suffice to set a step size, so these counts trade precision for a short set-up.
+_BATCHES, _BATCH, _CURVATURE_ROWS, _POWER_STEPS = 200, 8, 1024, 15
 
 
 def precondition(

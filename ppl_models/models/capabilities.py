@@ -32,6 +32,8 @@ class HasPriorScales(Model, Protocol):
     prior: str
     targets: int
     target_sd: float
+    weight_scale: tuple[float, ...] | None
+    bias_scale: tuple[float, ...] | None
     noise: float | tuple[float, ...] | None
     noise_floor: float
     known_noise: bool

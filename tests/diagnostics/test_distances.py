@@ -9,7 +9,7 @@ from ppl_models.diagnostics.distances import (
     PROBABILITY_RESOLUTION,
     Distances,
     Moments,
-    Yardstick,
+    RegionReference,
     distances,
     noise_floor,
     worst_verdict,
@@ -52,13 +52,13 @@ def test_the_noise_floor_is_the_monte_carlo_error_of_two_halves():
     ],
 )
 def test_verdicts(measured, converged, levelled, sound, verdict):
-    yardstick = Yardstick(UNIT, IDENTICAL, converged, levelled)
-    assert yardstick.verdict(Distances(*measured), run_is_sound=sound) == verdict
+    reference = RegionReference(UNIT, IDENTICAL, converged, levelled)
+    assert reference.verdict(Distances(*measured), run_is_sound=sound) == verdict
 
 
 def test_limits_rise_to_the_noise_floor():
-    yardstick = Yardstick(UNIT, Distances(1.5, 1.5, 0.8), converged=True, levelled=True)
-    assert yardstick.verdict(Distances(1.4, 1.4, 0.7), run_is_sound=True) == "faithful"
+    reference = RegionReference(UNIT, Distances(1.5, 1.5, 0.8), converged=True, levelled=True)
+    assert reference.verdict(Distances(1.4, 1.4, 0.7), run_is_sound=True) == "faithful"
 
 
 def test_a_run_gets_the_worst_verdict_of_its_regions():
@@ -71,9 +71,9 @@ def test_chains_are_seldom_convicted_for_how_often_they_drew_a_rare_class(chance
     convicted = []
     for first, second in np.random.default_rng(0).random((300, 2, 4, 225, 1)) < chance:
         floor = noise_floor(first, mixed=True, resolution=PROBABILITY_RESOLUTION)
-        yardstick = Yardstick(Moments.pooled(first), floor, True, True)
+        reference = RegionReference(Moments.pooled(first), floor, True, True)
         apart = distances(
-            yardstick.moments, Moments.pooled(second), CHAIN_COARSENESS * PROBABILITY_RESOLUTION
+            reference.moments, Moments.pooled(second), CHAIN_COARSENESS * PROBABILITY_RESOLUTION
         )
-        convicted.append(yardstick.verdict(apart, run_is_sound=True) != "faithful")
+        convicted.append(reference.verdict(apart, run_is_sound=True) != "faithful")
     assert np.mean(convicted) < 0.08

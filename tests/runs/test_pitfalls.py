@@ -84,8 +84,8 @@ def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the
         time.sleep(0.05)
         return value
 
-    with chain_pool(4) as each_chain:
-        each_chain(lambda own: jax.pure_callback(slowly, own, own), [(jnp.zeros(()),)] * 4)
+    with chain_pool(4, "Test", 1) as pool:
+        pool.map(lambda own: jax.pure_callback(slowly, own, own), [(jnp.zeros(()),)] * 4)
     run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7})
     assert run.check().converged
     assert run.check().facts["threads"] == len(threads) == min(len(cores()), 4)

@@ -27,7 +27,7 @@ def collapsed(name: str) -> Kernel:
     task = problem(name, {}, 0)
     target, (rows, inputs), units = Target.of(task.model, task.data), task.data.x.shape, task.model.width + 1
     counts = {"float64": 10 / 3 * units**3, "float32": 4 * rows * units * (units + inputs)}
-    return target.force, target.start(np.random.default_rng(0)), counts
+    return target.logdensity_grad, target.start(np.random.default_rng(0)), counts
 
 
 def gradient(name: str) -> Kernel:

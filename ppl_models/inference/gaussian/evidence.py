@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ppl_models.checkpoints import remembering
+from ppl_models import checkpoints
 from ppl_models.compilation import jit
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.density import Density
@@ -45,9 +45,10 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
         vector[density.slices[name]] = np.log(np.maximum(excess, 1e-6))
     free, rows = np.isin(np.arange(density.size), index), jax.device_put((data.x, data.y))
     some = rng.permutation(len(data.y))[: max(int(_MOST_CELLS / len(index)), 1000)]
-    train = remembering(jit(climb))
+    train = jit(climb)
+    number, vector, rng = checkpoints.restore("evidence", (0, vector, rng))
 
-    for number in range(_ROUNDS):
+    while number < _ROUNDS:
         steps = _STEPS * (1 if number else 2)
         vector = np.array(
             train(density, vector, 0 * vector, free, *rows, rng.integers(2**31), steps, _RATE), float
@@ -56,8 +57,8 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
         changes = [_update_prior_scales(density, vector, determined)]
         if "noise" in model.inferred:
             changes.append(_update_noise(density, vector, determined.sum(), data))
-        if number and max(changes) < _SETTLED:
-            break
+        number = _ROUNDS if number and max(changes) < _SETTLED else number + 1
+        checkpoints.save("evidence", (number, vector, rng))
     scales = {name: np.exp(vector[density.slices[name]]) + floors.get(name, 0) for name in model.inferred}
     return Optimum(model.fixed_at(scales), vector[index])
 

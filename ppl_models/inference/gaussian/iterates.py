@@ -18,7 +18,7 @@ from ppl_models.inference.point.modes import ModeSettings, find_mode
 from ppl_models.inference.preconditioning import precondition
 from ppl_models.settings import Count, Positive
 
-_STABLE = 0.5
+_STABLE = 0.5  # rate × largest curvature; SGD diverges at 2, and the curvature varies as it moves.
 
 
 class IterateSettings(ModeSettings):

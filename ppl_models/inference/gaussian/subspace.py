@@ -31,9 +31,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SubspaceSettings)
     path = sgd_path(density, data, key, settings, "Subspace")
     centre = path.iterates.mean(axis=0)
     _, lengths, axes = np.linalg.svd(path.iterates - centre, full_matrices=False)
-    directions = (lengths[:, None] * axes / np.sqrt(settings.snapshots))[
-        : min(settings.rank, settings.snapshots - 1)
-    ]
+    rank = min(settings.rank, settings.snapshots - 1)
+    directions = lengths[:rank, None] * axes[:rank] / np.sqrt(settings.snapshots)
 
     def restricted(x: Array, y: Array) -> None:
         flat = dist.ImproperUniform(dist.constraints.real, (), (len(directions),))

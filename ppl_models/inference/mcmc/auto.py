@@ -1,41 +1,39 @@
 """The best exact sampler for a model, run until the function values have converged."""
 
 from collections.abc import Callable
-from itertools import pairwise
-from typing import Any
+from typing import TypeGuard
 
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.budget import affordable
-from ppl_models.inference.backend import Backend, Data, chain_count, numpy_generator
+from ppl_models.inference.backend import Backend, Data, chain_count
 from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc import nuts
-from ppl_models.inference.mcmc.chains import chain_pool, thread_count
+from ppl_models.inference.mcmc.chains import chain_pool
 from ppl_models.inference.mcmc.collapsed import ensemble as collapsed
-from ppl_models.inference.mcmc.collapsed.target import Target
 from ppl_models.inference.mcmc.collapsed.warmup import warm_up
 from ppl_models.inference.mcmc.microcanonical import ensemble as microcanonical
-from ppl_models.inference.mcmc.microcanonical.exploration import explored_starts
 from ppl_models.inference.mcmc.pilot import with_pilot
-from ppl_models.inference.mcmc.sampling import Sampling, SamplingSettings
-from ppl_models.models.bnn import BNN
+from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Chains, Sampling, SamplingSettings
+from ppl_models.models.capabilities import HasLayers, has_gaussian_last_layer
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Integer
 
-_WARMUP_SHARE = 0.15
-_OVERTIME = 1.6
-_MOST_FEATURES = 4096
-_MOST_CELLS = 5e7
-_COLLAPSED_WORK, _FULL_WORK, _QUICK_WORK = 1.7e12, 1.44e12, 1.2e11
-_FEWEST_EVALUATIONS, _BARE_EVALUATIONS, _AMPLE_EVALUATIONS = 3000, 15_000, 50_000
+_TITLE = "Exact sampler (share of cap)"
+_COLLAPSED_WORK, _FULL_WORK = 1.7e12, 1.44e12  # for each of four chains: three or four minutes on two cores
+_QUICK_WORK = _FULL_WORK / 12  # Microcanonical chains that are not on course stop here, to spare the user.
+_OVERTIME = 1.6  # Collapsed chains that are on course may go so far past their usual cap.
+_WARMUP_SHARE = 0.15  # of the cap; more tunes better, and leaves less for draws
 _QUICK_WARMUP_SHARE = 0.7  # Chains that will not converge predict best after a long warm-up.
-_MOST_EXPLORED_WEIGHTS = 1000
-_EXPLORERS = (8, 16)  # the fewest and the most chains
-_EXPLORING_WORK, _EXPLORED_EVALUATIONS = 3.2e11, 45_000
-_EXPLORED_SHARES = (0.8, 0.1)  # for exploring and for tuning
+_MOST_UNITS, _MOST_CELLS = 4096, 5e7  # Collapsing factors units² numbers and holds rows × units, in float64.
+_POOR_CAP, _GOOD_CAP = 15_000, 50_000  # rules of thumb: chains seldom, and usually, converge within these
+
+# Exploring needs many chains with many evaluations each, which only a small network affords.
+_MOST_EXPLORED_WEIGHTS, _FEWEST_EXPLORERS, _MOST_EXPLORERS = 1000, 8, 16
+_EXPLORING_WORK, _EXPLORED_EVALUATIONS = 3.2e11, 45_000  # The work is about 40 s, counted as `_FULL_WORK` is.
+_EXPLORED_SHARES = (0.8, 0.1)  # of those evaluations, to explore and to tune; most go to finding a broad mode
 
 
 class AutoSettings(SamplingSettings):
@@ -57,148 +55,98 @@ class AutoSettings(SamplingSettings):
     )
 
 
-def default_cap(model: BNN, rows: int) -> int:
-    """A fixed amount of arithmetic, counted in evaluations so that a seed always gives the same draws."""
-    sizes = [fan_in + 1 for _, fan_in in model.layer_shapes]
-    products = sum(a * b for a, b in pairwise(sizes)) + sizes[-1] ** 2
-    work = 3e5 + rows * (products + 60 * sum(sizes)) + 3 * sizes[-1] ** 3 + 100 * model.weight_count
-    return affordable(_COLLAPSED_WORK, work, _FEWEST_EVALUATIONS)
+def default_cap(model: HasLayers, rows: int) -> int:
+    """The evaluations that each collapsed chain gets."""
+    return affordable(_COLLAPSED_WORK, collapsed.evaluation_cost(model, rows), FEWEST_EVALUATIONS)
 
 
 def prospects(model: Model, rows: int, settings: AutoSettings) -> str:
-    """By what the default cap affords. A cap of the user's own is theirs to judge."""
-    if isinstance(model, BNN) and _collapses(model, rows):
-        cap = default_cap(model, rows)
+    """How likely the chains are to converge within the default cap. A user who sets a cap is not warned."""
+    if _collapses(model, rows):
+        cap = default_cap(model, rows) if model.depth else _GOOD_CAP  # A linear model always converges.
     else:
         cap = affordable(_FULL_WORK, microcanonical.evaluation_cost(model, rows))
-    is_linear = isinstance(model, BNN) and _collapses(model, rows) and not model.depth
-    if settings.max_evaluations or is_linear or cap >= _AMPLE_EVALUATIONS:
-        return "good"
-    return "poor" if cap >= _BARE_EVALUATIONS else "none"
-
-
-def _collapses(model: BNN, rows: int) -> bool:
-    units = model.layer_shapes[-1][1]
-    return model.is_dense_gaussian and units <= _MOST_FEATURES and rows * units < _MOST_CELLS
+    return "good" if settings.max_evaluations or cap >= _GOOD_CAP else "poor" if cap >= _POOR_CAP else "none"
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     rows = len(data.y)
-    explorers = _explorers(model, rows, settings) if isinstance(model, BNN) else 0
-    settings = settings.model_copy(update={"chains": explorers or chain_count(settings)})
-    if isinstance(model, BNN) and _collapses(model, rows):
+    if _collapses(model, rows):
         return _collapsed(model, data, key, settings)
-    if Density(model, rows).size < 2:
-        return nuts.fit(
-            model, data, key, nuts.NUTSSettings(chains=chain_count(settings), draws=settings.draws)
-        )
-    if isinstance(model, BNN) and explorers:
-        return _explored(model, data, key, settings)
+    if Density(model, rows).size < 2:  # The microcanonical dynamics need two dimensions.
+        nuts_settings = nuts.NUTSSettings(chains=chain_count(settings), draws=settings.draws)
+        return nuts.fit(model, data, key, nuts_settings)
     return _microcanonical(model, data, key, settings)
 
 
-def _explorers(model: BNN, rows: int, settings: AutoSettings) -> int:
-    """How many chains start by exploring: none, unless the network is small and its noise varies."""
-    count = (
-        4 * affordable(_EXPLORING_WORK, microcanonical.evaluation_cost(model, rows)) // _EXPLORED_EVALUATIONS
-    )
-    suits = model.noise_varies and model.weight_count <= _MOST_EXPLORED_WEIGHTS and not settings.fix_scales
-    if not suits or count < _EXPLORERS[0]:
-        return 0
-    return settings.chains or min(count // 2 * 2, _EXPLORERS[1])
+def _collapses(model: Model, rows: int) -> TypeGuard[HasLayers]:
+    if not has_gaussian_last_layer(model):
+        return False
+    units = model.layer_shapes[-1][1]
+    return units <= _MOST_UNITS and rows * units < _MOST_CELLS
 
 
-def _explored(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
-    quick = settings.max_evaluations or _EXPLORED_EVALUATIONS
-    cap = settings.max_evaluations or 4 * affordable(
-        _FULL_WORK, microcanonical.evaluation_cost(model, len(data.y))
-    ) // chain_count(settings)
-    exploring, tuning = (int(share * min(quick, _EXPLORED_EVALUATIONS)) for share in _EXPLORED_SHARES)
-    with (
-        chain_pool(chain_count(settings), double=False) as each_chain,
-        progress_bar("Exact sampler (share of cap)", cap) as update,
-    ):
-        starts = explored_starts(model, data, key, chain_count(settings), each_chain, exploring, update)
-        chains = microcanonical.Ensemble.start(
-            model,
-            data,
-            key,
-            chain_count(settings),
-            each_chain,
-            starts,
-            on_progress=update,
-            evaluations=exploring,
-        )
-        sampling = Sampling(chains, chains.warm_up(tuning), data.probes.region, settings.draws, cap)
-        return _sample(model, lambda _: sampling, quick, cap, settings)
-
-
-def _collapsed(model: BNN, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
+def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     default = default_cap(model, len(data.y))
     usual = settings.max_evaluations or default
     cap = settings.max_evaluations or int(_OVERTIME * usual)
-    rng, target = numpy_generator(key), Target.of(model, data)
-    with (
-        chain_pool(chain_count(settings)) as each_chain,
-        progress_bar("Exact sampler (share of cap)", cap) as update,
-    ):
-        positions = [target.start(rng) for _ in range(chain_count(settings))]
-        chains = collapsed.Ensemble(target, positions, rng, each_chain, update, probes=len(data.probes.x))
+    with chain_pool(chain_count(settings), _TITLE, cap) as pool:
+        chains = collapsed.Ensemble(model, data, key, pool)
 
-        def begin(model: Any) -> Sampling:
-            chains.aim_at(Target.of(model, data))
-            thinning = warm_up(chains, int(_WARMUP_SHARE * usual), trifle=_WARMUP_SHARE * default)
-            return Sampling(chains, thinning, data.probes.region, settings.draws, usual)
+        def tuned() -> Sampling:
+            thinning = warm_up(chains, int(_WARMUP_SHARE * usual), negligible=_WARMUP_SHARE * default)
+            return Sampling(chains, thinning, settings.draws, usual)
 
-        return _sample(model, begin, usual, cap, settings)
+        return _sample(model, chains, tuned, usual, cap, settings)
 
 
 def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
-    quick, cap = (
-        settings.max_evaluations
-        or affordable(work, microcanonical.evaluation_cost(model, len(data.y)), _FEWEST_EVALUATIONS)
-        for work in (_QUICK_WORK, _FULL_WORK)
-    )
-    allowance = int(
-        min(_QUICK_WARMUP_SHARE * quick, _WARMUP_SHARE * cap if settings.fix_scales else cap, 40_000)
-    )
-    with (
-        chain_pool(chain_count(settings), double=model.needs_double_precision) as each_chain,
-        progress_bar("Exact sampler (share of cap)", cap) as update,
-    ):
-        chains = microcanonical.Ensemble.start(
-            model, data, key, chain_count(settings), each_chain, on_progress=update
-        )
+    cost, asked = microcanonical.evaluation_cost(model, len(data.y)), settings.max_evaluations
+    if count := _explorer_count(model, cost, settings):
+        quick, cap = asked or _EXPLORED_EVALUATIONS, asked or 4 * affordable(_FULL_WORK, cost) // count
+        exploring, warmup = (int(share * min(quick, _EXPLORED_EVALUATIONS)) for share in _EXPLORED_SHARES)
+    else:
+        quick = asked or affordable(_QUICK_WORK, cost, FEWEST_EVALUATIONS)
+        cap = asked or affordable(_FULL_WORK, cost, FEWEST_EVALUATIONS)
+        count, exploring = chain_count(settings), None
+        warmup = int(min(_QUICK_WARMUP_SHARE * quick, 40_000))
+        if settings.fix_scales:  # A reference gets the whole cap, and may have to warm up several times.
+            quick, warmup = cap, min(warmup, int(_WARMUP_SHARE * cap))
+    with chain_pool(count, _TITLE, cap, double=model.needs_double_precision and exploring is None) as pool:
+        chains = microcanonical.Ensemble(model, data, key, pool, exploring=exploring)
 
-        def begin(model: Model) -> Sampling:
-            chains.aim_at(model)
-            return Sampling(chains, chains.warm_up(allowance), data.probes.region, settings.draws, cap)
+        def tuned() -> Sampling:
+            return Sampling(chains, chains.warm_up(warmup), settings.draws, cap)
 
-        return _sample(model, begin, cap if settings.fix_scales else quick, cap, settings)
+        return _sample(model, chains, tuned, quick, cap, settings)
+
+
+def _explorer_count(model: Model, cost: float, settings: AutoSettings) -> int:
+    """How many chains start by exploring: none, unless the network is small and its noise varies."""
+    count = 4 * affordable(_EXPLORING_WORK, cost) // _EXPLORED_EVALUATIONS
+    suits = isinstance(model, HasLayers) and model.noise_varies and not settings.fix_scales
+    if not suits or model.weight_count > _MOST_EXPLORED_WEIGHTS or count < _FEWEST_EXPLORERS:
+        return 0
+    return settings.chains or min(count // 2 * 2, _MOST_EXPLORERS)
 
 
 def _sample(
-    model: Model, begin: Callable[[Model], Sampling], quick: int, cap: int, settings: AutoSettings
+    model: Model, chains: Chains, tuned: Callable[[], Sampling], quick: int, cap: int, settings: AutoSettings
 ) -> WeightDraws:
     """Go past `quick` evaluations only while the chains are on course to converge within the cap."""
     if settings.fix_scales and model.inferred:
-        fitted, sampling, notes = with_pilot(model, begin, quick)
+        fitted, sampling, notes = with_pilot(model, chains, tuned, quick)
     else:
-        fitted, sampling, notes = model, begin(model), []
+        fitted, sampling, notes = model, tuned(), []
         sampling.run(quick)
     if not sampling.mixing.converged and quick < cap:
         sampling.cap = cap
         # The collapsed sampler's warm-up is short, and a chain may have been late to leave a minor mode.
-        if sampling.projected >= cap and isinstance(sampling.chains, collapsed.Ensemble):
+        if sampling.projected >= cap and isinstance(chains, collapsed.Ensemble):
             sampling.extend_warmup()
         if not sampling.mixing.converged and sampling.projected < cap:
             sampling.run(cap, give_up_beyond=1.5 * cap)
-    info = sampling.info() | {
-        "fixed_by_pilot": fitted != model,
-        "threads": thread_count(chain_count(settings)),
-    }
-    draws = sampling.draws
-    return WeightDraws(model=fitted, sites=draws.sites, stats=draws.stats, info=info, notes=tuple(notes))
+    return sampling.posterior(fitted, notes, fixed_by_pilot=fitted != model)
 
 
 BACKEND = Backend(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -13,74 +14,76 @@ import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loade
 from jax.sharding import Mesh, PartitionSpec
 from threadpoolctl import threadpool_limits
 
-from ppl_models.checkpoints import remembered
+from ppl_models.checkpoints import strongly_typed
 from ppl_models.compilation import jit
 from ppl_models.devices import AXIS, cores, current_mesh, gathered, on_accelerator
+from ppl_models.progress import progress_bar
 
-Calls = Sequence[tuple[Any, ...]]
-EachChain = Callable[[Any, Calls], list[Any]]
+Rows = tuple[jax.Array, jax.Array]  # x and y
+Calls = Sequence[tuple[Any, ...]]  # each chain's arguments
 
 
 def thread_count(chains: int) -> int:
     return 1 if on_accelerator() or current_mesh() else min(chains, len(cores()))
 
 
-@contextmanager
-def chain_pool(chains: int, *, double: bool = True) -> Iterator[EachChain]:
-    """Scope the precision, and yield `each_chain(function, arguments)`, which makes one call for each chain.
+@dataclass(frozen=True)
+class ChainPool:
+    """Where so many `chains` run, and the `update` of their progress bar."""
 
-    Threads need no virtual devices, so they work however JAX was started. The function is compiled in the
-    calling thread, because NumPyro's handlers cannot be traced from two.
-    """
+    chains: int
+    update: Callable[..., None]
+    threads: ThreadPoolExecutor
+    double: bool
 
-    def in_threads(function: Any, arguments: Calls) -> list[Any]:
-        compiled = jit(function).lower(*arguments[0]).compile()
+    def map(self, function: Callable[..., Any], arguments: Calls) -> list[Any]:
+        """Make one call for each chain. Threads need no virtual devices, so they work however JAX started."""
+        if on_accelerator() or current_mesh():
+            return strongly_typed(_in_batches(function, arguments))
+        compiled = jit(function).lower(*arguments[0]).compile()  # NumPyro cannot be traced from two threads.
 
         def call(chain_arguments: tuple[Any, ...]) -> Any:
-            with jax.enable_x64(double):
+            with jax.enable_x64(self.double):
                 return jax.block_until_ready(compiled(*chain_arguments))
 
-        return list(pool.map(call, arguments))
-
-    def each_chain(function: Any, arguments: Calls) -> list[Any]:
-        run = _in_batches if on_accelerator() or current_mesh() else in_threads
-        return remembered(
-            lambda: run(function, arguments),
-            lambda: [jit(function).eval_shape(*arguments[0])] * len(arguments),
-        )
-
-    with jax.enable_x64(double), threadpool_limits(1), ThreadPoolExecutor(thread_count(chains)) as pool:
-        yield each_chain
+        return strongly_typed(list(self.threads.map(call, arguments)))
 
 
-def _in_batches(function: Any, arguments: Calls) -> list[Any]:
-    """One on each device, filled up with repeats. What all chains share, such as the rows, is held once."""
+@contextmanager
+def chain_pool(chains: int, title: str, total: int, *, double: bool = True) -> Iterator[ChainPool]:
+    """Scope the chains' precision, threads and progress bar."""
+    threads = ThreadPoolExecutor(thread_count(chains))
+    with jax.enable_x64(double), threadpool_limits(1), threads, progress_bar(title, total) as update:
+        yield ChainPool(chains, update, threads, double)
+
+
+def _in_batches(function: Callable[..., Any], arguments: Calls) -> list[Any]:
+    """A batch on each device, padded with repeats. What the chains share, such as the rows, is held once."""
     mesh, structure = current_mesh(), jax.tree.structure(arguments[0])
     filled = [*arguments, *[arguments[-1]] * (-len(arguments) % (mesh.size if mesh else 1))]
-    own, shared = {}, {}
+    stacked, shared = {}, {}
     for place, leaves in enumerate(zip(*map(jax.tree.leaves, filled), strict=True)):
         if all(leaf is leaves[0] for leaf in leaves) and len(arguments) > 1:
             shared[place] = leaves[0]
         else:
-            own[place] = jnp.stack([jnp.asarray(leaf) for leaf in leaves])
+            stacked[place] = jnp.stack([jnp.asarray(leaf) for leaf in leaves])
     batch = jit(_batch, static_argnums=(0, 1, 2, 3))
-    results = gathered(batch(function, structure, mesh, on_accelerator(), own, shared))
+    results = gathered(batch(function, structure, mesh, on_accelerator(), stacked, shared))
     return [jax.tree.map(itemgetter(chain), results) for chain in range(len(arguments))]
 
 
-def _batch(function: Any, structure: Any, mesh: Mesh | None, vectorise: bool, own: Any, shared: Any) -> Any:
-    def on_one_device(own: Any, shared: Any) -> Any:
-        def chain(own: Any) -> Any:
-            return function(*structure.unflatten(leaf for _, leaf in sorted((own | shared).items())))
+def _batch(function: Any, structure: Any, mesh: Mesh | None, vectorise: bool, *leaves: dict[int, Any]) -> Any:
+    def on_one_device(stacked: dict[int, Any], shared: dict[int, Any]) -> Any:
+        def chain(separate: dict[int, Any]) -> Any:
+            return function(*structure.unflatten(leaf for _, leaf in sorted((separate | shared).items())))
 
-        return jax.vmap(chain)(own) if vectorise else jax.lax.map(chain, own)
+        return jax.vmap(chain)(stacked) if vectorise else jax.lax.map(chain, stacked)
 
     if mesh is None:
-        return on_one_device(own, shared)
+        return on_one_device(*leaves)
     specs = PartitionSpec(AXIS), PartitionSpec()
-    return jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)(
-        own, shared
-    )
+    sharded = jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+    return sharded(*leaves)
 
 
 def stack_chains(trees: Sequence[Any]) -> Any:

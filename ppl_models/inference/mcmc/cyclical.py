@@ -10,23 +10,24 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
+from ppl_models import checkpoints
 from ppl_models.budget import Budget
+from ppl_models.checkpoints import GrowingList
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
 from ppl_models.inference.batches import BatchSettings, batch_size, minibatch
 from ppl_models.inference.density import Density, Vector
-from ppl_models.inference.mcmc.chains import EachChain, chain_pool, join_draws, stack_chains, thread_count
+from ppl_models.inference.mcmc.chains import ChainPool, chain_pool, join_draws, stack_chains, thread_count
 from ppl_models.inference.mcmc.rescaling import rescale
 from ppl_models.inference.mcmc.starts import fitted_starts
 from ppl_models.inference.preconditioning import precondition
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Integer, Positive
 
 _BIASED = "With no Metropolis test the draws are biased, by more the larger the step_size."
-_TAME = 30  # Gradients are clipped at this many times their typical size.
-_RETRIES = 3  # of an unstable cycle, each with a quarter of the step size before
+_CLIP = 30  # Gradients are clipped at this many times their typical size, which only a blow-up reaches.
+_RETRIES = 3  # of an unstable cycle, each with a quarter of the step size; after that it would barely move
 
 
 class CyclicalSettings(BatchSettings, KeptDraws):
@@ -41,18 +42,16 @@ class CyclicalSettings(BatchSettings, KeptDraws):
     draws: Integer = Field(500, ge=8, description="about how many draws are kept from each chain")
 
 
-class Pace(NamedTuple):
-    """What sets a step: its `size`, the `share` of it that the cycle allows, the largest `curvature`, and
-    the variance of the gradients' `noise` as a multiple of the curvature."""
-
-    size: Array
-    share: Array
-    curvature: Array
-    noise: float
+class StepScale(NamedTuple):
+    size: Array  # the setting `step_size`
+    share: Array  # of that, at this point of the cycle
+    curvature: Array  # the largest eigenvalue of the preconditioned Hessian
+    noise: float  # the variance of a minibatch's gradient, as a multiple of the curvature
 
 
-Dynamics = Callable[[Callable[[Vector], Vector], Vector, Vector, Pace, PRNGKeyArray], tuple[Vector, Vector]]
-"""`dynamics(gradient, position, momentum, pace, key)`, which gives the next position and momentum."""
+Gradient = Callable[[Vector], Vector]
+Dynamics = Callable[[Gradient, Vector, Vector, StepScale, PRNGKeyArray], tuple[Vector, Vector]]
+"""`dynamics(gradient, position, momentum, scale, key)`, which gives the next position and momentum."""
 
 
 def run_cycles(
@@ -68,7 +67,7 @@ def run_cycles(
     def cycle(vector: Vector, x: Array, y: Array, seed: Array, step_size: Array) -> tuple[Array, ...]:
         scale_key, momentum_key, step_key, rescale_key = jax.random.split(jax.random.key(seed), 4)
         scale, curvature = precondition(density, vector, x, y, scale_key, diagonal=settings.preconditioned)
-        limit = _TAME * jnp.sqrt((1 + noise) * (density.size + curvature))
+        limit = _CLIP * jnp.sqrt((1 + noise) * (density.size + curvature))
 
         def step(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
             batch_key, noise_key = jax.random.split(jax.random.fold_in(step_key, index))
@@ -78,7 +77,7 @@ def run_cycles(
                 return value * jnp.minimum(1, limit / jnp.linalg.norm(value))
 
             share = jnp.cos(jnp.pi * index / (4 * half * gap)) ** 2 if settings.cyclical else jnp.ones(())
-            return dynamics(gradient, *state, Pace(step_size, share, curvature, noise), noise_key)
+            return dynamics(gradient, *state, StepScale(step_size, share, curvature, noise), noise_key)
 
         def draw(state: tuple[Vector, Vector], index: Array) -> Any:
             position, momentum = jax.lax.fori_loop(index * gap, (index + 1) * gap, step, state)
@@ -86,49 +85,43 @@ def run_cycles(
             return (vector / scale, momentum), (vector, momentum @ momentum)
 
         start = (vector / scale, jax.random.normal(momentum_key, vector.shape))
-        vectors, heat = jax.lax.scan(draw, start, jnp.arange(2 * half))[1]
+        vectors, squares = jax.lax.scan(draw, start, jnp.arange(2 * half))[1]
         batch = minibatch(scale_key, x, y, 4 * size)
-        log_density = jax.lax.map(lambda vector: density(vector, *batch), vectors[half:])
-        return vectors[half:], log_density, heat.max() < 3 * density.size + 50  # At rest the heat is χ².
+        logdensity = jax.lax.map(lambda vector: density(vector, *batch), vectors[half:])
+        return vectors[half:], logdensity, squares.max() < 3 * density.size + 50  # It should be χ².
 
-    kept = []
-    with (
-        chain_pool(settings.chains, double=model.needs_double_precision) as each_chain,
-        progress_bar(title, settings.cycles) as update,
-    ):
-        positions, rows = (
-            fitted_starts(density, data, key, settings.chains, each_chain),
-            jax.device_put((data.x, data.y)),
-        )
-        for number in range(settings.cycles):
+    with chain_pool(settings.chains, title, settings.cycles, double=model.needs_double_precision) as pool:
+        positions = fitted_starts(density, data, key, pool)
+        rows = jax.device_put((data.x, data.y))
+        done, positions, rng, kept = checkpoints.restore("cycles", (0, positions, rng, GrowingList()))
+        for number in range(done, settings.cycles):
             arguments = [(vector, *rows, np.int32(rng.integers(2**31))) for vector in positions]
-            vectors, log_density = _stably(each_chain, cycle, arguments, settings.step_size, title)
+            vectors, logdensity = _stably(pool, cycle, arguments, settings.step_size, title)
             positions = list(vectors[:, -1])
-            kept += [(vectors, log_density)] if number >= warmup else []
-            update(number + 1)
-        vectors, log_density = join_draws(kept)
+            kept += [[vectors, logdensity]] if number >= warmup else []
+            checkpoints.save("cycles", (number + 1, positions, rng, kept))
+            pool.update(number + 1)
+        vectors, logdensity = join_draws(kept)
         sites = density.as_draws(vectors)
     info = {"biased": True, "batch_size": size, "threads": thread_count(settings.chains)}
-    budget = Budget("steps", settings.steps).as_info()
-    return WeightDraws(
-        model=model, sites=sites, stats={"lp": log_density}, info=info | budget, notes=(_BIASED,)
-    )
+    info |= Budget("steps", settings.steps).as_info()
+    return WeightDraws(model=model, sites=sites, stats={"lp": logdensity}, info=info, notes=(_BIASED,))
 
 
 def _stably(
-    each_chain: EachChain, cycle: Any, arguments: list[tuple[Any, ...]], step_size: float, title: str
+    pool: ChainPool, cycle: Callable[..., Any], arguments: list[tuple[Any, ...]], step_size: float, title: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The curvature can outgrow the estimate at a cycle's start, and the chain then overheats.
+    """Run a cycle, and again with smaller steps if the momentum grows too large, as when the curvature rises.
 
-    So does one that falls from a poor start, whatever its step, so the last try need only be finite.
+    That also happens to a chain that falls from a poor start, so the last try need only be finite.
     """
-    results: dict[int, Any] = {}
+    results: dict[int, tuple[Array, Array]] = {}
     for retry in range(_RETRIES + 1):
         left = [chain for chain in range(len(arguments)) if chain not in results]
-        tried = each_chain(cycle, [(*arguments[chain], np.float32(step_size / 4**retry)) for chain in left])
-        for chain, (vectors, log_density, is_cool) in zip(left, tried, strict=True):
-            if np.isfinite(log_density).all() and (is_cool or retry == _RETRIES):
-                results[chain] = vectors, log_density
+        tried = pool.map(cycle, [(*arguments[chain], np.float32(step_size / 4**retry)) for chain in left])
+        for chain, (vectors, logdensity, is_stable) in zip(left, tried, strict=True):
+            if np.isfinite(logdensity).all() and (is_stable or retry == _RETRIES):
+                results[chain] = vectors, logdensity
         if len(results) == len(arguments):
             return stack_chains([results[chain] for chain in sorted(results)])
     raise FitError(f"{title}: a chain blew up. Lower this backend's step_size.")

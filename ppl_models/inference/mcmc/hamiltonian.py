@@ -1,6 +1,5 @@
 """Running one of NumPyro's Hamiltonian kernels, a chain to a thread."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import HMC
+from numpyro.infer.hmc import HMCState
 from pydantic import Field
 
+from ppl_models import checkpoints
 from ppl_models.budget import Budget
 from ppl_models.inference.backend import Data
 from ppl_models.inference.mcmc.chains import chain_pool, join_draws, stack_chains, thread_count
-from ppl_models.progress import progress_bar
 from ppl_models.settings import Integer, Positive, Settings
 
-_STRETCH = 20
+_STRETCH = 20  # transitions in one compiled call; the progress bar and the checkpoint move only between calls
 
 
 class ChainSettings(Settings):
@@ -35,17 +35,14 @@ def run_chains(
     kernel: HMC, data: Data, key: PRNGKeyArray, settings: ChainSettings, title: str, *, jitter: bool = False
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The sites and the statistics, as chains × draws."""
+    warmup, total = settings.warmup, settings.warmup + settings.draws
 
-    def start(key: PRNGKeyArray, x: Array, y: Array) -> Any:
-        return kernel.init(key, settings.warmup, model_args=(x, y), model_kwargs={})
+    def start(key: PRNGKeyArray, x: Array, y: Array) -> HMCState:
+        return kernel.init(key, warmup, model_args=(x, y), model_kwargs={})
 
-    def advance(state: Any, x: Array, y: Array) -> Any:
-        def step(state: Any, _: None) -> Any:
-            state = (
-                _jittered(kernel, state, x, y, settings.warmup)
-                if jitter
-                else kernel.sample(state, (x, y), {})
-            )
+    def advance(state: HMCState, x: Array, y: Array) -> Any:
+        def step(state: HMCState, _: None) -> Any:
+            state = _jittered(kernel, state, x, y, warmup) if jitter else kernel.sample(state, (x, y), {})
             sites = kernel.postprocess_fn((x, y), {})(state.z)
             stats = {
                 "lp": -state.potential_energy,
@@ -55,31 +52,28 @@ def run_chains(
                 "n_steps": state.num_steps,
                 "step_size": state.adapt_state.step_size,
             }
-            return state, ({name: sites[name].astype(jnp.float32) for name in state.z}, stats)
+            return state, [{name: sites[name].astype(jnp.float32) for name in state.z}, stats]
 
         return jax.lax.scan(step, state, length=_STRETCH)
 
-    total, stretches = settings.warmup + settings.draws, []
-    with chain_pool(settings.chains) as each_chain, progress_bar(title, total) as update:
-        states: Sequence[Any] = each_chain(
-            start, [(k, data.x, data.y) for k in jax.random.split(key, settings.chains)]
-        )
-        for done in range(0, total, _STRETCH):
-            states, records = zip(*each_chain(advance, [(s, data.x, data.y) for s in states]), strict=True)
-            kept = slice(max(settings.warmup - done, 0), total - done)
-            stretches.append(
-                jax.tree.map(lambda leaf, kept=kept: leaf[:, kept].copy(), stack_chains(records))
-            )
-            update(done + _STRETCH, "warm-up" if done < settings.warmup else "sampling")
-    return join_draws(stretches)
+    with chain_pool(settings.chains, title, total) as pool:
+        first = pool.map(start, [(k, data.x, data.y) for k in jax.random.split(key, settings.chains)])
+        states, stretches = checkpoints.restore(f"{title} chains", (tuple(first), checkpoints.GrowingList()))
+        for done in range(_STRETCH * len(stretches), total, _STRETCH):
+            states, records = zip(*pool.map(advance, [(s, data.x, data.y) for s in states]), strict=True)
+            kept = np.s_[:, max(warmup - done, 0) : total - done]
+            stretches.append(jax.tree.map(lambda leaf, at=kept: leaf[at].copy(), stack_chains(records)))
+            checkpoints.save(f"{title} chains", (states, stretches))
+            pool.update(done + _STRETCH, "warm-up" if done < warmup else "sampling")
+    return tuple(join_draws(stretches))
 
 
-def _jittered(kernel: HMC, state: Any, x: Array, y: Array, warmup: int) -> Any:
+def _jittered(kernel: HMC, state: HMCState, x: Array, y: Array, warmup: int) -> HMCState:
     """After warm-up, vary the step, so that no trajectory keeps returning to where it began."""
     tuned, warm = state.adapt_state.step_size, state.i >= warmup
     factor = jax.random.uniform(jax.random.fold_in(state.rng_key, 99), minval=0.5, maxval=1.2)
 
-    def with_step(state: Any, step: Array) -> Any:
+    def with_step(state: HMCState, step: Array) -> HMCState:
         step = jnp.where(warm, step, state.adapt_state.step_size)
         return state._replace(adapt_state=state.adapt_state._replace(step_size=step))
 

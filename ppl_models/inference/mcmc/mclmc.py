@@ -6,15 +6,15 @@ from pydantic import Field
 from ppl_models.budget import affordable
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.density import Density
-from ppl_models.inference.mcmc.chains import chain_pool, thread_count
+from ppl_models.inference.mcmc.chains import chain_pool
 from ppl_models.inference.mcmc.microcanonical.ensemble import Ensemble, evaluation_cost
-from ppl_models.inference.mcmc.sampling import Sampling, SamplingSettings
+from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Sampling, SamplingSettings
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.progress import progress_bar
 from ppl_models.settings import Count, Positive
 
-_WORK = 2.4e11
+_TITLE = "MCLMC (share of cap)"
+_WORK = 2.4e11  # for each of four chains: about half a minute on two cores
 _BIASED = (
     "Without a Metropolis test the draws are biased, however long the chains run. To bound the bias, "
     "compare with a run at a tenth of the energy_error, or set adjusted=true."
@@ -32,22 +32,16 @@ class MCLMCSettings(SamplingSettings):
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: MCLMCSettings) -> WeightDraws:
-    cap = settings.max_evaluations or affordable(_WORK, evaluation_cost(model, len(data.y)), 3000)
-    error = None if settings.adjusted else settings.energy_error
-    with (
-        chain_pool(settings.chains, double=model.needs_double_precision) as each_chain,
-        progress_bar("MCLMC (share of cap)", cap) as update,
-    ):
-        chains = Ensemble.start(
-            model, data, key, settings.chains, each_chain, on_progress=update, energy_error=error
-        )
-        sampling = Sampling(
-            chains, chains.warm_up(min(cap // 3, 30_000)), data.probes.region, settings.draws, cap
-        )
+    default = affordable(_WORK, evaluation_cost(model, len(data.y)), FEWEST_EVALUATIONS)
+    cap = settings.max_evaluations or default
+    with chain_pool(settings.chains, _TITLE, cap, double=model.needs_double_precision) as pool:
+        chains = Ensemble(model, data, key, pool)
+        thinning = chains.warm_up(min(cap // 3, 30_000))
+        if not settings.adjusted:
+            chains.drop_metropolis_test(settings.energy_error)
+        sampling = Sampling(chains, thinning, settings.draws, cap)
         sampling.run(cap)
-    info = sampling.info() | {"threads": thread_count(settings.chains), "biased": not settings.adjusted}
-    draws, notes = sampling.draws, () if settings.adjusted else (_BIASED,)
-    return WeightDraws(model=model, sites=draws.sites, stats=draws.stats, info=info, notes=notes)
+    return sampling.posterior(model, () if settings.adjusted else (_BIASED,), biased=not settings.adjusted)
 
 
 BACKEND = Backend(

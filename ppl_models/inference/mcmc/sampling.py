@@ -1,24 +1,34 @@
 """Drawing from tuned chains until their function values have converged."""
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
+from ppl_models import checkpoints
 from ppl_models.budget import Budget
+from ppl_models.checkpoints import GrowingList, State
 from ppl_models.diagnostics.convergence import Mixing, divergence_faults, divergence_rates, mixing_by_region
-from ppl_models.inference.backend import KeptDraws
-from ppl_models.inference.mcmc.chains import join_draws
+from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
+from ppl_models.inference.mcmc.chains import ChainPool, join_draws, thread_count
+from ppl_models.models.model import Model
+from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Integer
 
-STRETCH = 25
+STRETCH = 25  # draws in one compiled call; chains are tuned, checked and checkpointed only between calls
+DIVERGENCE = 1000.0  # the error in energy at which a trajectory has diverged, as in Stan and NumPyro
+FEWEST_EVALUATIONS = 3000  # in a default cap, so that even a large model gets a warm-up and some draws
 
-_FIRST_LOOK = 150
+_FIRST_CHECK = 150  # draws in each chain; with fewer, four chains can hardly reach the aim for the ESS
+_CHEAP_SHARE = 0.1  # Within this share of the cap, all draws are taken even if fewer would converge.
 # So many divergences often fail the check later, when starting again with shorter steps would cost more.
-_OMINOUS_RATE = 0.015
-_SHORTER, _MOST_RESTARTS = 0.75, 5
-_CHEAP_SHARE = 0.1  # Within this share of the cap, the store is filled even if fewer draws would converge.
+_RESTART_RATE = 0.015
+_SHORTER, _MOST_RESTARTS = 0.75, 5  # Each restart costs evaluations; five leave a quarter of the step size.
 
 
 class SamplingSettings(KeptDraws):
@@ -36,26 +46,60 @@ class Draws(NamedTuple):
     stats: dict[str, np.ndarray]
 
 
-class Chains(Protocol):
-    """Markov chains that advance together, `STRETCH` draws at a time and `thinning` transitions apart."""
+class Chains(ABC):
+    """Markov chains that advance together, `STRETCH` draws at a time and `thinning` transitions apart.
 
-    evaluations: int
-    note: str
-    steps: np.ndarray
+    `evaluations` counts those of the likelihood or its gradient that each chain has made.
+    """
 
-    def cost(self, thinning: int) -> int: ...
+    state_names: ClassVar[tuple[str, ...]] = ("positions", "step_sizes", "rng", "evaluations", "note")
+    step_sizes: np.ndarray
 
+    def __init__(self, data: Data, key: PRNGKeyArray, pool: ChainPool) -> None:
+        self.data, self.pool, self.rng = data, pool, numpy_generator(key)
+        self.evaluations, self.note = 0, "warm-up"
+
+    @abstractmethod
+    def switch_to(self, model: Model) -> None:
+        """Carry on from the same weights with a model that may fix more of the scales."""
+
+    @abstractmethod
+    def cost(self, thinning: int) -> int:
+        """The evaluations in one stretch of one chain."""
+
+    @abstractmethod
     def draw(self, thinning: int) -> Draws: ...
 
+    @abstractmethod
     def info(self) -> dict[str, Any]: ...
+
+    def resume(self, stage: str, progress: State) -> State:
+        """Begin a stage; if it is in the checkpoint, restore the chains and return the saved `progress`."""
+        self._stage = f"{stage} from evaluation {self.evaluations}"
+        state, progress = checkpoints.restore(self._stage, (self._state(), progress))
+        vars(self).update(state)
+        return progress
+
+    def save(self, progress: object) -> None:
+        """Checkpoint the chains, with the `progress` of the stage that `resume` began."""
+        checkpoints.save(self._stage, (self._state(), progress))
+
+    def remaining(self, stage: str, stretches: int) -> Iterator[int]:
+        """Count through a stage of fixed length from where it was cut off, and save after each stretch."""
+        for index in range(self.resume(stage, 0), stretches):
+            yield index
+            self.save(index + 1)
+
+    def _state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.state_names}
 
 
 class Sampling:
     """Keeps at most `draws` from each of some chains that have been warmed up."""
 
-    def __init__(self, chains: Chains, thinning: int, region: np.ndarray, draws: int, cap: int) -> None:
-        self.chains, self.thinning, self.region, self.most, self.cap = chains, thinning, region, draws, cap
-        self.start, self.restarts = chains.evaluations, 0
+    def __init__(self, chains: Chains, thinning: int, draws: int, cap: int) -> None:
+        self.chains, self.thinning, self.most_draws, self.cap = chains, thinning, draws, cap
+        self.warmup, self.restarts = chains.evaluations, 0
         self.stretches: list[Draws] = []
         self.mixing = Mixing(np.inf, 0, 0, 1.01)
 
@@ -66,60 +110,80 @@ class Sampling:
     @property
     def projected(self) -> float:
         """The count of evaluations at which the chains would converge, if they go on mixing as they have."""
-        return self.start + (self.chains.evaluations - self.start) * self.mixing.shortfall
+        return self.warmup + self._sampled * self.mixing.shortfall
 
     def info(self) -> dict[str, Any]:
-        budget = Budget("max_evaluations", self.chains.evaluations, self.start, self.cap)
+        budget = Budget("max_evaluations", self.chains.evaluations, self.warmup, self.cap)
         return self.chains.info() | budget.as_info()
+
+    def posterior(self, model: Model, notes: Sequence[str], **info: Any) -> WeightDraws:
+        sites, _, stats = self.draws
+        info = self.info() | {"threads": thread_count(self.chains.pool.chains)} | info
+        return WeightDraws(model=model, sites=sites, stats=stats, info=info, notes=tuple(notes))
 
     def run(self, until: float, give_up_beyond: float = np.inf) -> bool:
         """Go on to convergence or to `until` evaluations, and say whether they converged."""
-        chains = self.chains
-        stretch = chains.cost(self.thinning)
-        filled = min(self.start + stretch * (self.most // STRETCH), _CHEAP_SHARE * self.cap)
-        look_at = max(filled, self.start + stretch * min(_FIRST_LOOK, self.most) // STRETCH)
-        while True:
+        chains, progress = self.chains, (self._state, until, self._first_check(), False)
+        self._state, until, check_at, is_over = chains.resume("sampling", progress)
+        while not is_over:
             self._extend()
             out_of_budget = chains.evaluations + chains.cost(self.thinning) > until
-            if out_of_budget or chains.evaluations >= look_at:
-                self._judge()
+            if out_of_budget or chains.evaluations >= check_at:
+                self._measure_mixing()
                 if self._needs_shorter_steps():  # Stan's remedy. The draws so far count as warm-up.
-                    until = min(until + chains.evaluations - self.start, max(until, self.cap))
-                    chains.steps = _SHORTER * chains.steps
-                    self.stretches, self.start, self.restarts = [], chains.evaluations, self.restarts + 1
-                    return self.run(until, give_up_beyond)
-                if out_of_budget or self.mixing.converged or self.projected > give_up_beyond:
-                    return self.mixing.converged
-                look_at = self.start + (chains.evaluations - self.start) * np.clip(
-                    self.mixing.shortfall, 1.2, 1.7
-                )
+                    until = min(until + self._sampled, max(until, self.cap))
+                    chains.step_sizes = _SHORTER * chains.step_sizes
+                    self.stretches, self.warmup, self.restarts = [], chains.evaluations, self.restarts + 1
+                    check_at = self._first_check()
+                else:
+                    is_over = out_of_budget or self.mixing.converged or self.projected > give_up_beyond
+                    check_at = self.warmup + self._sampled * np.clip(self.mixing.shortfall, 1.2, 1.7)
+            chains.save((self._state, until, check_at, is_over))
+        return self.mixing.converged
 
     def extend_warmup(self) -> None:
         """Count the first third of the draws as warm-up, whatever they hold."""
         dropped = len(self.stretches) // 3
-        self.start += (self.chains.evaluations - self.start) * dropped // len(self.stretches)
+        self.warmup += self._sampled * dropped // len(self.stretches)
         self.stretches = self.stretches[dropped:]
-        self._judge()
+        self._measure_mixing()
+
+    @property
+    def _sampled(self) -> int:
+        return self.chains.evaluations - self.warmup
+
+    @property
+    def _state(self) -> tuple[int, int, int, tuple[float, ...], GrowingList]:
+        return self.thinning, self.warmup, self.restarts, astuple(self.mixing), GrowingList(self.stretches)
+
+    @_state.setter
+    def _state(self, state: tuple[int, int, int, tuple[float, ...], GrowingList]) -> None:
+        self.thinning, self.warmup, self.restarts, mixing, stretches = state
+        self.mixing, self.stretches = Mixing(*mixing), [Draws(*stretch) for stretch in stretches]
+
+    def _first_check(self) -> float:
+        """The count of evaluations at which convergence is first checked."""
+        stretch = self.chains.cost(self.thinning)
+        filled = min(self.warmup + stretch * (self.most_draws // STRETCH), _CHEAP_SHARE * self.cap)
+        return max(filled, self.warmup + stretch * min(_FIRST_CHECK, self.most_draws) // STRETCH)
 
     def _needs_shorter_steps(self) -> bool:
         """Whether divergences could fail the check, and the cap leaves room to converge from here."""
-        needed = (self.chains.evaluations - self.start) * max(self.mixing.shortfall, 1) / _SHORTER
+        needed = self._sampled * max(self.mixing.shortfall, 1) / _SHORTER
         if self.restarts == _MOST_RESTARTS or self.chains.evaluations + needed > self.cap:
             return False
         f, stats = join_draws([(stretch.f, stretch.stats) for stretch in self.stretches])
-        return bool(np.mean(divergence_rates(stats)) > _OMINOUS_RATE or divergence_faults(f, stats))
+        return bool(np.mean(divergence_rates(stats)) > _RESTART_RATE or divergence_faults(f, stats))
 
-    def _judge(self) -> None:
-        f = np.concatenate([stretch.f for stretch in self.stretches], axis=1)
-        self.mixing = Mixing.worst(list(mixing_by_region(f, self.region).values()))
+    def _measure_mixing(self) -> None:
+        f = join_draws([stretch.f for stretch in self.stretches])
+        self.mixing = Mixing.worst(list(mixing_by_region(f, self.chains.data.probes.region).values()))
         self.chains.note = f"R-hat {self.mixing.r_hat:.3f}, ESS {self.mixing.ess_bulk:.0f}"
 
     def _extend(self) -> None:
-        """Add a stretch. When the store is full, keep every other draw and double the gap between draws."""
-        if len(self.stretches) * STRETCH >= self.most and len(self.stretches) % 2 == 0:
-            pairs = zip(self.stretches[::2], self.stretches[1::2], strict=True)
-            self.stretches = [
-                jax.tree.map(lambda leaf: leaf[:, ::2].copy(), join_draws(pair)) for pair in pairs
-            ]
+        """Add a stretch. With `most_draws` in hand, keep every other one and double the thinning."""
+        if len(self.stretches) * STRETCH >= self.most_draws and len(self.stretches) % 2 == 0:
+            joined = map(join_draws, zip(self.stretches[::2], self.stretches[1::2], strict=True))
+            self.stretches = [jax.tree.map(lambda leaf: leaf[:, ::2].copy(), pair) for pair in joined]
             self.thinning *= 2
         self.stretches.append(self.chains.draw(self.thinning))

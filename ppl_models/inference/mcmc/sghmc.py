@@ -1,6 +1,5 @@
 """Stochastic-gradient Hamiltonian Monte Carlo (Chen et al. 2014), by BlackJAX's diffusion."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.density import Vector
-from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Pace, run_cycles
+from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Gradient, StepScale, run_cycles
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Positive
@@ -23,17 +22,17 @@ class SGHMCSettings(CyclicalSettings):
 
 def dynamics(
     friction: float,
-    gradient: Callable[[Vector], Vector],
+    gradient: Gradient,
     position: Vector,
     momentum: Vector,
-    pace: Pace,
+    scale: StepScale,
     key: PRNGKeyArray,
 ) -> tuple[Vector, Vector]:
     """The gradient is taken where the step lands, which makes BlackJAX's Euler step a symplectic one."""
     from blackjax.sgmcmc.diffusions import sghmc
 
-    largest = jnp.sqrt(pace.size / (pace.curvature * (1 + pace.noise / friction)))
-    step = largest * jnp.sqrt(pace.share)
+    largest = jnp.sqrt(scale.size / (scale.curvature * (1 + scale.noise / friction)))
+    step = largest * jnp.sqrt(scale.share)
     return sghmc(friction / largest)(key, position, momentum, gradient(position + step * momentum), step)
 
 

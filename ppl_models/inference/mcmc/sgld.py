@@ -1,23 +1,21 @@
 """Stochastic-gradient Langevin dynamics (Welling and Teh 2011), by BlackJAX's diffusion."""
 
-from collections.abc import Callable
-
 from jaxtyping import PRNGKeyArray
 
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.density import Vector
-from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Pace, run_cycles
+from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Gradient, StepScale, run_cycles
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 
 
 def dynamics(
-    gradient: Callable[[Vector], Vector], position: Vector, momentum: Vector, pace: Pace, key: PRNGKeyArray
+    gradient: Gradient, position: Vector, momentum: Vector, scale: StepScale, key: PRNGKeyArray
 ) -> tuple[Vector, Vector]:
-    """The step and the gradients' noise together inflate a variance by at most half of `pace.size`."""
+    """The step and the gradients' noise together inflate a variance by at most half of `scale.size`."""
     from blackjax.sgmcmc.diffusions import overdamped_langevin
 
-    step = pace.size * pace.share / (pace.curvature * (1 + pace.noise))
+    step = scale.size * scale.share / (scale.curvature * (1 + scale.noise))
     return overdamped_langevin()(key, position, gradient(position), step), momentum
 
 

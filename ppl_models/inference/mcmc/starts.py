@@ -4,66 +4,55 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from ppl_models import checkpoints
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.batches import batch_size
 from ppl_models.inference.density import Density, Vector
-from ppl_models.inference.mcmc.chains import EachChain
+from ppl_models.inference.mcmc.chains import ChainPool, Rows
 from ppl_models.inference.point.modes import climb
-from ppl_models.models.network import Network
+from ppl_models.models.capabilities import HasPriorScales
 
-_STAGES = (100, 300, 1000, 3000, 9000, 27_000)
-_MOST_WORK = 1e11  # in one stage
-_RATE = 0.03
+_STAGES = (100, 300, 1000, 3000, 9000, 27_000)  # Adam's steps; tripling them finds a good length in few tries
+_MOST_WORK = 1e11  # in either of the last two stages, so that they stay cheap beside the sampling
+_RATE = 0.03  # the rate at which `map` starts
 _CHANCE = 2.0  # nats; a longer run is kept unless it does worse than this on the rows held back
-_HELD_BACK, _MOST_HELD_BACK = 0.1, 1000
+_HELD_BACK, _MOST_HELD_BACK = 0.1, 1000  # More rows would show overfitting sooner, and leave Adam fewer.
 
 
-def fitted_starts(
-    density: Density, data: Data, key: PRNGKeyArray, chains: int, each_chain: EachChain
-) -> list[jax.Array]:
+def fitted_starts(density: Density, data: Data, key: PRNGKeyArray, pool: ChainPool) -> list[Vector]:
     """Independent draws of the prior, each pulled towards the data by ever longer runs of Adam.
 
     A chain is slow to recover from overfitting, so each stops where it predicts worse a few training rows
     that Adam does not see. The samplers themselves use every row.
     """
     model, rng = density.model, numpy_generator(key)
-    held, seen = np.split(
-        rng.permutation(density.rows), [int(np.clip(_HELD_BACK * density.rows, 1, _MOST_HELD_BACK))]
-    )
-    rows = jax.device_put((data.x[seen], data.y[seen], data.x[held], data.y[held]))
-    vectors = [jax.device_put(density.start(data, own)) for own in jax.random.split(key, chains)]
-    anchored = np.arange(density.size) >= (density.weights.start if isinstance(model, Network) else np.inf)
+    held_count = int(np.clip(_HELD_BACK * density.rows, 1, _MOST_HELD_BACK))
+    held, train = np.split(rng.permutation(density.rows), [held_count])
+    rows = jax.device_put(((data.x[train], data.y[train]), (data.x[held], data.y[held])))
+    vectors = [jax.device_put(density.start(data, k)) for k in jax.random.split(key, pool.chains)]
+    anchored = isinstance(model, HasPriorScales) & (np.arange(density.size) >= density.weights.start)
     anchors = [jax.device_put(np.where(anchored, vector, 0)) for vector in vectors]
+    longest = max(_STAGES[3], min(10 * density.rows, _MOST_WORK / model.work / batch_size(model, len(train))))
 
-    best, best_scores = list(vectors), np.full(chains, -np.inf)
-    for steps in _STAGES:
-        if steps > max(
-            _STAGES[3], min(10 * density.rows, _MOST_WORK / model.work / batch_size(model, len(seen)))
-        ):
-            break
-        settings = [(np.int32(rng.integers(2**31)), np.int32(steps)) for _ in vectors]
+    first = (0, vectors, vectors, np.full(pool.chains, -np.inf), rng)
+    stage, vectors, best, best_scores, rng = checkpoints.restore("starts", first)
+    while stage < len(_STAGES) and _STAGES[stage] <= longest:
         arguments = [
-            (density, *own[:2], *rows, *own[2]) for own in zip(vectors, anchors, settings, strict=True)
+            (density, vector, anchor, *rows, np.int32(rng.integers(2**31)), np.int32(_STAGES[stage]))
+            for vector, anchor in zip(vectors, anchors, strict=True)
         ]
-        results = each_chain(_stage, arguments)
+        results = pool.map(_stage, arguments)
         vectors, scores = [vector for vector, _ in results], np.array([score for _, score in results])
-        if not (better := scores > best_scores - _CHANCE).any():
-            break
+        better = scores > best_scores - _CHANCE
         best = [new if is_better else old for new, old, is_better in zip(vectors, best, better, strict=True)]
-        best_scores = np.fmax(scores, best_scores)
+        stage, best_scores = stage + 1 if better.any() else len(_STAGES), np.fmax(scores, best_scores)
+        checkpoints.save("starts", (stage, vectors, best, best_scores, rng))
     return best
 
 
 def _stage(
-    density: Density,
-    vector: Vector,
-    anchor: Vector,
-    x: Array,
-    y: Array,
-    held_x: Array,
-    held_y: Array,
-    seed: Array,
-    steps: Array,
+    density: Density, vector: Vector, anchor: Vector, train: Rows, held: Rows, seed: Array, steps: Array
 ) -> tuple[Vector, Array]:
-    vector = climb(density, vector, anchor, True, x, y, seed, steps, _RATE)
-    return vector, density.parts(vector, held_x, held_y)[2]
+    """Climb on the rows of `train`, and give the log-likelihood of those `held` back."""
+    vector = climb(density, vector, anchor, True, *train, seed, steps, _RATE)
+    return vector, density.parts(vector, *held)[2]

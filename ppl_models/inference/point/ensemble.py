@@ -20,7 +20,7 @@ class EnsembleSettings(ModeSettings):
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings) -> WeightDraws:
     density = Density(model, len(data.y))
-    starts = np.stack([density.start(data, own) for own in jax.random.split(key, settings.members)])
+    starts = np.stack([density.start(data, member) for member in jax.random.split(key, settings.members)])
     descent = find_modes(density, starts, data, key, settings, "Ensemble")
     return WeightDraws(model=model, sites=density.as_draws(descent.parameters[None]), **descent.outcome())
 

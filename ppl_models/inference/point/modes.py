@@ -21,7 +21,7 @@ class ModeSettings(DescentSettings):
 
 
 @dataclass(frozen=True)
-class _Energy:
+class _NegativeLogDensity:
     density: Density
 
     def __call__(self, vectors: Array, batch: Batch, _: PRNGKeyArray) -> Array:
@@ -34,7 +34,7 @@ def find_modes(
     density: Density, starts: np.ndarray, data: Data, key: PRNGKeyArray, settings: DescentSettings, title: str
 ) -> Descent:
     """Climb from every row of `starts` at once."""
-    loss = _Energy(density.bare)
+    loss = _NegativeLogDensity(density.bare)
     return minimise(loss, starts, density.model, data, key, settings, title=title, objective=LOG_POSTERIOR)
 
 

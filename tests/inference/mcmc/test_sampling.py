@@ -1,14 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from ppl_models.inference.mcmc.sampling import STRETCH, Draws, Sampling
+from ppl_models.inference.mcmc.sampling import STRETCH, Chains, Draws, Sampling
 
 
-class Independent:
+class Independent(Chains):
     """Standard normals, but the first chain is far off during the stretches that are `astray`."""
 
     def __init__(self, astray, steps=0.5):
-        self.steps = steps
+        self.step_sizes, self.positions, self.note = steps, [], ""
+        self.data = SimpleNamespace(probes=SimpleNamespace(region=np.array(["at_data"] * 3)))
         self.astray, self.evaluations, self.rng = astray, 0, np.random.default_rng(0)
 
     def cost(self, thinning):
@@ -18,15 +21,18 @@ class Independent:
         f = self.rng.normal(size=(4, STRETCH, 3))
         f[0] += 5 * (self.evaluations // STRETCH in self.astray)
         self.evaluations += self.cost(thinning)
-        return Draws({}, f, {"diverging": self.rng.random(f.shape[:2]) < 0.1 * (self.steps > 0.6)})
+        return Draws({}, f, {"diverging": self.rng.random(f.shape[:2]) < 0.1 * (self.step_sizes > 0.6)})
 
-    def facts(self):
+    def switch_to(self, model):
+        pass
+
+    def info(self):
         return {}
 
 
 @pytest.mark.parametrize(("astray", "converges"), [(range(8), True), (range(15, 23), False)])
 def test_a_longer_warm_up_drops_a_late_start_but_not_a_later_excursion(astray, converges):
-    sampling = Sampling(Independent(astray), 1, np.array(["at_data"] * 3), 1000, cap=10_000)
+    sampling = Sampling(Independent(astray), 1, 1000, cap=10_000)
     assert not sampling.run(30 * STRETCH)
     sampling.extend_warmup()
     assert sampling.mixing.converged == converges
@@ -35,7 +41,7 @@ def test_a_longer_warm_up_drops_a_late_start_but_not_a_later_excursion(astray, c
 
 
 def test_steps_are_shortened_until_the_divergences_stop():
-    sampling = Sampling(chains := Independent((), steps=1.0), 1, np.array(["at_data"] * 3), 1000, cap=10_000)
+    sampling = Sampling(chains := Independent((), steps=1.0), 1, 1000, cap=10_000)
     assert sampling.run(10_000)
-    assert 0.5 < chains.steps < 0.6
+    assert 0.5 < chains.step_sizes < 0.6
     assert not sampling.draws.stats["diverging"].any()

@@ -11,21 +11,21 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ppl_models.inference.mcmc.collapsed.target import Position, Target
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import HasLayers
 
 Tableau = Float[Array, "size size"]
 
-EXCHANGE_COST, MIRROR_COST = 6, 4  # of a pass over the units, in evaluations
-_WIDEST = 128
-_MIRRORED = 24
+EXCHANGE_COST, MIRROR_COST = 6, 4  # what a pass over the units is counted as, in evaluations
+_WIDEST = 128  # A pass of exchanges costs the cube of the width.
+_MIRRORED = 24  # Only large units have two modes, and each unit that is tried adds to the cost.
 
 
-def exchanges_help(model: BNN) -> bool:
+def exchanges_help(model: HasLayers) -> bool:
     """A kink that has to cross a cluster of rows meets a barrier. Smooth units gain nothing."""
     return model.depth == 1 and model.width <= _WIDEST and model.activation in ("relu", "leaky_relu")
 
 
-def mirrors_help(model: BNN) -> bool:
+def mirrors_help(model: HasLayers) -> bool:
     """The mirror image of an odd unit is the same feature."""
     return model.depth == 1 and model.activation not in ("tanh", "erf")
 
@@ -60,19 +60,19 @@ def _select(
     noise = noise.at[:, :spare].add(jnp.where(allowed, 0.0, -jnp.inf).astype(noise.dtype))
 
     def step(turn: Array, carry: tuple[Tableau, Array, Array]) -> tuple[Tableau, Array, Array]:
-        """Without this unit, `novelty` is each candidate's pivot, and `overlap` its entry with the target."""
+        """With this unit swept out, each candidate has a `pivot`, and an `overlap` with the target."""
         (tableau, _, pool), slot = carry, slots[turn]
-        row = tableau[own := slot + 1]
-        novelty = jnp.append(tableau[pool, pool] - row[pool] ** 2 / row[own], -1 / row[own])
-        overlap = jnp.append(tableau[-1, pool] - row[pool] * row[-1] / row[own], -row[-1] / row[own])
-        log_odds = jnp.nan_to_num((overlap**2 / novelty - jnp.log(novelty)) / 2, nan=-jnp.inf)
+        row = tableau[old := slot + 1]
+        pivot = jnp.append(tableau[pool, pool] - row[pool] ** 2 / row[old], -1 / row[old])
+        overlap = jnp.append(tableau[-1, pool] - row[pool] * row[-1] / row[old], -row[-1] / row[old])
+        log_odds = jnp.nan_to_num((overlap**2 / pivot - jnp.log(pivot)) / 2, nan=-jnp.inf)
         choice = jnp.argmax(log_odds + noise[turn])
 
         def swap(tableau: Tableau, used: Array, pool: Array) -> tuple[Tableau, Array, Array]:
             new = pool[choice]
-            return _exchanged(tableau, own, new), used.at[slot].set(new), pool.at[choice].set(own)
+            return _exchanged(tableau, old, new), used.at[slot].set(new), pool.at[choice].set(old)
 
-        return jax.lax.cond((choice < spare) & (row[own] < 0), swap, lambda *same: same, *carry)
+        return jax.lax.cond((choice < spare) & (row[old] < 0), swap, lambda *same: same, *carry)
 
     rows = 1 + jnp.arange(len(units))
     _, used, _ = jax.lax.fori_loop(0, len(slots), step, (tableau, rows[:width], rows[width:]))
@@ -94,6 +94,5 @@ def _exchanged(tableau: Tableau, old: Array, new: Array) -> Tableau:
     second = tableau[new] - first * first[new] / first_pivot
     second, second_pivot = second - (index == new), second[new]
     update = (first / first_pivot)[:, None] * first + (second / second_pivot)[:, None] * second
-    return (
-        tableau - update + jnp.where(index[:, None] == index, 2.0 * (index == old) - 2.0 * (index == new), 0)
-    )
+    diagonal = 2.0 * (index == old) - 2.0 * (index == new)
+    return tableau - update + jnp.where(index[:, None] == index, diagonal, 0)

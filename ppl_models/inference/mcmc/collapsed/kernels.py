@@ -1,5 +1,6 @@
 """Metropolis-adjusted transitions on the collapsed posterior. Each leaves it exactly invariant."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,10 +11,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.inference.mcmc.collapsed import exchange
 from ppl_models.inference.mcmc.collapsed.target import Position, Target
+from ppl_models.inference.mcmc.sampling import DIVERGENCE
 
-_DIVERGENCE = 1000.0
-_LEAPFROGS_A_PASS = 25  # of exchanges
-_LEAPFROGS_A_MIRROR = 21
+# Moves of whole units follow in proportion to a trajectory's length, to keep their share of the work small.
+_LEAPFROGS_PER_EXCHANGE, _LEAPFROGS_PER_MIRROR = 25, 21
+Move = Callable[[Target, Position, PRNGKeyArray], Position]
 
 
 class State(NamedTuple):
@@ -24,12 +26,12 @@ class State(NamedTuple):
     spare: Array | None = None
 
 
-class Outcome(NamedTuple):
-    """How one transition went. `force` is the last gradient of an accepted trajectory, or else zero."""
+class Info(NamedTuple):
+    """`gradient` is the log density's at the end of an accepted trajectory, or else zero."""
 
     acceptance: Array
     diverging: Array
-    force: Position | None
+    gradient: Position | None
 
 
 class CrankNicolson(eqx.Module):
@@ -47,7 +49,7 @@ class CrankNicolson(eqx.Module):
         weights = ravel_pytree(position)[0].astype(log_likelihood.dtype)
         return State(position, log_likelihood, normal_like(key, weights))
 
-    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
+    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Info]:
         assert state.spare is not None
         shift, threshold = jax.random.uniform(key, (2,))
         weights, unravel = ravel_pytree(state.position)
@@ -58,81 +60,77 @@ class CrankNicolson(eqx.Module):
         proposal = State(position, target.regress(position).log_likelihood, sine * weights - cosine * spare)
         log_ratio = proposal.log_likelihood - state.log_likelihood
         state, _ = _metropolis(threshold, log_ratio, proposal, state._replace(spare=spare))
-        return state, Outcome(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
+        return state, Info(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
 
 
 class Hamiltonian(eqx.Module):
     """Hamiltonian Monte Carlo, then a centred update of the scales, and perhaps moves of whole units.
 
-    `mobility` is a square root of the inverse mass. For the first layer it is one dense matrix that all
-    hidden units share; elsewhere it multiplies elementwise.
+    For the first layer, `inverse_mass_sqrt` is one dense matrix that all hidden units share; elsewhere it
+    multiplies elementwise.
 
-    The determinant's force costs as much as the misfit's and changes far more slowly. So it acts only in the
-    middle of each `stride` leapfrogs, and that many times as hard. For the trajectory to be reversible,
-    `stride` must be odd and divide `leapfrogs`.
+    The gradient of the log determinant costs as much as that of the misfit, and changes far more slowly. So
+    it is applied only in the middle of each `stride` leapfrogs, multiplied by `stride`. For the trajectory to
+    be reversible, `stride` must be odd and divide `leapfrogs`.
     """
 
-    mobility: Position
+    inverse_mass_sqrt: Position
     leapfrogs: Any
     stride: Any = 1
 
-    def passes(self, target: Target) -> list[tuple[Any, Any, int]]:
+    def unit_moves(self, target: Target) -> list[tuple[Move, Any, int]]:
         """Each move of whole units that suits the model, how often it follows a trajectory, and its cost."""
-        model, moves = target.architecture, []
-        if exchange.exchanges_help(model):
-            moves.append((exchange.exchange, -(-self.leapfrogs // _LEAPFROGS_A_PASS), exchange.EXCHANGE_COST))
-        if exchange.mirrors_help(model):
-            moves.append((exchange.mirror, self.leapfrogs // _LEAPFROGS_A_MIRROR, exchange.MIRROR_COST))
+        moves: list[tuple[Move, Any, int]] = []
+        if exchange.exchanges_help(target.architecture):
+            count = -(-self.leapfrogs // _LEAPFROGS_PER_EXCHANGE)
+            moves.append((exchange.exchange, count, exchange.EXCHANGE_COST))
+        if exchange.mirrors_help(target.architecture):
+            moves.append((exchange.mirror, self.leapfrogs // _LEAPFROGS_PER_MIRROR, exchange.MIRROR_COST))
         return moves
 
     def cost(self, target: Target) -> int:
         """In evaluations of the likelihood or its gradient."""
-        return int(self.leapfrogs + 1 + sum(count * cost for _, count, cost in self.passes(target)))
+        return int(self.leapfrogs + 1 + sum(count * cost for _, count, cost in self.unit_moves(target)))
 
     def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
         return State(position, log_likelihood)
 
-    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Outcome]:
+    def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Info]:
         momentum_key, uniform_key, rescale_key = jax.random.split(key, 3)
         jitter, threshold = jax.random.uniform(uniform_key, (2,))
         # Mostly 0.6 to 1.3 times the tuned step, with some short ones that free a chain from a stiff spot.
         step = step * jnp.exp(jnp.interp(jitter, jnp.array([0, 0.1, 1]), jnp.array([-2.0, -0.5, 0.25])))
-        momentum = normal_like(momentum_key, state.position)
+        momentum, root = normal_like(momentum_key, state.position), self.inverse_mass_sqrt
 
         def drift(position: Position, momentum: Position) -> Position:
-            return jax.tree.map(
-                lambda q, p, m: q + step / 2 * (p @ m.T if m.ndim == 2 else p * m),
-                position,
-                momentum,
-                self.mobility,
-            )
+            velocity = jax.tree.map(lambda p, m: p @ m.T if m.ndim == 2 else p * m, momentum, root)
+            return jax.tree.map(lambda q, v: q + step / 2 * v, position, velocity)
 
         def leapfrog(index: Array, carry: tuple[Position, ...]) -> tuple[Position, ...]:
             position = drift(*carry[:2])
-            force = target.force(position, self.stride * (index % self.stride == self.stride // 2))
-            momentum = jax.tree.map(
-                lambda p, g, m: p + step * (g @ m if m.ndim == 2 else g * m), carry[1], force, self.mobility
-            )
-            return drift(position, momentum), momentum, force
+            is_middle = index % self.stride == self.stride // 2
+            gradient = target.logdensity_grad(position, self.stride * is_middle)
+            kick = jax.tree.map(lambda g, m: g @ m if m.ndim == 2 else g * m, gradient, root)
+            momentum = jax.tree.map(lambda p, k: p + step * k, carry[1], kick)
+            return drift(position, momentum), momentum, gradient
 
         def log_joint(state: State, momentum: Position) -> Array:
             kinetic = 0.5 * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(momentum))
             return state.log_likelihood + target.log_prior(state.position) - kinetic
 
-        position, last_momentum, force = jax.lax.fori_loop(
-            0, self.leapfrogs, leapfrog, (state.position, momentum, momentum)
-        )
+        first = (state.position, momentum, momentum)
+        position, last_momentum, gradient = jax.lax.fori_loop(0, self.leapfrogs, leapfrog, first)
         proposal = State(position, target.regress(position).log_likelihood)
         log_ratio = log_joint(proposal, last_momentum) - log_joint(state, momentum)
         state, accepted = _metropolis(threshold, log_ratio, proposal, state)
         state = state._replace(position=rescale(target, state.position, rescale_key))
-        for kind, (move, count, _) in enumerate(self.passes(target), 1):
+        for kind, (move, count, _) in enumerate(self.unit_moves(target), 1):
             state = _repeated(move, count, target, state, jax.random.fold_in(key, 1000 * kind))
-        force = jax.tree.map(lambda leaf: jnp.where(accepted, leaf, 0), force)
-        return state, Outcome(_acceptance(log_ratio), ~(log_ratio > -_DIVERGENCE), force)
+        gradient = jax.tree.map(lambda leaf: jnp.where(accepted, leaf, 0), gradient)
+        return state, Info(_acceptance(log_ratio), ~(log_ratio > -DIVERGENCE), gradient)
 
 
-def _repeated(move: Any, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
+def _repeated(move: Move, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
     def once(index: Array, state: State) -> State:
         position = move(target, state.position, jax.random.fold_in(key, index))
         return State(position, target.regress(position).log_likelihood)
@@ -150,10 +148,11 @@ def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
     names = [name for name in ("weight_scale", "bias_scale") if name in position.scales]
     if not (names and position.layers):
         return position
+    inputs = target.architecture.input_groups
 
     def group_sums(layers: tuple[Array, ...]) -> dict[str, Array]:
         squares = [jnp.sum(layer**2, axis=0) for layer in layers]
-        first = squares[0][:-1] if target.architecture.input_scales else squares[0][:-1].sum()
+        first = squares[0][:-1] if inputs > 1 else squares[0][:-1].sum()
         weights = jnp.hstack([first, *(column[:-1].sum() for column in squares[1:])])
         return {"weight_scale": weights, "bias_scale": jnp.stack([column[-1] for column in squares])}
 
@@ -163,13 +162,11 @@ def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
     for name, accept_key in zip(names, keys, strict=False):
         prior = target.architecture.scale_priors()[name].base_dist
         shift = jnp.append(0.5 * jnp.log(current[name] / fresh[name]), 0.0)  # The output layer's stays.
-        log_ratio = (
-            prior.log_prob(jnp.exp(scales[name] + shift)) - prior.log_prob(jnp.exp(scales[name])) + shift
-        )
+        old, new = jnp.exp(scales[name]), jnp.exp(scales[name] + shift)
+        log_ratio = prior.log_prob(new) - prior.log_prob(old) + shift
         shift = jnp.where(jnp.log(jax.random.uniform(accept_key, shift.shape)) < log_ratio, shift, 0.0)
         scales[name], factors[name] = scales[name] + shift, jnp.exp(shift[:-1])
 
-    inputs = target.architecture.input_groups
     by_layer = [factors["weight_scale"][:inputs], *factors["weight_scale"][inputs:]]
     layers = tuple(
         layer / jnp.append(jnp.broadcast_to(weight, (layer.shape[1] - 1,)), bias)

@@ -17,13 +17,13 @@ from numpyro.distributions.transforms import biject_to
 
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import bucket, filled_up
-from ppl_models.models.bnn import BNN
+from ppl_models.models.capabilities import HasLayers
 
 # With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
 _SINGLE_PRECISION_NOISE = 2e-3
 # The Gram matrix's trace, in units of the prior. In float32, 1e6 lost 2% of the acceptances and 2e8 all.
 _SINGLE_PRECISION_TRACE = 2e6
-_FEW_ROWS = 64
+_FEW_ROWS = 64  # So small a table is padded, which costs little and saves compiling again for another size.
 
 
 class Position(NamedTuple):
@@ -31,6 +31,9 @@ class Position(NamedTuple):
 
     layers: tuple[Array, ...]
     scales: dict[str, Array]
+
+    def with_scales(self, names: tuple[str, ...]) -> Self:
+        return self._replace(scales={name: self.scales[name] for name in names})
 
 
 class Regression(NamedTuple):
@@ -51,9 +54,9 @@ class Target(eqx.Module):
     table is filled up with rows whose `weight` is zero, and the probes with repeats.
     """
 
-    architecture: BNN = eqx.field(static=True)
+    architecture: HasLayers = eqx.field(static=True)
     inferred: tuple[str, ...] = eqx.field(static=True)
-    force_dtype: str = eqx.field(static=True)
+    gradient_dtype: str = eqx.field(static=True)
     fixed: dict[str, Any]
     x: Any
     y: Any
@@ -61,7 +64,7 @@ class Target(eqx.Module):
     probes: Any
 
     @classmethod
-    def of(cls, model: BNN, data: Data) -> Self:
+    def of(cls, model: HasLayers, data: Data) -> Self:
         least_noise = data.x[:, -1].min() if model.known_noise else np.min(model.noise or model.noise_floor)
         x, y, weight = filled_up(data.x, data.y, bucket(rows) if (rows := len(data.y)) <= _FEW_ROWS else rows)
         weight = weight / x[:, -1] if model.known_noise else weight.astype(float)
@@ -69,7 +72,9 @@ class Target(eqx.Module):
         return cls(
             architecture=replace(model, weight_scale=None, bias_scale=None, noise=None),
             inferred=model.inferred,
-            force_dtype="float32" if least_noise >= _SINGLE_PRECISION_NOISE * model.target_sd else "float64",
+            gradient_dtype="float32"
+            if least_noise >= _SINGLE_PRECISION_NOISE * model.target_sd
+            else "float64",
             fixed={name: np.asarray(value) for name, value in model.fixed_scales().items()},
             x=x.astype(float),
             y=y * weight,
@@ -79,15 +84,10 @@ class Target(eqx.Module):
 
     def start(self, rng: np.random.Generator) -> Position:
         """Weights from the prior, and scales scattered about typical values."""
-        model = self.architecture
-        layers: Any = tuple(
-            rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in model.layer_shapes[:-1]
-        )
-        typical = model.typical_scales()
-        scales: Any = {
-            name: np.log(typical[name]) + rng.normal(0, 0.5, typical[name].shape) for name in self.inferred
-        }
-        return jax.device_put(Position(layers, scales))
+        shapes, typical = self.architecture.layer_shapes[:-1], self.architecture.typical_scales()
+        layers = tuple(rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in shapes)
+        scales = {name: rng.normal(np.log(typical[name]), 0.5, typical[name].shape) for name in self.inferred}
+        return Position(*jax.device_put((layers, scales)))
 
     def scales(self, position: Position) -> dict[str, Array]:
         priors = self.architecture.scale_priors()
@@ -108,39 +108,33 @@ class Target(eqx.Module):
         return _regress(_products(features, self.y), precision, variance, self._rows)
 
     def gram(self, position: Position) -> Array:
-        """Of the bias, the last layer's units and the target, in units of the prior and of the noise.
+        """The Gram matrix of the bias, the last hidden layer's units and the target, plus the identity.
 
-        That layer may be of any width. The prior's precision, which is then one, is on the diagonal.
+        That layer may be of any width. The units are scaled to make the noise and the prior's precision one.
         """
         features, precision, variance = self._design(position, self.x)
-        scaled = [
-            features[-1:] / jnp.sqrt(precision[-1]),
-            features[:-1] / jnp.sqrt(precision[0]),
-            self.y[None],
-        ]
-        joined = jnp.concatenate(scaled)
+        bias, units = features[-1:] / jnp.sqrt(precision[-1]), features[:-1] / jnp.sqrt(precision[0])
+        joined = jnp.concatenate([bias, units, self.y[None]])
         return joined @ joined.T / variance + jnp.eye(len(joined))
 
-    def force(self, position: Position, volume: Any = 1.0) -> Position:
-        """The gradient of the log density, in mixed precision, with the determinant's part times `volume`.
+    def logdensity_grad(self, position: Position, det_weight: Array | float = 1.0) -> Position:
+        """In mixed precision, and with the log determinant's part multiplied by `det_weight`.
 
         Only the factor needs float64, and the Gram matrix where it is ill-conditioned. Rounding costs no
-        exactness: leapfrog is reversible and keeps volume under any force, and the Metropolis test is all in
-        float64.
+        exactness: leapfrog is reversible and keeps volume under any gradient, and the Metropolis test is all
+        in float64.
         """
-        x = self.x.astype(self.force_dtype)
+        x = self.x.astype(self.gradient_dtype)
         design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
-        (likelihood,) = pull_back(_design_gradient(*design, self.y, self._rows, volume))
+        (likelihood,) = pull_back(_design_gradient(*design, self.y, self._rows, det_weight))
         return jax.tree.map(jnp.add, likelihood, jax.grad(self.log_prior)(position))
 
     def complete(self, position: Position, regression: Regression, normals: Array) -> dict[str, Array]:
         """All of the model's sites, with the output layer drawn exactly from standard `normals`."""
         scales = self.scales(position)
         whitened = regression.whitened_mean + normals
-        output = solve_triangular(regression.cholesky, whitened, lower=True, trans=1) / self._output_sd(
-            scales
-        )
-        return scales | self._weight_sites((*position.layers, output[None]))
+        output = solve_triangular(regression.cholesky, whitened, lower=True, trans=1)
+        return scales | self._weight_sites((*position.layers, (output / self._output_sd(scales))[None]))
 
     @property
     def _rows(self) -> Array:
@@ -154,22 +148,19 @@ class Target(eqx.Module):
 
     def _design(self, position: Position, x: Array) -> tuple[Array, Array, Array]:
         """The features with a row of ones, their weights' prior precision, and the noise variance."""
-        scales = self.scales(position)
-        unused_output = jnp.zeros((1, self.architecture.layer_shapes[-1][1] + 1))
-        model = self.architecture
+        model, scales = self.architecture, self.scales(position)
+        unused_output = jnp.zeros((1, model.layer_shapes[-1][1] + 1))
         layers = model.layers(scales | self._weight_sites((*position.layers, unused_output)))
-        network, seen = (
-            model.assemble(jax.tree.map(lambda leaf: leaf.astype(x.dtype), layers)),
-            x[:, : model.inputs],
-        )
-        features = network.features(seen) if model.depth else model.correlated(seen.T)
+        network = model.assemble(jax.tree.map(lambda leaf: leaf.astype(x.dtype), layers))
+        inputs = x[:, : model.inputs]
+        features = network.features(inputs) if model.depth else model.correlated(inputs.T)
         with_ones = jnp.concatenate([features, jnp.ones((1, len(x)), x.dtype)]) * self.weight.astype(x.dtype)
         variance = jnp.ones(()) if model.known_noise else scales["noise"] ** 2
         return with_ones, self._output_sd(scales) ** -2, variance
 
 
 def _products(features: Array, y: Array) -> Array:
-    """In the precision of `y`."""
+    """The Gram matrix of the features and `y`, in the precision of `y`."""
     joined = jnp.concatenate([features.astype(y.dtype), y[None]])
     return joined @ joined.T
 
@@ -180,12 +171,12 @@ def _regress(products: Array, precision: Array, variance: Array, rows: Array) ->
     gram = products / variance + jnp.diag(jnp.append(precision, 1.0))
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     pivots = jnp.diag(factor) ** 2
-    volume = rows * jnp.log(2 * jnp.pi * variance) + jnp.sum(jnp.log(pivots[:-1] / precision))
-    return Regression(factor[:-1, :-1], factor[-1, :-1], -0.5 * (pivots[-1] - 1 + volume))
+    log_det = rows * jnp.log(2 * jnp.pi * variance) + jnp.sum(jnp.log(pivots[:-1] / precision))
+    return Regression(factor[:-1, :-1], factor[-1, :-1], -0.5 * (pivots[-1] - 1 + log_det))
 
 
 def _design_gradient(
-    features: Array, precision: Array, variance: Array, y: Array, rows: Array, volume: Any
+    features: Array, precision: Array, variance: Array, y: Array, rows: Array, det_weight: Array | float
 ) -> tuple[Array, ...]:
     """The gradient of `_regress(...).log_likelihood`, in closed form."""
     products = jax.lax.cond(
@@ -203,11 +194,11 @@ def _design_gradient(
     def of_determinant() -> tuple[Array, Array]:
         root = solve_triangular(cholesky, jnp.eye(len(precision)), lower=True)
         covariance = root.T @ root
-        spread = rounded(volume * covariance / variance) @ features
-        return spread, volume * (1 - precision * jnp.diag(covariance))
+        spread = rounded(det_weight * covariance / variance) @ features
+        return spread, det_weight * (1 - precision * jnp.diag(covariance))
 
     spread, determined = jax.lax.cond(
-        volume > 0, of_determinant, lambda: (jnp.zeros_like(features), jnp.zeros_like(precision))
+        det_weight > 0, of_determinant, lambda: (jnp.zeros_like(features), jnp.zeros_like(precision))
     )
     return (
         rounded(mean / variance)[:, None] * rounded(residual) - spread,

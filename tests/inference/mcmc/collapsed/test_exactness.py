@@ -40,10 +40,10 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
             tuple(jnp.column_stack([sites[f"raw_weight_{i}"], sites[f"raw_bias_{i}"]]) for i in range(2)),
             {name: biject_to(prior.support).inv(sites[name]) for name, prior in model.scale_priors().items()},
         )
-        mobility = jax.tree.map(lambda _: jnp.ones(()), position)
-        mobility = mobility._replace(layers=(jnp.tril(jnp.full((3, 3), 0.7)), mobility.layers[1]))
+        root = jax.tree.map(lambda _: jnp.ones(()), position)
+        root = root._replace(layers=(jnp.tril(jnp.full((3, 3), 0.7)), root.layers[1]))
         leapfrogs = (4,) if kernel_name == "HMC" else (6, 3)
-        kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(mobility, *leapfrogs)
+        kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(root, *leapfrogs)
         start = kernel.start(position, target.regress(position).log_likelihood, start_key)
         end, acceptance = jax.lax.scan(
             lambda state, key: ((moved := kernel(target, state, 0.3, key))[0], moved[1].acceptance),
@@ -72,18 +72,19 @@ def test_exchanges_from_the_truth_leave_the_joint_distribution_unchanged(float64
 
     def change(key):
         sites = {
-            name: own["value"] for name, own in handlers.trace(handlers.seed(model, key)).get_trace(X).items()
+            name: value["value"]
+            for name, value in handlers.trace(handlers.seed(model, key)).get_trace(X).items()
         }
         target = replace(template, y=jnp.zeros_like(template.y).at[: len(X)].set(sites["y"]))
         start = Position((jnp.column_stack([sites["raw_weight_0"], sites["raw_bias_0"]]),), {})
         end = jax.lax.fori_loop(
-            100, 104, lambda n, own: exchange(target, own, jax.random.fold_in(key, n)), start
+            100, 104, lambda n, value: exchange(target, value, jax.random.fold_in(key, n)), start
         )
         before, after = (
             jnp.hstack(
-                [target.regress(own).log_likelihood, *(jnp.mean(own.layers[0] ** n, 0) for n in (1, 2))]
+                [target.regress(value).log_likelihood, *(jnp.mean(value.layers[0] ** n, 0) for n in (1, 2))]
             )
-            for own in (start, end)
+            for value in (start, end)
         )
         return after - before, jnp.isin(end.layers[0], start.layers[0]).mean()
 
@@ -101,12 +102,12 @@ def test_mirroring_visits_each_pattern_of_signs_in_proportion_to_its_likelihood(
     target = Target.of(model, encoded(X, rng.normal(size=len(X))))
     start, signs = target.start(rng), np.array(list(product([1, -1], repeat=3)))
     exact = jax.nn.softmax(
-        jax.vmap(lambda own: target.regress(Position((own[:, None] * start.layers[0],), {})).log_likelihood)(
-            signs
-        )
+        jax.vmap(
+            lambda value: target.regress(Position((value[:, None] * start.layers[0],), {})).log_likelihood
+        )(signs)
     )
     _, layers = jax.lax.scan(
-        lambda own, key: (own := mirror(target, own, key), own.layers[0]),
+        lambda value, key: (value := mirror(target, value, key), value.layers[0]),
         start,
         jax.random.split(jax.random.key(0), 20_000),
     )

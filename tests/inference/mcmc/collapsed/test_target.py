@@ -46,11 +46,14 @@ def test_marginal_times_conditional_is_the_models_joint_density(problem):
     np.testing.assert_allclose(values, values[0], atol=1e-7)
 
 
-def test_the_force_is_the_gradient_of_the_log_density(problem):
+def test_the_closed_form_is_the_gradient_of_the_log_density(problem):
     *_, target, rng = problem
     position = target.start(rng)
     gradient = jax.jit(jax.grad(lambda at: target.log_prior(at) + target.regress(at).log_likelihood))(
         position
     )
-    expected, actual = ravel_pytree(gradient)[0], ravel_pytree(jax.jit(Target.force)(target, position))[0]
+    expected, actual = (
+        ravel_pytree(gradient)[0],
+        ravel_pytree(jax.jit(Target.logdensity_grad)(target, position))[0],
+    )
     np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())

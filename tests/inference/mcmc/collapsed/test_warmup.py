@@ -18,7 +18,7 @@ def smooth_table():
 
 
 @pytest.mark.parametrize(
-    ("turn", "leapfrogs", "trifle", "thinning", "kernel"),
+    ("step", "leapfrogs", "negligible", "thinning", "kernel"),
     [
         (0.25, 3, 1e9, 8, CrankNicolson),
         (0.25, 3, 0, 1, str),
@@ -26,13 +26,13 @@ def smooth_table():
         (0.01, 30, 1e9, 1, str),
     ],
 )
-def test_the_choice_of_kernel_follows_their_costs(turn, leapfrogs, trifle, thinning, kernel, monkeypatch):
+def test_the_choice_of_kernel_follows_their_costs(step, leapfrogs, negligible, thinning, kernel, monkeypatch):
     chains = SimpleNamespace(
         evaluations=0, positions=[np.zeros(1)], kernel=CrankNicolson(), target=SimpleNamespace(inferred=())
     )
-    monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *_: turn)
+    monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *_: step)
     monkeypatch.setattr(warmup, "_tune_hamiltonian", lambda *_: setattr(chains, "kernel", "HMC") or leapfrogs)
-    assert warmup.warm_up(chains, 1000, trifle) == thinning
+    assert warmup.warm_up(chains, 1000, negligible) == thinning
     assert isinstance(chains.kernel, kernel)
 
 
@@ -50,7 +50,7 @@ def test_the_choice_of_kernel_follows_their_costs(turn, leapfrogs, trifle, thinn
 )
 def test_where_crank_nicolson_looks_dear_the_cheaper_kernel_is_kept(table, model, sampler, monkeypatch):
     tuned, tune = [], warmup._tune_crank_nicolson
-    monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *own: tuned.append(tune(*own)) or tuned[0])
+    monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *given: tuned.append(tune(*given)) or tuned[0])
     monkeypatch.setattr(auto, "default_cap", lambda *_: 3000)
     settings = {"inference.auto.max_evaluations": 60_000, "data.standardize": False}
     check = ppl.fit(table, table.columns[-1], model=FIXED | model, settings=settings).check()
