@@ -1,13 +1,14 @@
 """`jax.jit` for functions whose compilation is a large part of a small fit."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import jax
 
 # XLA's older CPU code generator, where it still exists, compiles these loops in half the time.
-_WISHES = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+_PREFERRED = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:
@@ -17,12 +18,10 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
 
 @cache
 def _options() -> dict[str, Any]:
-    return {name: value for name, value in _WISHES.items() if _is_known(name, value)}
-
-
-def _is_known(name: str, value: Any) -> bool:
-    try:
-        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
+    """The preferred options that this version of XLA knows."""
+    known = {}
+    for name, value in _PREFERRED.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+            known[name] = value
+    return known

@@ -45,27 +45,26 @@ def chosen_device() -> str:
 
 
 def as_fitted(choice: str) -> AbstractContextManager[None]:
-    """On the device that a fit chose, unless another has been chosen since or this machine lacks it."""
+    """Compute on the device that a fit chose, unless another was chosen since or it is absent."""
     with suppress(InputError):
         if choice and jax.config.jax_default_device is None and _named(choice):  # type: ignore[attr-defined]
             return on_device(choice)
     return on_device(None)
 
 
-def current_device() -> Any:
+def current_device() -> jax.Device:
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def cores() -> tuple[int, ...]:
-    """Those that this process may use."""
-    return tuple(
-        sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
+    """The cores that this process may use."""
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return tuple(sorted(usable))
 
 
 def current_mesh() -> Mesh | None:
-    """If several devices were asked for."""
+    """The mesh of devices, if several were asked for."""
     return _mesh.get()
 
 
@@ -75,21 +74,18 @@ def on_accelerator() -> bool:
 
 def shared_out(batch: Any, mesh: Mesh | None) -> Any:
     """Within a compiled function, divide the first axis of each array among the devices."""
-
-    def one(leaf: Any) -> Any:
-        if mesh is None or not leaf.ndim:
-            return leaf
-        return jax.lax.with_sharding_constraint(leaf, NamedSharding(mesh, PartitionSpec(AXIS)))
-
-    return jax.tree.map(one, batch)
+    if mesh is None:
+        return batch
+    sharding = NamedSharding(mesh, PartitionSpec(AXIS))
+    return jax.tree.map(lambda x: jax.lax.with_sharding_constraint(x, sharding) if x.ndim else x, batch)
 
 
 def gathered(tree: Any) -> Any:
-    """Back on the first device, and free to be used anywhere."""
+    """Move arrays that are spread over a mesh back to the first device."""
     return tree if current_mesh() is None else jax.device_put(jax.device_get(tree))
 
 
-def _named(name: str) -> list[Any]:
+def _named(name: str) -> list[jax.Device]:
     if not (parts := re.fullmatch(r"(cpu|gpu|cuda|tpu)(?::(\d+(?:,\d+)*))?", str(name).lower())):
         raise InputError(f"Unknown device {name!r}. Give cpu, gpu or tpu, or some of them, as in gpu:0,1.")
     try:

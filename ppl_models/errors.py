@@ -26,9 +26,8 @@ OUT_OF_MEMORY = "Out of memory. Give fewer rows, keep fewer draws, or take a sma
 def is_out_of_memory(error: BaseException) -> bool:
     """XLA reports it as a RuntimeError, in the words of whichever allocator failed."""
     marks = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc", "Cannot allocate memory")
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(own in str(error) for own in marks)
-    )
+    is_from_xla = isinstance(error, RuntimeError) and any(mark in str(error) for mark in marks)
+    return isinstance(error, MemoryError) or is_from_xla
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import psutil
 
 from ppl_models.devices import current_device
 
-CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS, PROCESS_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 # A fit compiles a dozen programs or two. Each holds about a megabyte, and some of the 65,530 memory maps that
 # Linux allows a process.
@@ -32,7 +32,7 @@ def host_limit() -> float:
 
 
 def memory_limit() -> float:
-    """The same, or the present device's own memory if that is less."""
+    """The `host_limit`, or the present device's memory if that is less."""
     return min(host_limit(), (current_device().memory_stats() or {}).get("bytes_limit", float("inf")))
 
 
@@ -45,11 +45,12 @@ def release_compiled_code() -> None:
 
 
 def _cgroup_limits() -> list[int]:
-    """Of this process's group and those above it, in both versions of cgroups."""
+    """The caps of this process's group and those above it, in both versions of cgroups."""
     limits, groups = [], [Path()]
     with suppress(OSError):
-        groups += [Path(line.split(":", 2)[2].lstrip("/")) for line in OWN_CGROUP.read_text().splitlines()]
-    for group in {own for lowest in groups for own in (lowest, *lowest.parents)}:
+        lines = PROCESS_CGROUP.read_text().splitlines()
+        groups += [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
+    for group in {path for lowest in groups for path in (lowest, *lowest.parents)}:
         for file in (CGROUPS / group / "memory.max", CGROUPS / "memory" / group / "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # It may be absent, or say max.
                 limits.append(int(file.read_text()))

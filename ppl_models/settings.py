@@ -63,9 +63,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def section(flat: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The settings under `prefix`, without it."""
-    return {
-        key.removeprefix(f"{prefix}."): value for key, value in flat.items() if key.startswith(f"{prefix}.")
-    }
+    start = f"{prefix}."
+    return {key.removeprefix(start): value for key, value in flat.items() if key.startswith(start)}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 ActivationName = Literal["relu", "leaky_relu", "silu", "gelu", "tanh", "erf"]
 
-LEAK = 0.1
+LEAK = 0.1  # the leaky ReLU's slope below zero; stored runs depend on it
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from ppl_models.nn.activations import ACTIVATIONS
 from ppl_models.nn.mlp import MLP, Inputs, LayerLike
 
-KERNEL = 3
+KERNEL = 3  # the narrowest odd width at which a stride of 2 skips no pixel
 
 
 def halved(size: int) -> int:
@@ -23,9 +23,8 @@ def patches(maps: Float[Array, "channels height width rows"]) -> Float[Array, "p
     """The 3 × 3 neighbourhood of every other pixel, with zeros past the edges."""
     _, height, width, _ = maps.shape
     framed = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return jnp.concatenate(
-        [framed[:, i : i + height : 2, j : j + width : 2] for i in range(KERNEL) for j in range(KERNEL)]
-    )
+    corners = [(i, j) for i in range(KERNEL) for j in range(KERNEL)]
+    return jnp.concatenate([framed[:, i : i + height : 2, j : j + width : 2] for i, j in corners])
 
 
 def as_maps(x: Inputs, image: tuple[int, ...]) -> Float[Array, "channels height width rows"]:
@@ -40,7 +39,7 @@ class CNN(eqx.Module):
     image: tuple[int, ...] = eqx.field(static=True)
 
     def features(self, x: Inputs) -> Float[Array, "features rows"]:
-        """What the output layer sees."""
+        """The inputs of the output layer."""
         maps = as_maps(x, self.image)
         for layer in self.convolutions:
             cut = patches(maps)

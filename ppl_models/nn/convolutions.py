@@ -6,9 +6,10 @@ The CPU versions differentiate in reverse mode only.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from itertools import product
 from math import prod
+from operator import add
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,11 @@ from jaxtyping import Array
 
 from ppl_models.devices import on_accelerator
 
-STRIDED_WIDTH = 5
-_MOST_UNROLLED = 64  # columns
-_PIECE = 32  # cells
-_VECTOR = 8  # channels
+STRIDED_WIDTH = 5  # `_by_phase` is written for this width.
+# These choose among ways to get a depthwise filter's gradient. They affect only its speed and its rounding.
+_MOST_UNROLLED = 64  # columns; a longer written-out sum would take longer to compile
+_PIECE = 32  # cells in each of the rows that a line is cut into
+_VECTOR = 8  # channels; fewer do not fill a CPU's vector register
 
 Convolution = Callable[[Array, Array], Array]
 
@@ -61,12 +63,7 @@ def native_depthwise(maps: Array, weight: Array) -> Array:
     return native(maps, weight[..., None, :], groups=maps.shape[-1])
 
 
-def native_halving(maps: Array, weight: Array) -> Array:
-    return native(maps, weight, stride=2)
-
-
-def native_doubling(maps: Array, weight: Array) -> Array:
-    return native(maps, weight, dilation=2)
+native_halving, native_doubling = partial(native, stride=2), partial(native, dilation=2)
 
 
 def _batched(convolve: Convolution, maps: Array, weight: Array, axes: int) -> Array:
@@ -81,25 +78,15 @@ def _padded(maps: Array, widths: tuple[int, ...]) -> Array:
 
 def _shifted(maps: Array, widths: tuple[int, ...]) -> list[Array]:
     """What each tap of a filter sees, in the order of the flattened filter."""
-    padded = _padded(maps, widths)
-    return [
-        jax.lax.slice(padded, (0, *tap, 0), [a + b for a, b in zip(maps.shape, (0, *tap, 0), strict=True)])
-        for tap in product(*map(range, widths))
-    ]
+    padded, corners = _padded(maps, widths), [(0, *tap, 0) for tap in product(*map(range, widths))]
+    return [jax.lax.slice(padded, corner, list(map(add, maps.shape, corner))) for corner in corners]
 
 
-def _with_gradient(
-    backward: Callable[[Array, Array, Array], tuple[Array, Array]],
-) -> Callable[[Convolution], Convolution]:
-    def decorate(convolve: Convolution) -> Convolution:
-        tuned = jax.custom_vjp(convolve)
-        tuned.defvjp(
-            lambda *arguments: (convolve(*arguments), arguments),
-            lambda arguments, cotangent: backward(arguments[0], arguments[1], cotangent),
-        )
-        return wraps(convolve)(lambda maps, weight: tuned(maps, weight))
-
-    return decorate
+def _with_gradient(convolve: Convolution, backward: Callable[..., tuple[Array, Array]]) -> Convolution:
+    """`backward` takes the maps, the weight and the cotangent, and gives the gradients of the first two."""
+    tuned = jax.custom_vjp(convolve)
+    tuned.defvjp(lambda *inputs: (convolve(*inputs), inputs), lambda inputs, bar: backward(*inputs, bar))
+    return tuned
 
 
 def _plain_backward(maps: Array, weight: Array, cotangent: Array) -> tuple[Array, Array]:
@@ -107,11 +94,6 @@ def _plain_backward(maps: Array, weight: Array, cotangent: Array) -> tuple[Array
     gradient = patches.reshape(-1, patches.shape[-1]).T @ cotangent.reshape(-1, weight.shape[-1])
     mirrored = jnp.flip(weight, tuple(range(weight.ndim - 2))).mT
     return _tuned_plain(cotangent, mirrored), gradient.reshape(weight.shape)
-
-
-@_with_gradient(_plain_backward)
-def _tuned_plain(maps: Array, weight: Array) -> Array:
-    return native(maps, weight)
 
 
 def _depthwise_backward(maps: Array, weight: Array, cotangent: Array) -> tuple[Array, Array]:
@@ -142,9 +124,7 @@ def _filter_by_pieces(maps: Array, widths: tuple[int, ...], cotangent: Array) ->
     pieces, half = _padded(jnp.pad(maps, spare), widths)[:, cells], len(cells) // 2
 
     def of_half(start: Array) -> Array:
-        return _along_rows(
-            *(jax.lax.dynamic_slice_in_dim(own, start, half, 1) for own in (pieces, cotangent))
-        )
+        return _along_rows(*(jax.lax.dynamic_slice_in_dim(x, start, half, 1) for x in (pieces, cotangent)))
 
     return jax.lax.map(of_half, half * jnp.arange(2)).sum(axis=(0, 1, 2))
 
@@ -168,11 +148,14 @@ def _filter_by_taps(maps: Array, widths: tuple[int, ...], cotangent: Array) -> A
     return jnp.stack(sums)
 
 
-@_with_gradient(_depthwise_backward)
-def _tuned_depthwise(maps: Array, weight: Array) -> Array:
+def _sum_of_taps(maps: Array, weight: Array) -> Array:
     taps = weight.reshape(-1, weight.shape[-1])
     first, *rest = map(jnp.multiply, _shifted(maps, weight.shape[:-1]), taps)
     return sum(rest, first)
+
+
+_tuned_plain = _with_gradient(lambda maps, weight: native(maps, weight), _plain_backward)
+_tuned_depthwise = _with_gradient(_sum_of_taps, _depthwise_backward)
 
 
 def _tuned_halving(maps: Array, weight: Array) -> Array:

@@ -9,11 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.nn.activations import LEAK
+
 Parameter = Array | np.ndarray
 
 
 def normal(rng: np.random.Generator, shape: Sequence[int], variance: float) -> np.ndarray:
-    """First values come from NumPy, since JAX would compile its generator anew for each shape."""
+    """Initial weights come from NumPy, since JAX would compile its generator anew for each shape."""
     return rng.normal(0, variance**0.5, shape).astype("float32")
 
 
@@ -22,7 +24,7 @@ def filled(size: int, value: float = 0.0) -> np.ndarray:
 
 
 def leaky_relu(values: Parameter) -> Array:
-    return jax.nn.leaky_relu(values, 0.1)
+    return jax.nn.leaky_relu(values, LEAK)
 
 
 class Dense(eqx.Module):

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ppl_models.nn.activations import ACTIVATIONS
 
 Layers = Sequence[Sequence[Any]]
-"""For each layer, something about its weights, which are fan-out × fan-in, and about its biases."""
+"""A pair for each layer: one item for its weights, which are fan-out × fan-in, and one for its biases."""
 
 Moments = tuple[Float[Array, "rows outputs"], Float[Array, "rows outputs"]]
 
@@ -22,19 +22,44 @@ _SATURATED = 5.0  # sds from the kink, beyond which a ReLU is linear in single p
 
 
 class MeanField(eqx.Module):
-    """Independent Gaussian weights and biases."""
+    """A dense network with independent Gaussian weights and biases.
+
+    Args:
+        means: For each layer, the means of its weights, as fan-out × fan-in, and those of its biases.
+        log_sds: The logarithms of their standard deviations, in the same form.
+        activation: One of the names that `model.activation` takes.
+    """
 
     means: Layers
     log_sds: Layers
     activation: str = eqx.field(static=True, default="relu")
 
     def moments(self, x: Any, key: PRNGKeyArray | None = None, draws: int = 1) -> Moments:
-        """Of the outputs at the rows `x`. With one ReLU layer or none they are exact, and need no `key`."""
+        """The mean and variance of the outputs, which are exact with one hidden ReLU layer or none.
+
+        Args:
+            x: The inputs, as rows × features.
+            key: A random key, which exact moments do not need.
+            draws: How many draws of the hidden units to average over, if the moments are not exact.
+
+        Returns:
+            The mean and the variance, each as rows × outputs.
+
+        Raises:
+            ValueError: If the moments are not exact and there is no `key`.
+        """
         is_exact = len(self.means) <= 1 + (self.activation == "relu")
         return _pooled(self._given_draw, x, key, draws, is_exact)
 
     def divergence(self, prior_sds: Layers) -> Float[Array, ""]:
-        """The KL divergence from a centred Gaussian prior."""
+        """The KL divergence from a centred Gaussian prior.
+
+        Args:
+            prior_sds: For each layer, the prior sd of its weights and that of its biases.
+
+        Returns:
+            The sum over all weights and biases, in nats.
+        """
         total = jnp.zeros(())
         for layer in zip(self.means, self.log_sds, prior_sds, strict=True):
             for mean, log_sd, prior in zip(*layer, strict=True):
@@ -46,7 +71,7 @@ class MeanField(eqx.Module):
         """Given the layer below, pre-activations are independent Gaussians. The last need no draw."""
         spread, last = None, len(self.means) - 1
         for index, ((weight, bias), logs) in enumerate(zip(self.means, self.log_sds, strict=True)):
-            weight_variance, bias_variance = (jnp.exp(2 * own) for own in logs)
+            weight_variance, bias_variance = (jnp.exp(2 * log_sd) for log_sd in logs)
             mean = weight @ units + bias[:, None]
             variance = weight_variance @ units**2 + bias_variance[:, None]
             if spread is not None:
@@ -60,18 +85,43 @@ class MeanField(eqx.Module):
 
 
 class Dropout(eqx.Module):
-    """Fixed weights, of which each layer loses each input with its own chance. Nothing is rescaled."""
+    """A dense network with fixed weights, whose layers drop inputs at random. Nothing is rescaled.
+
+    Args:
+        layers: For each layer, its weights, as fan-out × fan-in, and its biases.
+        rates: For each layer, the probability that it drops an input.
+        activation: One of the names that `model.activation` takes.
+    """
 
     layers: Layers
     rates: tuple[float, ...] = eqx.field(static=True, converter=tuple)
     activation: str = eqx.field(static=True, default="relu")
 
     def moments(self, x: Any, key: PRNGKeyArray | None = None, draws: int = 1) -> Moments:
-        """Of the outputs at the rows `x`. If only the last layer drops, they are exact, and need no `key`."""
+        """The mean and variance of the outputs, which are exact if only the last layer drops inputs.
+
+        Args:
+            x: The inputs, as rows × features.
+            key: A random key, which exact moments do not need.
+            draws: How many draws of the hidden units to average over, if the moments are not exact.
+
+        Returns:
+            The mean and the variance, each as rows × outputs.
+
+        Raises:
+            ValueError: If the moments are not exact and there is no `key`.
+        """
         return _pooled(self._given_draw, x, key, draws, is_exact=not any(self.rates[:-1]))
 
     def divergence(self, prior_sds: Layers) -> Float[Array, ""]:
-        """The weight penalty that stands in for the KL divergence from a Gaussian prior (Gal 2016)."""
+        """The weight penalty that stands in for the KL divergence from a Gaussian prior (Gal 2016).
+
+        Args:
+            prior_sds: For each layer, the prior sd of its weights and that of its biases.
+
+        Returns:
+            The sum over all weights and biases, in nats.
+        """
         total = jnp.zeros(())
         for (weight, bias), rate, sds in zip(self.layers, self.rates, prior_sds, strict=True):
             total += (1 - rate) * jnp.sum((weight / sds[0]) ** 2) + jnp.sum((bias / sds[1]) ** 2)
@@ -79,9 +129,9 @@ class Dropout(eqx.Module):
 
     def _given_draw(self, units: Array, key: Any) -> tuple[Array, Array]:
         *hidden, ((last, bias), rate) = zip(self.layers, self.rates, strict=True)
-        for index, ((weight, shift), own) in enumerate(hidden):
-            if own:
-                units *= jax.random.bernoulli(jax.random.fold_in(key, index), 1 - own, units.shape)
+        for index, ((weight, shift), chance) in enumerate(hidden):
+            if chance:
+                units *= jax.random.bernoulli(jax.random.fold_in(key, index), 1 - chance, units.shape)
             units = ACTIVATIONS[self.activation](weight @ units + shift[:, None])
         return (1 - rate) * last @ units + bias[:, None], rate * (1 - rate) * last**2 @ units**2
 
@@ -93,17 +143,16 @@ def rectified(mean: Any, variance: Any) -> tuple[Array, Array]:
 
 
 @rectified.defjvp
-def _rectified_jvp(primals: Any, tangents: Any) -> Any:
+def _rectified_jvp(primals: tuple, tangents: tuple) -> tuple:
     first, second, active, edge = _rectified(*primals)
     by_mean, by_variance = tangents
-    return (first, second), (
-        active * by_mean + edge / 2 * by_variance,
-        2 * first * (1 - active) * by_mean + (active - first * edge) * by_variance,
-    )
+    of_first = active * by_mean + edge / 2 * by_variance
+    of_second = 2 * first * (1 - active) * by_mean + (active - first * edge) * by_variance
+    return (first, second), (of_first, of_second)
 
 
 def _rectified(mean: Any, variance: Any) -> tuple[Array, Array, Array, Array]:
-    """From the smaller tail, so that a tiny variance is not lost beside the square of the mean."""
+    """It works from the smaller tail, so that a tiny variance is not lost beside the square of the mean."""
     sd = jnp.sqrt(variance + 1e-30)
     z = jnp.minimum(jnp.abs(mean) / sd, _SATURATED)
     tail = jnp.where(z < _SATURATED, (1 - jax.lax.erf(z * 0.5**0.5)) / 2, 0)
@@ -113,7 +162,7 @@ def _rectified(mean: Any, variance: Any) -> tuple[Array, Array, Array, Array]:
     return jnp.maximum(mean, 0) + sd * excess, variance * share, active, density / sd
 
 
-def _pooled(given_draw: Callable[..., Any], x: Any, key: Any, draws: int, is_exact: bool) -> Moments:
+def _pooled(given_draw: Callable, x: Any, key: Any, draws: int, is_exact: bool) -> Moments:
     units = jnp.transpose(jnp.asarray(x)) * 1.0
     if not is_exact and key is None:
         raise ValueError("These moments have no closed form. Give a key, and a number of draws.")

@@ -87,7 +87,7 @@ class UNet(GridNetwork):
     def __init__(
         self, axes: int, down: Sequence[int], up: Sequence[int], rng: np.random.Generator, *, quiet: bool
     ) -> None:
-        joined = [own + skipped for own, skipped in zip([0, *up[:-1]], down[:0:-1], strict=True)]
+        joined = [made + skipped for made, skipped in zip([0, *up[:-1]], down[:0:-1], strict=True)]
         self.down = tuple(Filter("halving", axes, *pair, rng, quiet=quiet) for pair in pairwise(down))
         self.up = tuple(
             Filter("doubling", axes, *pair, rng, quiet=quiet) for pair in zip(joined, up, strict=True)

@@ -35,7 +35,7 @@ class MLP(eqx.Module):
     activation: str = eqx.field(static=True)
 
     def features(self, x: Inputs) -> Float[Array, "features rows"]:
-        """What the output layer sees."""
+        """The inputs of the output layer."""
         units = jnp.transpose(x)
         for layer in self.layers[:-1]:
             units = ACTIVATIONS[self.activation](layer(units))

@@ -19,7 +19,7 @@ class Grid(eqx.Module):
     density: tuple[float, ...] = eqx.field(static=True)
 
     def position(self, x: Array) -> Array:
-        """In cells."""
+        """Points, counted in cells from the origin."""
         return (x - self.origin[..., None, :]) * jnp.asarray(self.density, x.dtype)
 
     def squared_distances(self, x: Array) -> Array:

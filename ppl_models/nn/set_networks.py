@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from ppl_models.nn.dense import Dense, LayerNorm, Perceptron
 
-HEADS = 8
+HEADS = 8  # Stored runs depend on it, and a model's width must be a multiple of it.
 
 
 class DeepSet(eqx.Module):
@@ -40,6 +40,7 @@ class Attention(eqx.Module):
         self.refine, self.norms = Perceptron([width] * 3, rng), (LayerNorm(width), LayerNorm(width))
 
     def remember(self, places: Array, tokens: Array, present: Array) -> tuple[Array, Array, Array]:
+        """The keys, the values and the mask of a context, which any number of queries can then use."""
         return _by_head(self.place(places)), _by_head(self.value(tokens)), present[..., None, None, :]
 
     def __call__(self, memory: tuple[Array, Array, Array], places: Array) -> Array:

@@ -18,7 +18,7 @@ from ppl_models.runs.config import resolve
 from ppl_models.runs.fields.config import FieldConfig
 from ppl_models.runs.processes.config import ProcessConfig
 from ppl_models.settings import checked_seed, flatten, section
-from ppl_models.sweeps.case import DATA_FILES, DATA_OPTIONS, Case, Parcel
+from ppl_models.sweeps.case import DATA_FILES, DATA_OPTIONS, Case, PackedFile
 
 MOST_CASES = 100_000
 
@@ -55,7 +55,7 @@ def expand(description: Mapping[str, Any], overrides: Mapping[str, Any], folder:
     for name, model, *values in product(data, models, *axes.values()):
         point, (source, own) = dict(zip(axes, values, strict=True)), data[name]
         has_grid = any(
-            is_gridded(one.name if isinstance(one, Parcel) else one) for one in several(source["rows"])
+            is_gridded(one.name if isinstance(one, PackedFile) else one) for one in several(source["rows"])
         )
         usual = {"model.name": "convcnp"} if "coords" in source else {}
         flat = _relevant(usual | common | own | models[model] | point | dict(overrides), has_grid)
@@ -104,7 +104,7 @@ def _data_sets(given: Any, folder: Path) -> Iterator[tuple[str, tuple[dict[str, 
 def _packed(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_packed(own, folder) for own in value]
-    return Parcel.of(folder / as_path(value)) if isinstance(value, str | os.PathLike) else value
+    return PackedFile(folder / as_path(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _models(given: Any) -> dict[str, dict[str, Any]]:

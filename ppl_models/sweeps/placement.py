@@ -13,14 +13,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import psutil
 from threadpoolctl import threadpool_limits
 
 from ppl_models.devices import cores
 
 
-class Means(NamedTuple):
-    """What a process may use."""
+class Resources(NamedTuple):
+    """The machine, the cores and the GPUs that a process may use."""
 
     host: str
     cores: tuple[int, ...]
@@ -28,12 +29,12 @@ class Means(NamedTuple):
 
 
 @cache
-def own_means() -> Means:
-    """As they were before any were given up."""
+def local_resources() -> Resources:
+    """This process's resources. The cache keeps them as they were before any call of `confine`."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     found = map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))
-    gpus = tuple(found if listed is None else (own for own in listed.split(",") if own not in ("", "-1")))
-    return Means(socket.gethostname(), cores(), gpus[: _usable_gpus()] if gpus else ())
+    gpus = tuple(found if listed is None else (gpu for gpu in listed.split(",") if gpu not in ("", "-1")))
+    return Resources(socket.gethostname(), cores(), gpus[: _usable_gpus()] if gpus else ())
 
 
 def _usable_gpus() -> int:
@@ -44,20 +45,20 @@ def _usable_gpus() -> int:
     return 0 if done.returncode else int(done.stdout.split()[-1])
 
 
-def shares(workers: Mapping[str, Means]) -> dict[str, Means]:
-    """Workers that were given the same means divide them. Those that a batch system has set apart stay so."""
+def shares(workers: Mapping[str, Resources]) -> dict[str, Resources]:
+    """Workers with the same resources divide them. Those that a batch system has set apart stay so."""
     groups, result = defaultdict(list), {}
-    for address, means in workers.items():
-        groups[means].append(address)
-    for means, members in groups.items():
+    for address, whole in workers.items():
+        groups[whole].append(address)
+    for whole, members in groups.items():
         for index, address in enumerate(members):
-            some, gpus = (_part(own, index, len(members)) for own in means[1:])
-            result[address] = Means(means.host, some, gpus[:1])
+            some, gpus = (_part(items, index, len(members)) for items in (whole.cores, whole.gpus))
+            result[address] = Resources(whole.host, some, gpus[:1])
     return result
 
 
-def confine(share: Means) -> None:
-    """The GPU can be chosen only before JAX first computes."""
+def confine(share: Resources) -> None:
+    """Keep this process to its share. The GPU can be chosen only before JAX first computes."""
     if share.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = share.gpus[0]
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -68,8 +69,6 @@ def confine(share: Means) -> None:
 
 
 def hardware() -> str:
-    import jax
-
     info, count, device = Path("/proc/cpuinfo"), len(cores()), jax.devices()[0].device_kind
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     processor = f"{count} core{'s' * (count != 1)} of {named[1] if named else platform.machine()}"
@@ -77,7 +76,7 @@ def hardware() -> str:
 
 
 def _part(items: tuple, index: int, count: int) -> tuple:
-    """With fewer items than takers, they take turns."""
+    """One of `count` even parts. If there are fewer items than parts, the parts share them."""
     if len(items) < count:
         return items[index % len(items) :][:1] if items else ()
     return items[len(items) * index // count : len(items) * (index + 1) // count]

@@ -20,7 +20,7 @@ _ROLES = {"target": "target", "inputs": "input", "series": "series"}
 
 
 def require_named_columns(cases: list[Case]) -> None:
-    """Only the top of each table is read."""
+    """Refuse a data set that lacks a column that it names. Only the top of each table is read."""
     for name, case in {case.labels["data"]: case for case in cases}.items():
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             settings = DataSettings.parse(section(case.settings, "data"), "data")
@@ -32,16 +32,15 @@ def require_named_columns(cases: list[Case]) -> None:
 
 def _require(data: dict[str, Any], settings: DataSettings) -> None:
     given = {role: several(data.get(key)) for key, role in _ROLES.items()}
-    if not given["target"] or not all(isinstance(own, str) for own in given["target"]):
+    if not given["target"] or not all(isinstance(text, str) for text in given["target"]):
         return
-    known = [name for names in given.values() for own in names for name in (own.strip(), *as_list(own))]
+    known = [name for names in given.values() for text in names for name in (text.strip(), *as_list(text))]
     if all(map(is_gridded, parts := several(data["rows"]))):
         with opened(parts, "data", known[0]) as sources:
-            top = pd.DataFrame(
-                columns=list({str(name): 0 for own in sources for name in own.dataset.variables})
-            )
+            names = [str(name) for source in sources for name in source.dataset.variables]
+        top = pd.DataFrame(columns=list(dict.fromkeys(names)))
     else:
         top = next(in_blocks(data["rows"], settings, known))
     for role, names in given.items():
-        for own in names:
-            require_columns(top, [own.strip()] if own.strip() in top else as_list(own), role)
+        for text in names:
+            require_columns(top, [text.strip()] if text.strip() in top else as_list(text), role)

@@ -16,16 +16,17 @@ from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing
 from ppl_models.runs.results import Result, plain
 from ppl_models.settings import flatten, read_toml
-from ppl_models.sweeps.case import Case, Namer
+from ppl_models.sweeps.case import Case, CaseHasher
 from ppl_models.sweeps.cluster import outcomes
 from ppl_models.sweeps.grid import expand
 from ppl_models.sweeps.preflight import require_named_columns
-from ppl_models.sweeps.worker import BOOKKEEPING, Job
+from ppl_models.sweeps.worker import BOOKKEEPING, Job, Outcome
 
 TABLE = "results.csv"
 _RESULTS = table_kind("a sweep's table", lambda names, _: tuple(names[-len(BOOKKEEPING) :]) == BOOKKEEPING)
 
 Description = PathLike | Mapping[str, Any]
+Rows = list[dict[str, Any]]
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ class Sweep(Result):
     """What `sweep` returns.
 
     Attributes:
-        runs: How many the sweep has, of which `reused` were there already.
+        runs: The number of runs in the sweep.
+        reused: How many of them the folder held already.
         failures: For each run that failed, its labels and its `error`.
         table: The rows of every case in order, each with its labels and its `run`. A failure has an `error`.
     """
@@ -47,7 +49,14 @@ class Sweep(Result):
     out: Path = field(repr=False)
 
     def file(self, run: str) -> Path:
-        """The run file for a name in the table."""
+        """Find the file of one run.
+
+        Args:
+            run: A name from the table's column `run`.
+
+        Returns:
+            The path to give to `load`. There is no file if the run failed, or if its job kept none.
+        """
         return self.out / "runs" / f"{run}.nc"
 
 
@@ -69,61 +78,49 @@ def sweep(
         description: A TOML file, or a mapping like it in which data may also be objects. Or several.
         out: A folder for `results.csv`, and for each run's files under `runs`.
         scheduler: The address of a Dask scheduler. By default, a cluster is started on this machine.
-        workers: Its size; by default one for each core, or each GPU. With 0, all runs in this process.
-        settings, seed: These beat the description's.
+        workers: That cluster's size, by default one for each core or GPU. With 0, this process does the work.
+        settings: Settings for every run, which override the description's.
+        seed: One seed to use in place of the description's.
         job: A function of a `Case` to run in place of one fit and its scores. It returns a row as a dict, or
             several as anything that makes a DataFrame.
+
+    Returns:
+        The table of results, and the runs that failed. A failed run does not stop the others.
+
+    Raises:
+        InputError: Before any fit, if the description, a file, the scheduler or `out` cannot be used.
+        OSError: If the scheduler goes away or a result cannot be written. Finished runs are kept.
     """
     if workers is not None and (scheduler is not None or workers < 0):
         raise InputError("Give either the address of a scheduler, or a number of workers from 0 up.")
     out, overrides = as_path(out), flatten(settings or {}) | ({} if seed is None else {"seed": seed})
     parts: Any = description if isinstance(description, list | tuple) else [description]
-    cases = [case for own in parts for case in _cases(own, overrides)]
-    names = list(map(Namer(job), cases))
+    cases = [case for part in parts for case in _cases(part, overrides)]
+    names = list(map(CaseHasher(job), cases))
     check_output(out / TABLE, _RESULTS)
     check_output(out / "runs" / TABLE, _RESULTS)
     if job is None:
         require_named_columns(cases)
     with exclusive(out / TABLE):
-        return _run(cases, names, out, job, scheduler, workers)
-
-
-def _run(
-    cases: list[Case],
-    names: list[str],
-    out: Path,
-    job: Job | None,
-    scheduler: str | None,
-    workers: int | None,
-) -> Sweep:
-    (out / "runs").mkdir(parents=True, exist_ok=True)
-    found = {name: _stored(out, name) for name in names}
-    missing = {name: case for name, case in zip(names, cases, strict=True) if found[name] is None}
-    logger.info("%s of %s run(s) are still to do.", f"{len(missing):,}", f"{len(found):,}")
-    try:
-        for count, (name, outcome) in enumerate(outcomes(missing, job, scheduler, workers), 1):
-            if outcome.error is None:
-                _store(out, name, outcome.rows, outcome.run_file)
-            found[name] = json.loads(outcome.rows) if outcome.error is None else [{"error": outcome.error}]
-            state = "done" if outcome.error is None else "FAILED"
-            logger.info("%d/%d %s: %s", count, len(missing), state, _describe(missing[name].labels))
-    finally:
-        table = _table(cases, names, found)
-        save_table([table], out / TABLE, _RESULTS, DataSettings())
+        (out / "runs").mkdir(parents=True, exist_ok=True)
+        found = {name: _stored(out, name) for name in names}
+        missing = {name: case for name, case in zip(names, cases, strict=True) if found[name] is None}
+        logger.info("%s of %s run(s) are still to do.", f"{len(missing):,}", f"{len(found):,}")
+        try:
+            for count, (name, outcome) in enumerate(outcomes(missing, job, scheduler, workers), 1):
+                found[name] = _store(out, name, outcome)
+                labels = ", ".join(f"{key} {value}" for key, value in missing[name].labels.items())
+                state = "done" if outcome.error is None else "FAILED"
+                logger.info("%d/%d %s: %s", count, len(missing), state, labels)
+        finally:
+            save_table([table := _table(cases, names, found)], out / TABLE, _RESULTS, DataSettings())
 
     if "converged" in table and (count := table.run[table.converged.eq(False)].nunique()):
         message = f"{count} run(s) have not converged. See the columns converged and warnings."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    failures = [
-        plain(case.labels) | rows[0]
-        for name, case in missing.items()
-        if "error" in (rows := found[name] or [{}])[0]
-    ]
+    firsts = {name: (found[name] or [{}])[0] for name in missing}
+    failures = [plain(missing[name].labels) | row for name, row in firsts.items() if "error" in row]
     return Sweep(len(found), len(found) - len(missing), failures, table, out)
-
-
-def _describe(labels: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in labels.items())
 
 
 def _cases(description: Description, overrides: Mapping[str, Any]) -> list[Case]:
@@ -132,16 +129,20 @@ def _cases(description: Description, overrides: Mapping[str, Any]) -> list[Case]
     return expand(read_toml(description), overrides, as_path(description).parent)
 
 
-def _store(out: Path, name: str, rows: str, run_file: bytes | None) -> None:
-    """The record goes last, and marks the run as done."""
-    if run_file is not None:
+def _store(out: Path, name: str, outcome: Outcome) -> Rows:
+    """Write a finished run's files, and return its rows. The JSON file goes last, and marks it as done."""
+    if outcome.error is not None:
+        return [{"error": outcome.error}]
+    if outcome.run_file is not None:
         with replacing(out / "runs" / f"{name}.nc") as temporary:
-            temporary.write_bytes(run_file)
+            temporary.write_bytes(outcome.run_file)
+    rows = json.loads(outcome.rows)
     with replacing(out / "runs" / f"{name}.json") as temporary:
-        temporary.write_text(json.dumps({"bytes": len(run_file or b""), "rows": json.loads(rows)}))
+        temporary.write_text(json.dumps({"bytes": len(outcome.run_file or b""), "rows": rows}))
+    return rows
 
 
-def _stored(out: Path, name: str) -> list[dict[str, Any]] | None:
+def _stored(out: Path, name: str) -> Rows | None:
     """A run whose files are gone or cut short is done again."""
     try:
         record = json.loads((path := out / "runs" / f"{name}.json").read_text())
@@ -151,14 +152,13 @@ def _stored(out: Path, name: str) -> list[dict[str, Any]] | None:
     return record["rows"] if is_whole else None
 
 
-def _table(cases: list[Case], names: list[str], found: Mapping[str, Any]) -> pd.DataFrame:
+def _table(cases: list[Case], names: list[str], found: Mapping[str, Rows | None]) -> pd.DataFrame:
     rows = [
         case.labels | {"run": name} | row
         for case, name in zip(cases, names, strict=True)
         for row in found[name] or [{"error": "The sweep stopped before this run."}]
     ]
     labels = list(dict.fromkeys(key for case in cases for key in case.labels))
-    middle = [
-        key for key in dict.fromkeys(key for row in rows for key in row) if key not in (*labels, *BOOKKEEPING)
-    ]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    middle = [key for key in keys if key not in (*labels, *BOOKKEEPING)]
     return pd.DataFrame(rows, columns=[*labels, *middle, *BOOKKEEPING])

@@ -45,7 +45,7 @@ def test_a_containers_memory_cap_is_the_limit(file, ppl, monkeypatch):
     Path(file).parent.mkdir(parents=True)
     Path(file).write_text("2000000000\n")
     monkeypatch.setattr(memory, "CGROUPS", Path.cwd())
-    monkeypatch.setattr(memory, "OWN_CGROUP", Path("cgroup"))
+    monkeypatch.setattr(memory, "PROCESS_CGROUP", Path("cgroup"))
     line = "fit rows.csv --target response --inference laplace --set inference.laplace.curvature=full"
     assert "and 1.5 GB can be used" in ppl(f"{line} --set model.width=1500 --out run.nc").err
 
@@ -92,4 +92,4 @@ def test_the_cache_is_pruned_once_and_not_at_each_compilation(tmp_path, monkeypa
         for age in range(5):
             (path := Path(os.environ["JAX_COMPILATION_CACHE_DIR"], str(age))).write_bytes(bytes(10))
             os.utime(path, (1000 - age,) * 2)
-    assert sorted(own.name for own in path.parent.iterdir()) == ["0", "1"]
+    assert sorted(file.name for file in path.parent.iterdir()) == ["0", "1"]

@@ -149,7 +149,7 @@ def test_a_second_command_with_the_same_output_is_refused(line, held, ppl):
 def test_the_next_run_removes_what_a_killed_save_left_but_not_a_save_in_progress(ppl):
     killed = (
         "from ppl_models.files import replacing; import os\n"
-        "with replacing('a.nc') as own: own.touch(); os._exit(1)"
+        "with replacing('a.nc') as path: path.touch(); os._exit(1)"
     )
     subprocess.run([sys.executable, "-c", killed], check=False)
     assert list(Path().glob(".*.partial.nc"))

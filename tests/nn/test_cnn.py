@@ -23,11 +23,11 @@ def test_a_layer_on_patches_is_a_convolution(sides):
 
 
 @pytest.mark.parametrize(
-    ("inference", "own", "prior"),
+    ("inference", "options", "prior"),
     [("laplace", {"curvature": "kronecker"}, "gaussian"), slow("dropout", {}, "empirical-covariance")],
 )
-def test_it_classifies_images_and_so_does_its_file(inference, own, prior, tmp_path):
-    settings = {f"inference.{inference}": {"draws": 100, "batch_size": 32, **own}, "model.prior": prior}
+def test_it_classifies_images_and_so_does_its_file(inference, options, prior, tmp_path):
+    settings = {f"inference.{inference}": {"draws": 100, "batch_size": 32, **options}, "model.prior": prior}
     ppl.fit(IMAGES, LABELS, model=SMALL, inference=inference, settings=settings).save(tmp_path / "run.nc")
     run = ppl.load(tmp_path / "run.nc")
     predicted = run.predict(DIGITS.images[150:])

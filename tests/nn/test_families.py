@@ -25,7 +25,7 @@ def layers(rng, sizes, shift=0.0):
 
 @jax.jit
 def moments(family, x):
-    return tuple(own[:, 0] for own in family.moments(x, KEY, 20_000))
+    return tuple(moment[:, 0] for moment in family.moments(x, KEY, 20_000))
 
 
 def forward(drawn, x, activation=lambda units: np.maximum(units, 0)):
@@ -71,12 +71,12 @@ def test_mean_field_moments_are_those_of_drawn_networks(sizes, activation):
 @pytest.mark.parametrize("rates", [(0, 0.3), (0.2, 0.3, 0.4)])
 def test_dropout_moments_are_those_of_drawn_networks(rates):
     rng, x = np.random.default_rng(1), np.array([[0.4, 0.2], [1.0, -0.5]])
-    own = layers(rng, [2, *[6] * (len(rates) - 1), 1])
+    weights = layers(rng, [2, *[6] * (len(rates) - 1), 1])
     drawn = [
         (w * (rng.random((20_000, 1, w.shape[1])) >= rate), b)
-        for (w, b), rate in zip(own, rates, strict=True)
+        for (w, b), rate in zip(weights, rates, strict=True)
     ]
-    assert_moments(moments(Dropout(own, rates), x), forward(drawn, x))
+    assert_moments(moments(Dropout(weights, rates), x), forward(drawn, x))
 
 
 def test_moments_without_a_closed_form_ask_for_a_key():

@@ -79,10 +79,10 @@ def test_a_worker_killed_in_mid_run_costs_nothing(cluster, tmp_path, monkeypatch
     serial = ppl.sweep(description, "serial", workers=0)
 
     assert (spread.failures, len(spread.table), len(list(Path("spread/runs").iterdir()))) == ([], 6, 12)
-    pd.testing.assert_frame_equal(*(own.table.drop(columns=VARYING) for own in (spread, serial)), rtol=1e-9)
+    pd.testing.assert_frame_equal(*(done.table.drop(columns=VARYING) for done in (spread, serial)), rtol=1e-9)
     for name in serial.table.run:
         xr.testing.assert_allclose(
-            *(xr.load_dataset(own.file(name), group="function") for own in (spread, serial))
+            *(xr.load_dataset(done.file(name), group="function") for done in (spread, serial))
         )
 
 
@@ -99,5 +99,5 @@ def test_a_job_that_kills_its_worker_fails_alone(attempts, tmp_path, monkeypatch
     result = ppl.sweep(
         {"data": {"sine": {"rows": sine_table()}}, "seeds": [1, 0]}, tmp_path, workers=1, job=job
     )
-    assert [(own["seed"], f"died {attempts} time" in own["error"]) for own in result.failures] == [(1, True)]
+    assert [(row["seed"], f"died {attempts} time" in row["error"]) for row in result.failures] == [(1, True)]
     assert result.table.rows[1] == 100

@@ -6,15 +6,15 @@ from support import sine_table
 
 import ppl_models as ppl
 from ppl_models import InputError
-from ppl_models.sweeps.case import Namer
+from ppl_models.sweeps.case import CaseHasher
 from ppl_models.sweeps.grid import expand
-from ppl_models.sweeps.placement import Means, own_means, shares
+from ppl_models.sweeps.placement import Resources, local_resources, shares
 
 DATA = {"sine": {"rows": sine_table(), "target": "y"}}
 
 
 def names(description, folder=Path()):
-    return list(map(Namer(None), expand({"data": DATA} | description, {}, folder)))
+    return list(map(CaseHasher(None), expand({"data": DATA} | description, {}, folder)))
 
 
 def test_every_combination_is_a_case_and_later_parts_win():
@@ -27,7 +27,7 @@ def test_every_combination_is_a_case_and_later_parts_win():
         "settings": {"model": {"width": 7, "noise": 0.5}, "inference.svi.draws": 10},
     }
     cases = expand(description, {"seed": 5}, Path())
-    assert len(cases) == len(set(map(Namer(None), cases))) == 16
+    assert len(cases) == len(set(map(CaseHasher(None), cases))) == 16
     assert cases[-1].labels == {
         "data": "quiet",
         "model": "usual",
@@ -57,7 +57,7 @@ def test_a_name_follows_what_decides_the_result_and_nothing_else(tmp_path):
 
     for name, seed in (("a.csv", 0), ("b.csv", 0), ("c.csv", 1)):
         sine_table(seed=seed).to_csv(tmp_path / name)
-    a, b, c = names({"data": {own: {"rows": f"{own}.csv", "target": "y"} for own in "abc"}}, tmp_path)
+    a, b, c = names({"data": {key: {"rows": f"{key}.csv", "target": "y"} for key in "abc"}}, tmp_path)
     assert a == b != c
 
 
@@ -83,14 +83,14 @@ def test_a_bad_description_is_refused(description, message):
 
 
 def test_workers_divide_what_they_have_in_common():
-    node, apart = Means("a", (0, 1, 2, 3), ("0", "1")), Means("a", (4, 5), ())
+    node, apart = Resources("a", (0, 1, 2, 3), ("0", "1")), Resources("a", (4, 5), ())
     assert shares({"x": node, "y": node, "z": apart, "w": node._replace(host="b")}) == {
-        "x": Means("a", (0, 1), ("0",)),
-        "y": Means("a", (2, 3), ("1",)),
+        "x": Resources("a", (0, 1), ("0",)),
+        "y": Resources("a", (2, 3), ("1",)),
         "z": apart,
-        "w": Means("b", (0, 1, 2, 3), ("0",)),
+        "w": Resources("b", (0, 1, 2, 3), ("0",)),
     }
-    assert [own.cores for own in shares(dict.fromkeys("xyz", apart)).values()] == [(4,), (5,), (4,)]
+    assert [share.cores for share in shares(dict.fromkeys("xyz", apart)).values()] == [(4,), (5,), (4,)]
 
 
 def test_what_a_job_closes_over_is_part_of_the_name():
@@ -98,7 +98,7 @@ def test_what_a_job_closes_over_is_part_of_the_name():
         return lambda case: {"value": value}
 
     (case,) = expand({"data": DATA}, {}, Path())
-    assert Namer(make(1))(case) == Namer(make(1))(case) != Namer(make(2))(case)
+    assert CaseHasher(make(1))(case) == CaseHasher(make(1))(case) != CaseHasher(make(2))(case)
 
 
 def test_a_table_named_after_a_model_fits_that_model():
@@ -111,15 +111,15 @@ def test_a_table_named_after_a_model_fits_that_model():
 def test_a_name_sees_every_value_of_an_array_and_a_jobs_defaults():
     rows = jnp.arange(2000.0).reshape(-1, 4)
     first, second = (
-        names({"data": {"a": {"rows": own, "target": "x0"}}}) for own in (rows, rows.at[250, 2].set(0))
+        names({"data": {"a": {"rows": array, "target": "x0"}}}) for array in (rows, rows.at[250, 2].set(0))
     )
     assert first != second
     (case,) = expand({"data": DATA}, {}, Path())
     jobs = [lambda case, *, scale=scale: {"scale": scale} for scale in (1, 2)]
-    assert Namer(jobs[0])(case) != Namer(jobs[1])(case)
+    assert CaseHasher(jobs[0])(case) != CaseHasher(jobs[1])(case)
 
 
 def test_gpus_that_jax_cannot_use_are_not_counted(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    assert own_means.__wrapped__().gpus == ()
+    assert local_resources.__wrapped__().gpus == ()

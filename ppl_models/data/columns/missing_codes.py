@@ -33,8 +33,7 @@ def undeclared_code(
     `real` are numbers that the user says were measured. `known` are values from training, such as the least
     and the greatest, against which new ones are judged.
     """
-    values = np.ravel(values)
-    if not values.size:
+    if not (values := np.ravel(values)).size:
         return None
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
     if not np.isfinite(ends).all() or not _among(ends, _CODES).any():

@@ -53,9 +53,8 @@ def weather(days: int = 120, *, seed: int = 0) -> xr.Dataset:
     north, east = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
     height = 1000 * (1 - north**2 - east**2) + 250 * smooth(np.random.default_rng(0), 1, 2)[0] + 200
     height, front = np.where(height > 0, height, np.nan), smooth(rng, days, 4)
-    temperature = (
-        18 - 0.006 * height + rng.normal(0, 2, (days, 1, 1)) - 1.5 * front + 0.5 * smooth(rng, days, 2)
-    )
+    daily = 18 - 0.006 * height + rng.normal(0, 2, (days, 1, 1))
+    temperature = daily - 1.5 * front + 0.5 * smooth(rng, days, 2)
     rain = 4 * np.maximum(front + 0.4 * smooth(rng, days, 1.5) + height / 2000 - 0.7, 0) ** 1.5
     grid, is_clear = ("time", "latitude", "longitude"), smooth(rng, days, 2) < 0.43
     variables = {
@@ -68,13 +67,19 @@ def weather(days: int = 120, *, seed: int = 0) -> xr.Dataset:
 
 
 def example(name: str = "gap", *, seed: int = 0) -> Any:
-    """A generated table, `gap`, `two-clusters` or `visits`, with its target last; or the fields `weather`."""
-    examples: dict[str, Any] = {
-        "gap": gap,
-        "two-clusters": two_clusters,
-        "visits": visits,
-        "weather": weather,
-    }
-    if name not in examples:
-        raise InputError(f"There is no example called {name!r}. Choose from {listing(examples)}.")
-    return examples[name](seed=seed)
+    """Generate an example data set.
+
+    Args:
+        name: The table `gap` or `two-clusters`, the series `visits`, or the fields `weather`.
+        seed: Another seed gives other data of the same kind, as for a test set.
+
+    Returns:
+        A DataFrame whose last column is the target, or for `weather` an xarray Dataset.
+
+    Raises:
+        InputError: If there is no example of that name.
+    """
+    makers: dict[str, Any] = {"gap": gap, "two-clusters": two_clusters, "visits": visits, "weather": weather}
+    if name not in makers:
+        raise InputError(f"There is no example called {name!r}. Choose from {listing(makers)}.")
+    return makers[name](seed=seed)

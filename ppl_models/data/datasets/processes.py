@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,9 +43,13 @@ class Process:
         name: A Gaussian process: `eq`, `matern`, `noisy-mixture` or `weakly-periodic`. Or `sawtooth`, the
             thesis's truncated Fourier series, or `sharp-sawtooth`, Bruinsma's.
         noise_variance: Of the observations. The noisy mixture has 0.001 more.
-        context, targets: The fewest and the most points of each kind in a task.
+        context: The fewest and the most context points in a task.
+        targets: The fewest and the most targets in a task.
         context_range: Where the context lies.
         target_ranges: Where the targets lie; each range is as likely as another.
+
+    Raises:
+        InputError: If the name is unknown, a count is impossible, or the noise variance is below 1e-12.
     """
 
     name: str
@@ -65,7 +68,15 @@ class Process:
             raise InputError("A process needs a noise_variance of at least 1e-12. Raise it.")
 
     def tables(self, tasks: int, *, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The context and the targets of some tasks, each with the columns `task`, `x` and `y`."""
+        """Draw some tasks as tables.
+
+        Args:
+            tasks: How many to draw.
+            seed: The same seed gives the same tasks.
+
+        Returns:
+            The context and the targets, each with the columns `task`, `x` and `y`.
+        """
         with jax.enable_x64(True):
             keys = jax.random.split(jax.random.key(seed), tasks)
             drawn = jax.device_get(jax.jit(lambda keys: jax.lax.map(self._task, keys))(keys))
@@ -76,17 +87,24 @@ class Process:
         return context, targets
 
     def exact(self, targets: pd.DataFrame, context: pd.DataFrame) -> pd.DataFrame:
-        """`targets` with the true Gaussian process's `mean` and `sd`.
+        """Predict with the true Gaussian process, which no model can beat on average.
 
-        If it has `y`, also each row's `log_likelihood`, and its `joint_log_likelihood` given the task's
-        earlier rows, which sums to that of the task.
+        Args:
+            targets: The points to predict, with the columns `task`, `x` and perhaps `y`.
+            context: The points that are given, with the columns `task`, `x` and `y`.
+
+        Returns:
+            `targets` with a `mean` and an `sd`. If it has `y`, also each row's `log_likelihood`, and its
+                `joint_log_likelihood` given the task's earlier rows, which sums to that of the task.
+
+        Raises:
+            InputError: If the process is a sawtooth, which is not Gaussian.
         """
         if self.name not in KERNELS:
             raise InputError(f"{self.name} has no exact predictions. Those with: {listing(KERNELS)}.")
         contexts, columns = dict(tuple(context.groupby("task"))), np.zeros((len(targets), 4))
         for task, rows in targets.groupby("task").indices.items():
-            seen, wanted = contexts.get(task, context[:0]), targets.iloc[rows]
-            columns[rows] = self._conditioned(seen, wanted)
+            columns[rows] = self._conditioned(contexts.get(task, context[:0]), targets.iloc[rows])
         names = ["mean", "sd", *(["log_likelihood", "joint_log_likelihood"] if "y" in targets else [])]
         return targets.assign(**dict(zip(names, columns.T, strict=False)))
 
@@ -134,9 +152,9 @@ class Process:
     def _covariance(self, x: Array) -> Array:
         return KERNELS[self.name](x[:, None] - x) + self._noise * jnp.eye(len(x))
 
-    def _conditioned(self, seen: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
-        x, split = np.r_[seen.x, wanted.x], len(seen)
-        y = np.r_[seen.y, wanted.get("y", np.zeros(len(wanted)))]
+    def _conditioned(self, context: pd.DataFrame, targets: pd.DataFrame) -> np.ndarray:
+        x, split = np.r_[context.x, targets.x], len(context)
+        y = np.r_[context.y, targets.get("y", np.zeros(len(targets)))]
         with jax.enable_x64(True):  # Padded, so that few sizes are compiled.
             covariance = np.asarray(self._covariance(np.pad(x, (0, -len(x) % 64))))[: len(x), : len(x)]
         root = np.linalg.cholesky(covariance)
@@ -146,5 +164,5 @@ class Process:
         return np.column_stack([mean, sd, marginal, _log_density(white, np.diag(root))[split:]])
 
 
-def _log_density(standard: Any, sd: Any) -> np.ndarray:
+def _log_density(standard: np.ndarray, sd: np.ndarray) -> np.ndarray:
     return -0.5 * standard**2 - np.log(sd * np.sqrt(2 * np.pi))

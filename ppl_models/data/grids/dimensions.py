@@ -26,14 +26,14 @@ GRIDS = (("latitude", "longitude"), ("rlat", "rlon"), ("y", "x"))
 
 def find_axis(name: str, among: Iterable[Hashable]) -> str | None:
     """`name` itself, or another spelling of it."""
-    spellings = next((own for own in _ALIASES if name.lower() in own), (name.lower(),))
-    found = [str(own) for own in among if str(own).lower() in spellings]
+    spellings = next((group for group in _ALIASES if name.lower() in group), (name.lower(),))
+    found = [str(other) for other in among if str(other).lower() in spellings]
     return name if name in found else found[0] if len(found) == 1 else None
 
 
 def grid_dims(array: xr.DataArray, names: Sequence[str] | None, source: str) -> tuple[str, str]:
-    """Those of `names`; by default those that a name or CF marks as such, or the last two but dates."""
-    pairs = [[find_axis(name, array.dims) for name in own] for own in ([names] if names else GRIDS)]
+    """The grid's two dimensions: `names`, or those that a name or CF marks, or the last two but dates."""
+    pairs = [[find_axis(name, array.dims) for name in pair] for pair in ([names] if names else GRIDS)]
     for row, column in pairs if names else [*pairs, _marked_axes(array)]:
         if row and column and row != column:
             return row, column
@@ -53,67 +53,53 @@ def _marked_axes(array: xr.DataArray) -> list[str | None]:
 
 
 def is_longitude(axis: xr.DataArray) -> bool:
-    """Or any other angle that comes round after 360 degrees."""
+    """Whether an axis is a longitude, perhaps a rotated one, and so comes round after 360 degrees."""
     is_named = str(axis.name).lower() in (*_ALIASES[1], "rlon")
     return is_named or axis.name in axis.cf.coordinates.get("longitude", ())
 
 
 def curvilinear_coordinates(array: xr.DataArray, grid: Sequence[str]) -> list[xr.DataArray]:
     """The latitude and the longitude of each cell, if the variable has them as maps."""
-    maps = {str(name): own for name, own in array.coords.items() if set(grid) <= set(own.dims)}
+    maps = {str(name): coord for name, coord in array.coords.items() if set(grid) <= set(coord.dims)}
     found = []
     for (_, role), pattern in zip(_CF_ROLES, ("lat", "lon"), strict=True):
         names = [*array.cf.coordinates.get(role, ()), *(name for name in maps if pattern in name.lower())]
         found += [maps[name] for name in names if name in maps][:1]
-    return [own.isel(dict.fromkeys(set(own.dims) - set(grid), 0)) for own in found] if len(found) == 2 else []
+    return [m.isel(dict.fromkeys(set(m.dims) - set(grid), 0)) for m in found] if len(found) == 2 else []
 
 
 def holds_dates(values: xr.DataArray) -> bool:
-    return values.dtype.kind == "M" or (
-        values.dtype == object and values.size > 0 and hasattr(values.to_numpy().flat[0], "calendar")
-    )
+    is_cftime = values.dtype == object and values.size > 0 and hasattr(values.to_numpy().flat[0], "calendar")
+    return values.dtype.kind == "M" or is_cftime
 
 
 def time_of(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray | None:
     """The dates that frames along `dims` are of: for a forecast, when it is valid and not when it began."""
-    dated = [own for own in array.coords.values() if set(own.dims) <= set(dims) and holds_dates(own)]
+    dated = [coord for coord in array.coords.values() if set(coord.dims) <= set(dims) and holds_dates(coord)]
 
-    def rank(own: xr.DataArray) -> tuple:
-        is_valid = own.name == "valid_time" or own.attrs.get("standard_name") == "time"
-        return (
-            is_valid and own.size >= max(other.size for other in dated),
-            own.name in dims,
-            own.ndim,
-            str(own.name),
-        )
+    def rank(coord: xr.DataArray) -> tuple:
+        is_valid = coord.name == "valid_time" or coord.attrs.get("standard_name") == "time"
+        is_complete = coord.size >= max(other.size for other in dated)
+        return is_valid and is_complete, coord.name in dims, coord.ndim, str(coord.name)
 
     return max(dated, key=rank, default=None)
 
 
 def frame_keys(array: xr.DataArray, dims: Sequence[str]) -> list[Key]:
-    """In the order of an array with those dimensions. A date is a label in place of its dimension's."""
-    time, sizes = time_of(array, dims), {dim: array.sizes[dim] for dim in dims}
-    along: dict[str, xr.DataArray] = {dim: array[dim] for dim in dims}
-    if time is not None:
-        dated = [
-            dim for dim in time.dims if holds_dates(array[dim]) or dim not in array.coords or dim == TIME
-        ]
-        along = {dim: own for dim, own in along.items() if dim not in dated[:1]} | {TIME: time}
-    columns = [
-        xr.Variable(own.dims, np.reshape(labels(own.to_numpy().ravel()), own.shape))
-        .set_dims(sizes)
-        .to_numpy()
-        .ravel()
-        .tolist()
-        for _, own in sorted(along.items())
-    ]
-    return (
-        [tuple(zip(sorted(along), own, strict=True)) for own in zip(*columns, strict=True)] if along else [()]
-    )
+    """Each frame's key, in the order of an array with those dimensions. Dates replace other labels."""
+    along = {dim: array[dim] for dim in dims}
+    if (time := time_of(array, dims)) is not None:
+        dated = [d for d in time.dims if holds_dates(array[d]) or d not in array.coords or d == TIME]
+        along = {dim: coord for dim, coord in along.items() if dim not in dated[:1]} | {TIME: time}
+    sizes, columns = {dim: array.sizes[dim] for dim in dims}, []
+    for name, coord in sorted(along.items()):
+        text = xr.Variable(coord.dims, np.reshape(labels(coord.to_numpy().ravel()), coord.shape))
+        columns.append([(name, label) for label in text.set_dims(sizes).to_numpy().ravel().tolist()])
+    return list(zip(*columns, strict=True)) if along else [()]
 
 
 def in_time(label: str) -> tuple[float, str]:
-    """To sort the labels of `TIME` by, which may be numbers."""
+    """The key by which to sort the labels of `TIME`, which may be numbers."""
     return (0.0, label) if not re.fullmatch(r"-?[\d.]+", label) else (float(label), "")
 
 
@@ -145,11 +131,11 @@ class Matcher:
 
     def __call__(self, key: Key) -> Key | None:
         """The one frame that agrees with `key` along all the dimensions that both have."""
-        shared = tuple(own for own in key if own[0] in self.labels)
+        shared = tuple(pair for pair in key if pair[0] in self.labels)
         if (dims := tuple(dim for dim, _ in shared)) not in self._groups:
             self._groups[dims] = defaultdict(list)
-            for own in self.keys:
-                self._groups[dims][tuple(pair for pair in own if pair[0] in dims)].append(own)
+            for frame in self.keys:
+                self._groups[dims][tuple(pair for pair in frame if pair[0] in dims)].append(frame)
         if shared not in self._groups[dims]:
             return None
         first, *others = self._groups[dims][shared]

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ppl_models.errors import InputError
 
-MOST_CELLS = 2**26  # in a frame
+MOST_CELLS = 2**26  # in a frame, which is then half a gigabyte in double precision
 
 TURN = 360.0
 TOLERANCE = 0.02  # cells; coordinates are often rounded, or in single precision
@@ -25,7 +25,7 @@ class Box(NamedTuple):
     @classmethod
     def around(cls, boxes: Iterable["Box"]) -> Self:
         sides = zip(*(box for box in boxes if box.size), strict=True)
-        return cls(*(range(min(own.start for own in side), max(own.stop for own in side)) for side in sides))
+        return cls(*(range(min(r.start for r in side), max(r.stop for r in side)) for side in sides))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,7 +43,7 @@ class Box(NamedTuple):
         return Box(*(range(side.start - cells, side.stop + cells) for side in self))
 
     def rounded(self, stride: int) -> "Box":
-        """Outwards, to multiples of `stride`."""
+        """The box grown until its edges are multiples of `stride`."""
         return Box(*(range(side.start // stride * stride, -(-side.stop // stride) * stride) for side in self))
 
     def within(self, outer: "Box") -> tuple[slice, ...]:
@@ -72,21 +72,20 @@ class Lattice(BaseModel, frozen=True):
     def period(self) -> int | None:
         """The columns in a whole turn, if they come round to the first again."""
         cells = TURN / self.step[1]
-        return (
-            round(cells) if self.middle is not None and abs(cells - round(cells)) < 10 * TOLERANCE else None
-        )
+        is_whole = abs(cells - round(cells)) < 10 * TOLERANCE
+        return round(cells) if self.middle is not None and is_whole else None
 
     def turns(self, box: Box) -> list[Box]:
         """A box, and the same cells a turn to the west and to the east."""
         shifts = (0, -self.period, self.period) if self.period else (0,)
-        return [Box(box.rows, range(box.columns.start + own, box.columns.stop + own)) for own in shifts]
+        return [Box(box.rows, range(box.columns.start + shift, box.columns.stop + shift)) for shift in shifts]
 
     def joined(self, box: Box) -> Box:
         """A box that goes round the globe has no edge to the west or the east."""
         return Box.around(self.turns(box)) if len(box.columns) >= (self.period or np.inf) else box
 
     def position(self, values: np.ndarray, axis: int) -> np.ndarray:
-        """In cells."""
+        """Coordinates along an axis, counted in cells from the origin."""
         return (np.asarray(values, float) - self.origin[axis]) / self.step[axis]
 
     def coordinates(self, box: Box) -> list[np.ndarray]:
@@ -97,13 +96,14 @@ class Lattice(BaseModel, frozen=True):
         return all(self._misfit(values, axis) <= TOLERANCE for axis, values in enumerate(axes))
 
     def box(self, axes: Sequence[np.ndarray], what: str) -> Box:
+        """The cells that rising coordinates cover. `what` names their owner if they do not align."""
         if not self.holds(axes):
             axis = int(np.argmax([self._misfit(values, axis) for axis, values in enumerate(axes)]))
-            own = axes[axis]
-            nearest = self.origin[axis] + self.step[axis] * round(float(self.position(own[0], axis)))
+            given = axes[axis]
+            nearest = self.origin[axis] + self.step[axis] * round(float(self.position(given[0], axis)))
             raise InputError(
                 f"The grids do not align: along {self.names[axis]}, {what} has cells at "
-                f"{', '.join(f'{value:g}' for value in own[:3])}, where they should be at {nearest:g}, "
+                f"{', '.join(f'{value:g}' for value in given[:3])}, where they should be at {nearest:g}, "
                 f"{nearest + self.step[axis]:g} and so on. Regrid it, as with xarray's interp, or give "
                 "scattered points as a CSV file."
             )
@@ -128,7 +128,7 @@ def rising(values: np.ndarray, name: str, source: str) -> tuple[np.ndarray, np.n
 
 
 def unwrapped(longitudes: np.ndarray, middle: float | None) -> np.ndarray:
-    """Moved by whole turns so that they run on across any meridian, and lie as near `middle` as they can."""
+    """Longitudes moved by whole turns, to run on across any meridian and to lie near `middle`."""
     if not _is_even(np.sort(longitudes)):
         around = np.sort(longitudes % TURN)
         west = around[(np.diff(around, append=around[0] + TURN).argmax() + 1) % len(around)]
@@ -137,14 +137,11 @@ def unwrapped(longitudes: np.ndarray, middle: float | None) -> np.ndarray:
         return longitudes
     step = np.ptp(longitudes) / max(len(longitudes) - 1, 1)
     is_global = abs(len(longitudes) * step - TURN) < step / 2
-    return longitudes - TURN * np.round(
-        ((longitudes if is_global else longitudes.mean()) - middle) / TURN + 1e-9
-    )
+    centres = longitudes if is_global else longitudes.mean()
+    return longitudes - TURN * np.round((centres - middle) / TURN + 1e-9)
 
 
 def _is_even(values: np.ndarray) -> bool:
     step = float(values[-1] - values[0]) / max(len(values) - 1, 1)
-    return (
-        len(values) == 1
-        or np.abs(values - values[0] - step * np.arange(len(values))).max() < TOLERANCE * step
-    )
+    misfit = np.abs(values - values[0] - step * np.arange(len(values))).max()
+    return len(values) == 1 or misfit < TOLERANCE * step

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -26,36 +26,33 @@ from ppl_models.data.io.netcdf import Source, reading
 from ppl_models.errors import InputError, listing, nearest
 
 
-class Part(NamedTuple):
+class Part:
     """What one file holds. `axes` are its grid's coordinates, rising, and `orders` where each is stored."""
 
-    source: str
-    array: xr.DataArray
-    grid: tuple[str, str]
-    axes: tuple[np.ndarray, ...]
-    orders: tuple[np.ndarray, ...]
-    marks: Sequence[str]
-
-    @classmethod
-    def of(cls, holder: Source, name: str, names: Sequence[str] | None, middle: float | None = None) -> Self:
-        """Longitudes are taken near the `middle` one."""
-        source, array = holder.name, holder.dataset[name]
+    def __init__(self, file: Source, name: str, names: Sequence[str] | None, middle: float | None) -> None:
+        """The variable `name`, on the grid `names`, with its longitudes near `middle`."""
+        source, array = file.name, file.dataset[name]
         grid = grid_dims(array, names, source)
-        for own in (array, *(array[dim] for dim in grid)):
-            if own.dtype.kind not in "fiub" or not own.size:
+        for data in (array, *(array[dim] for dim in grid)):
+            if data.dtype.kind not in "fiub" or not data.size:
                 raise InputError(
-                    f"{own.name!r} in {source} should hold numbers, and "
-                    f"{f'holds {own.dtype}' if own.size else 'is empty'}. Choose or convert it."
+                    f"{data.name!r} in {source} should hold numbers, and "
+                    f"{f'holds {data.dtype}' if data.size else 'is empty'}. Choose or convert it."
                 )
         rows, columns = (array[dim].to_numpy().astype(float) for dim in grid)
         if _is_angle(array, grid[1]):
             columns = unwrapped(columns, middle)
-        axes, orders = zip(rising(rows, grid[0], source), rising(columns, grid[1], source), strict=True)
-        return cls(source, array, grid, axes, orders, holder.marks)
+        ordered = rising(rows, grid[0], source), rising(columns, grid[1], source)
+        self.axes, self.orders = zip(*ordered, strict=True)
+        self.source, self.array, self.grid, self.marks = source, array, grid, file.marks
 
     @property
     def title(self) -> str:
         return f"{self.array.name!r} in {self.source}"
+
+    @property
+    def units(self) -> str | None:
+        return str(self.array.attrs["units"]) if "units" in self.array.attrs else None
 
     @property
     def frame_dims(self) -> list[str]:
@@ -73,9 +70,8 @@ class Part(NamedTuple):
     def positions(self) -> np.ndarray:
         """Rows × columns × the latitude and longitude of a curvilinear grid, or no channels."""
         with reading(self.source):
-            maps = [
-                own.transpose(*self.grid).to_numpy() for own in curvilinear_coordinates(self.array, self.grid)
-            ]
+            coords = curvilinear_coordinates(self.array, self.grid)
+            maps = [coord.transpose(*self.grid).to_numpy() for coord in coords]
         if not maps:
             return np.zeros((*map(len, self.axes), 0), "f4")
         return np.stack(maps, axis=-1, dtype="f4")[np.ix_(*self.orders)]
@@ -83,16 +79,15 @@ class Part(NamedTuple):
     def read(self, frames: np.ndarray, piece: tuple[slice, ...]) -> np.ndarray:
         """Frames × rows × columns, both rising. `frames` are neighbours along the last dimension."""
         stored = [order[side] for order, side in zip(self.orders, piece, strict=True)]
-        index: dict[str, int | slice] = {
-            dim: slice(own.min(), own.max() + 1) for dim, own in zip(self.grid, stored, strict=True)
-        }
+        spans = [slice(at.min(), at.max() + 1) for at in stored]
+        index: dict[str, int | slice] = dict(zip(self.grid, spans, strict=True))
         if dims := self.frame_dims:
             *outer, first = np.unravel_index(frames[0], [self.array.sizes[dim] for dim in dims])
             index |= dict(zip(dims, [*map(int, outer), slice(first, first + len(frames))], strict=True))
         with reading(self.source):
             values = self.array.variable.isel(index).compute().transpose(..., *self.grid).to_numpy()
-        for axis, own in zip((-2, -1), stored, strict=True):
-            values = values if (np.diff(own) == 1).all() else values.take(own - own.min(), axis)
+        for axis, at in zip((-2, -1), stored, strict=True):
+            values = values if (np.diff(at) == 1).all() else values.take(at - at.min(), axis)
         values = without_codes(values, self.array, self.marks, self.source)
         return values.reshape(len(frames), *values.shape[-2:])
 
@@ -109,6 +104,7 @@ class Layer:
     def find(
         cls, name: str, sources: Sequence[Source], names: Sequence[str] | None, middle: float | None = None
     ) -> Self | None:
+        """Gather the variable `name` from the sources that have it, or return None."""
         parts: list[Part] = []
         frames: dict[Key, tuple[int, int]] = {}
         for source in sources:
@@ -116,7 +112,7 @@ class Layer:
                 continue
             if parts and middle is None:
                 names, middle = names or parts[0].grid, parts[0].middle
-            part = Part.of(source, name, names, middle)
+            part = Part(source, name, names, middle)
             keys = frame_keys(part.array, part.frame_dims)
             if parts and not _continues(part, keys, parts[0], frames):
                 continue
@@ -141,7 +137,7 @@ class Layer:
     ) -> Self:
         if layer := cls.find(name, sources, names, middle):
             return layer
-        known = list(dict.fromkeys(str(own) for source in sources for own in source.dataset.data_vars))
+        known = list(dict.fromkeys(str(key) for source in sources for key in source.dataset.data_vars))
         raise InputError(
             f"The {role} {name!r} is not among the variables of "
             f"{' and '.join(dict.fromkeys(source.name for source in sources))}: {listing(known, 40)}. "
@@ -155,7 +151,7 @@ class Layer:
 
     @property
     def units(self) -> str | None:
-        return _units(self.parts[0])
+        return self.parts[0].units
 
     @property
     def quantum(self) -> float:
@@ -184,9 +180,9 @@ class Layer:
             distinct, back = np.unique(places, return_inverse=True)
             length = part.array.sizes[part.frame_dims[-1]] if part.frame_dims else 1
             breaks = np.flatnonzero((np.diff(distinct) > 1) | (distinct[1:] % length == 0)) + 1
-            for own in lattice.turns(lattice.box(part.axes, part.title))[::-1]:
-                if (shared := own & box).size:
-                    blocks = [part.read(run, shared.within(own)[1:]) for run in np.split(distinct, breaks)]
+            for turn in lattice.turns(lattice.box(part.axes, part.title))[::-1]:
+                if (shared := turn & box).size:
+                    blocks = [part.read(run, shared.within(turn)[1:]) for run in np.split(distinct, breaks)]
                     values[rows, *shared.within(box)[1:]] = np.concatenate(blocks)[back]
         if (np.abs(values) > 1e30).any():
             raise InputError(
@@ -200,16 +196,12 @@ def _is_angle(array: xr.DataArray, dim: str) -> bool:
     return dim in array.coords and is_longitude(array[dim]) and np.ptp(array[dim].to_numpy()) <= TURN + 1e-3
 
 
-def _units(part: Part) -> str | None:
-    return str(part.array.attrs["units"]) if "units" in part.array.attrs else None
-
-
 def _continues(part: Part, keys: list[Key], first: Part, frames: dict[Key, tuple[int, int]]) -> bool:
     """Whether a later file adds frames. Each may carry its own copy of a static variable."""
     name = part.array.name
-    if not same_units(_units(part), _units(first)):
+    if not same_units(part.units, first.units):
         raise InputError(
-            f"{name!r} is in {_units(first)} in {first.source}, and in {_units(part)} in {part.source}. "
+            f"{name!r} is in {first.units} in {first.source}, and in {part.units} in {part.source}. "
             "Convert one of them."
         )
     if [dim for dim, _ in keys[0]] != [dim for dim, _ in next(iter(frames))]:

@@ -6,18 +6,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-_SPARSEST = 0.002
-_CHOICES = 9
-_CLOUD_WIDTHS = (1.5, 5.0)  # cells
+_SPARSEST = 0.002  # times the densest network of stations; the share is log-uniform between the two
+_CHOICES = 9  # uniform numbers that decide the kind of context and its size
+_CLOUD_WIDTHS = (1.5, 5.0)  # cells, of a cloud's ragged edge and of its body
 
 
 def numbers_needed(shape: tuple[int, ...]) -> int:
-    """They come from one call, since each call to JAX's generator takes a while to compile."""
+    """How many uniforms `random_context` takes. One call draws them all, since each is slow to compile."""
     return _CHOICES + math.prod(shape[:2]) * (shape[2] + 1)
 
 
 def random_context(uniforms: Array, shape: tuple[int, ...], shares: tuple[float, float] | None) -> Array:
-    """For a frame of rows × columns × targets. With `shares`, whole cells, of a share between the two."""
+    """A mask of rows × columns × targets. With `shares`, it keeps a share of cells between those two."""
     kind, level, law, apart, cover, *block = uniforms[:_CHOICES]
     noise, haze = jnp.split(uniforms[_CHOICES:].reshape(*shape[:2], -1), [shape[2]], axis=-1)
     if shares is not None:
@@ -37,6 +37,6 @@ def random_context(uniforms: Array, shape: tuple[int, ...], shares: tuple[float,
 
 
 def _blur(size: int, width: float) -> np.ndarray:
-    """It keeps the variance of white noise."""
+    """The matrix of a Gaussian blur that keeps the variance of white noise."""
     weights = np.exp(-0.5 * (np.subtract.outer(np.arange(size), np.arange(size)) / width) ** 2)
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype("f4")

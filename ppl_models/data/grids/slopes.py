@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 
 class Slopes(BaseModel, frozen=True):
-    """One for each side input, in encoded units. `spread` is their sd over frames.
+    """A slope for each side input, in encoded units, regressed on the steps between neighbouring cells.
 
-    They are those between neighbouring cells. For rain they are of the amount's logarithm.
+    `spread` is their sd over frames. For rain they are slopes of the amount's logarithm.
     """
 
     mean: tuple[float, ...]
@@ -20,9 +20,7 @@ class Slopes(BaseModel, frozen=True):
     def of(cls, y: np.ndarray, side: np.ndarray, *, is_relative: bool) -> Self:
         """From frames × rows × columns of one target, and the same × side inputs."""
         both = np.concatenate([y[..., None], side], axis=-1)
-        steps = np.concatenate(
-            [np.diff(both, axis=axis).reshape(len(y), -1, both.shape[-1]) for axis in (1, 2)], axis=1
-        )
+        steps = np.hstack([np.diff(both, axis=axis).reshape(len(y), -1, both.shape[-1]) for axis in (1, 2)])
         steps = np.where(np.isnan(steps).any(axis=-1, keepdims=True), 0, steps).astype(float)
         products = np.einsum("fci,fcj->fij", steps, steps)
         pooled = np.linalg.pinv(products[:, 1:, 1:].sum(axis=0), 1e-8) @ products[:, 1:, 0].sum(axis=0)
@@ -39,5 +37,5 @@ class Slopes(BaseModel, frozen=True):
         return values * np.exp(change) if self.is_relative else values if is_spread else values + change
 
     def doubt(self, offsets: np.ndarray) -> np.ndarray:
-        """The sd of that move."""
+        """The sd of the change that `moved` makes."""
         return np.linalg.norm(offsets * self.spread, axis=-1)

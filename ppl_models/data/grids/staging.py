@@ -97,7 +97,7 @@ def _readers(encoding: FieldEncoding, sources: list[Source], places: Places | No
         if role == "context" and any(own in source.dataset for source in sources for own in encoding.names):
             raise InputError("The context has the target both in a field and in a table. Give one of them.")
         return [
-            Stations(places, places.own(own), f"The table of {role}") if own.name in table else None
+            Stations(places, places.side_input(own), f"The table of {role}") if own.name in table else None
             for own in encoding.targets
         ]
     layers = [Layer.find(own, sources, names, encoding.lattice.middle) for own in encoding.names]

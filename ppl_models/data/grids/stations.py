@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ppl_models.data.columns.numbers import as_numbers, as_quantities
 from ppl_models.data.grids.dimensions import TIME, Key, Matcher, find_axis, labels
 from ppl_models.data.grids.encoding import FieldEncoding, Variable
 from ppl_models.data.grids.lattice import TURN, Box, Lattice
-from ppl_models.data.io.dataframes import as_frame, require_columns
+from ppl_models.data.io.dataframes import Table, as_frame, require_columns
 from ppl_models.data.io.netcdf import is_gridded, opened
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError
@@ -53,12 +53,11 @@ class Places:
         if not dims or not len(rows):
             return cls(table, names, points, {(): rows} if len(rows) else {})
         groups = pd.DataFrame(frames).iloc[rows].groupby(dims).indices
-        keys = [tuple(zip(dims, np.atleast_1d(own).tolist(), strict=True)) for own in groups]
-        return cls(
-            table, names, points, {key: rows[own] for key, own in zip(keys, groups.values(), strict=True)}
-        )
+        keys = [tuple(zip(dims, np.atleast_1d(group).tolist(), strict=True)) for group in groups]
+        members = {key: rows[at] for key, at in zip(keys, groups.values(), strict=True)}
+        return cls(table, names, points, members)
 
-    def own(self, variable: Variable) -> np.ndarray:
+    def side_input(self, variable: Variable) -> np.ndarray:
         """The table's values of a side input, such as elevation, and NaN where it has none."""
         if (name := find_axis(variable.name, self.table.columns)) is None:
             return np.full(len(self.table), np.nan)
@@ -67,20 +66,20 @@ class Places:
         return values
 
     def cells(self, lattice: Lattice) -> np.ndarray:
-        """Rows × 2, with fractions."""
-        return np.column_stack([lattice.position(own, axis) for axis, own in enumerate(self.points.T)])
+        """Each place's row and column on the lattice, with fractions."""
+        return np.column_stack([lattice.position(values, axis) for axis, values in enumerate(self.points.T)])
 
     def box(self, lattice: Lattice, *, nearest: bool = False) -> Box:
         """The cells around the places, or only the `nearest` to each."""
         if not self.members:
             return Box.of((0, 0))
         cells = self.cells(lattice)[np.concatenate(list(self.members.values()))].round(0 if nearest else 3)
-        return Box(*(range(int(np.floor(own.min())), int(np.ceil(own.max())) + 1) for own in cells.T))
+        return Box(*(range(int(np.floor(side.min())), int(np.ceil(side.max())) + 1) for side in cells.T))
 
 
-def table_of_places(source: Any, encoding: FieldEncoding, settings: DataSettings) -> pd.DataFrame:
-    """A table. A CF station file may name its variables otherwise, and must have the units of training."""
-    variables, names = {own.name: own for own in (*encoding.targets, *encoding.inputs)}, {}
+def table_of_places(source: Table, encoding: FieldEncoding, settings: DataSettings) -> pd.DataFrame:
+    """Read places as a table. A CF station file may use other names, but must use the training units."""
+    variables, names = {item.name: item for item in (*encoding.targets, *encoding.inputs)}, {}
     known = [*encoding.lattice.names, *variables]
     with opened([source] * is_gridded(source), "stations") as files:
         for file, name in product(files, known):
@@ -88,22 +87,21 @@ def table_of_places(source: Any, encoding: FieldEncoding, settings: DataSettings
             if found := _variable(file.dataset, name, standard):
                 names[found] = name
                 if name in variables:
-                    variables[name].require_units(
-                        file.dataset[found].attrs.get("units"), f"{found!r} in {file.name}"
-                    )
+                    units = file.dataset[found].attrs.get("units")
+                    variables[name].require_units(units, f"{found!r} in {file.name}")
     return as_frame(source, settings, [*names] or known, may_be_empty=True).rename(columns=names)
 
 
 def _variable(dataset: xr.Dataset, name: str, standard: str | None) -> str | None:
-    """By its name, or else as the only one whose CF attributes say that it is the same quantity."""
+    """Find a variable by its name, or else as the only one that CF marks as the same quantity."""
     marked = dataset.cf.standard_names | dataset.cf.coordinates
     alike = marked.get(find_axis(name, marked) or standard, [])
     return find_axis(name, dataset.variables) or (str(alike[0]) if len(alike) == 1 else None)
 
 
 def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:
-    """From the first column that is named as dates are, and holds them."""
-    named = [name for own in _DATES for name in table.columns if name.lower() == own]
+    """Each row's day, from the first column that has a name such as `date` and holds dates."""
+    named = [name for word in _DATES for name in table.columns if name.lower() == word]
     clocks = [name for name in named if as_text(table[name]).str.fullmatch(CLOCK).any()]
     if must_parse and clocks and len(named) > 1:
         raise InputError(
@@ -160,8 +158,9 @@ class Stations:
         return total / np.where(count > 0, count, np.nan)
 
     def beside(self, variable: Variable) -> "Stations":
-        """The stations' own values of a side input, where they have a value of this column."""
-        return replace(self, values=np.where(np.isnan(self.values), np.nan, self.places.own(variable)))
+        """The stations' values of a side input, where they have a value of this column."""
+        values = self.places.side_input(variable)
+        return replace(self, values=np.where(np.isnan(self.values), np.nan, values))
 
     def review(self, keys: Sequence[Key], near: Box, lattice: Lattice, scale: float) -> None:
         """Refuse rows that need a date, and warn of those that the frames `keys` cannot use as they are."""
@@ -171,22 +170,23 @@ class Stations:
             frames[rows] = index
         if count := int(np.sum(live & (frames < 0))):
             warn(f"{self.title} has {count:,} row(s) that lack a coordinate or a date. They are left out.")
-        rows = pd.DataFrame(np.c_[frames, places.points, places.cells(lattice).round(), self.values])
-        rows = rows[live & (frames >= 0)]
-        if TIME not in self.match.labels and rows.drop_duplicates().duplicated([0, 1, 2]).mean() > 0.25:
+        table = np.c_[frames, places.points, places.cells(lattice).round(), self.values]
+        names = ["frame", "y", "x", "row", "column", "value"]
+        rows = pd.DataFrame(table, columns=names)[live & (frames >= 0)]
+        if TIME not in self.match.labels and rows.drop_duplicates().duplicated(names[:3]).mean() > 0.25:
             raise InputError(
                 f"{self.title} has several values for one place, and no dates to tell them apart. Name its "
                 "column of dates time or date, or keep one row for each place."
             )
-        wanted = {dict(key).get(TIME, "") for key in keys}
-        others = self.match.labels.get(TIME, set()) - wanted
-        if hours := sorted(own for own in others if own[:10] + "T00:00:00" in wanted):
+        times = {dict(key).get(TIME, "") for key in keys}
+        others = self.match.labels.get(TIME, set()) - times
+        if hours := sorted(time for time in others if time[:10] + "T00:00:00" in times):
             warn(
                 f"{self.title} has rows at other hours than the targets, such as {hours[0]}. They are unused."
             )
-        if count := int(np.sum(~(rows[3].isin(near.rows) & rows[4].isin(near.columns)))):
+        if count := int(np.sum(~(rows.row.isin(near.rows) & rows.column.isin(near.columns)))):
             warn(f"{self.title} has {count:,} row(s) far off the grid, which are unused. Check their places.")
-        by_cell = rows.groupby([0, 3, 4])[5]
+        by_cell = rows.groupby(["frame", "row", "column"]).value
         if count := int(np.sum(by_cell.max() - by_cell.min() > scale)):
             warn(
                 f"{self.title} has stations that differ widely within one cell, {count:,} time(s). The cell "

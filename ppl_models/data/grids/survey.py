@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -15,12 +14,11 @@ from ppl_models.data.grids.encoding import Variable
 from ppl_models.data.grids.lattice import Box, Lattice
 from ppl_models.data.grids.layers import Layer
 
-_CELLS_AT_ONCE = 2**22
-_MOST_SAMPLED = 2**20
+_CELLS_AT_ONCE, _MOST_SAMPLED = 2**22, 2**20  # 32 MB and 8 MB of values, however large the files are
 _FEWEST_FOR_A_MEAN = 30  # With fewer frames, a cell's mean gives each of them away.
-_FEWEST_FOR_A_COAST = 8
-_TRACE = 1e-3  # of the root mean square
-_LEAST_DRY_SHARE = 0.05
+_FEWEST_FOR_A_COAST = 8  # With fewer frames, a cell that never has a value may only have been under cloud.
+_TRACE = 1e-3  # of the root mean square; less counts as dry, since files may have no exact zeros
+_LEAST_DRY_SHARE = 0.05  # A smaller share of zeros may be a smooth field that touches zero by chance.
 
 
 @dataclass(frozen=True)
@@ -42,30 +40,25 @@ class Survey:
 
     @classmethod
     def of(cls, layer: Layer, keys: Sequence[Key], box: Box, lattice: Lattice, kept: np.ndarray) -> "Survey":
-        """Only the cells that are `kept` count."""
+        """Survey the frames `keys` of a layer. Only the cells that are `kept` count."""
         count, total, filled, samples, digest = np.zeros(box.shape, int), np.zeros(box.shape), [], [], 0
         low, high, size = np.inf, -np.inf, max(_CELLS_AT_ONCE // box.size, 1)
         rng, share = np.random.default_rng(0), _MOST_SAMPLED / (len(keys) * box.size)
         ends = np.full(2, np.nan)
         for start in range(0, len(keys), size):
             values = layer.read(keys[start : start + size], box, lattice)
-            ends = np.array(
-                [
-                    own.reduce(values, None, initial=end)
-                    for own, end in zip((np.fmin, np.fmax), ends, strict=True)
-                ]
-            )
+            ends[0] = np.fmin.reduce(values, None, initial=ends[0])
+            ends[1] = np.fmax.reduce(values, None, initial=ends[1])
             live = ~np.isnan(values) & kept
             count += live.sum(axis=0)
             total += values.sum(axis=0, where=live)
             filled.append(live.any(axis=(1, 2)))
-            own = values[live]
-            low, high, digest = own.min(initial=low), own.max(initial=high), zlib.crc32(own.data, digest)
-            wanted = int(max(share * values.size, 64))
-            samples.append(own if len(own) <= wanted else rng.choice(own, wanted))
-        return cls(
-            layer, count, total, np.concatenate(filled), np.concatenate(samples), low, high, digest, ends
-        )
+            data = values[live]
+            low, high, digest = data.min(initial=low), data.max(initial=high), zlib.crc32(data.data, digest)
+            most = int(max(share * values.size, 64))
+            samples.append(data if len(data) <= most else rng.choice(data, most))
+        sample = np.concatenate(samples)
+        return cls(layer, count, total, np.concatenate(filled), sample, low, high, digest, ends)
 
     @property
     def is_flat(self) -> bool:
@@ -73,6 +66,7 @@ class Survey:
 
     @property
     def trace(self) -> float:
+        """The greatest amount of rain that counts as none."""
         return max(self.layer.quantum / 2, _TRACE * float(np.sqrt(np.mean(self.sample**2))))
 
     @property
@@ -88,12 +82,8 @@ class Survey:
 
     def refuse_codes(self, real: Sequence[float], known: Sequence[float] = ()) -> None:
         if self.count.any():
-            refuse_codes(
-                np.append(self.sample, np.setdiff1d([self.low, self.high, *self.ends], self.sample)),
-                self.layer.title,
-                real,
-                known,
-            )
+            extremes = np.setdiff1d([self.low, self.high, *self.ends], self.sample)
+            refuse_codes(np.append(self.sample, extremes), self.layer.title, real, known)
 
     @property
     def rounding(self) -> float:
@@ -101,7 +91,7 @@ class Survey:
         gaps = np.diff(np.unique(self.sample))
         return float(np.median(gaps)) / np.sqrt(12) if len(gaps) > 20 else 0.0
 
-    def variable(self, *, standardize: bool, is_rain: bool = False, **facts: Any) -> Variable:
+    def variable(self, *, standardize: bool, is_rain: bool = False, **flags: bool) -> Variable:
         centre, scale = self.sample.mean(), 1.0 if self.is_flat else self.sample.std()
         if is_rain:
             centre, scale = 0.0, np.sqrt(np.mean(self.sample**2))
@@ -115,7 +105,7 @@ class Survey:
             low=self.low,
             high=self.low if self.is_flat else self.high,
             trace=self.trace if is_rain else None,
-            **facts,
+            **flags,
         )
 
     def usual(self) -> np.ndarray | None:

@@ -38,7 +38,7 @@ def decoded(dataset: xr.Dataset) -> xr.Dataset:
         dataset = xr.decode_cf(dataset, decode_coords="all", decode_timedelta=False)
     for name in in_memory:  # They were never stored, so they have no stored type.
         dataset[name].encoding.pop("dtype", None)
-    return _unragged(_with_grid_mapping(_with_positions(dataset)))
+    return _unragged(_with_coordinates(dataset))
 
 
 def holds_stations(dataset: xr.Dataset) -> bool:
@@ -96,26 +96,25 @@ def _months_as_dates(variable: xr.Variable, epoch: str, months: int) -> xr.Varia
     return xr.Variable(variable.dims, values.reshape(variable.shape), attributes)
 
 
-def _with_positions(dataset: xr.Dataset) -> xr.Dataset:
-    """Maps of latitude and longitude are coordinates, whether or not a variable points to them."""
+def _with_coordinates(dataset: xr.Dataset) -> xr.Dataset:
+    """Maps of latitude and longitude are coordinates, as is a lone grid mapping, even if nothing says so.
+
+    Arithmetic on an xarray object drops the attributes that point to them.
+    """
     maps = [name for name, array in dataset.data_vars.items() if array.ndim == 2 and _is_position(array)]
-    return dataset.set_coords(maps)
+    names = [name for name, v in dataset.variables.items() if _MAPPING_MARKS & set(v.attrs) and not v.ndim]
+    dataset = dataset.set_coords(maps)
+    if len(names) == 1:
+        dataset = dataset.set_coords(names)
+        for array in dataset.data_vars.values():
+            array.encoding.setdefault("grid_mapping", names[0])
+    return dataset
 
 
 def _is_position(array: xr.DataArray) -> bool:
     name = str(array.attrs.get("standard_name", array.name)).lower()
     is_named = name in ("lat", "lon", "latitude", "longitude")
     return is_named or bool(re.fullmatch(r"degrees?_?(north|east|N|E)", str(array.attrs.get("units"))))
-
-
-def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:
-    """Arithmetic on an xarray object keeps its one mapping, but not the attribute that points to it."""
-    names = [name for name, v in dataset.variables.items() if _MAPPING_MARKS & set(v.attrs) and not v.ndim]
-    if len(names) == 1:
-        dataset = dataset.set_coords(names)
-        for array in dataset.data_vars.values():
-            array.encoding.setdefault("grid_mapping", names[0])
-    return dataset
 
 
 def _unragged(dataset: xr.Dataset) -> xr.Dataset:

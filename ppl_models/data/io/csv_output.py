@@ -41,14 +41,9 @@ def write_table(blocks: Iterable[pd.DataFrame], file: IO[str], settings: DataSet
     """Text that a spreadsheet would run as a formula starts with an apostrophe."""
     for index, block in enumerate(blocks):
         cells = {name: _inert(_with_mark(block[name], settings.decimal)) for name in block.columns}
-        pd.DataFrame(cells).to_csv(
-            file,
-            index=False,
-            header=False if index else _inert(block.columns.to_series()).tolist(),
-            sep=settings.separator or ",",
-            decimal=settings.decimal,
-            lineterminator="\n",
-        )
+        header = False if index else _inert(block.columns.to_series()).tolist()
+        marks = {"sep": settings.separator or ",", "decimal": settings.decimal, "lineterminator": "\n"}
+        pd.DataFrame(cells).to_csv(file, index=False, header=header, **marks)
 
 
 def _with_mark(cells: pd.Series, decimal: str) -> pd.Series:

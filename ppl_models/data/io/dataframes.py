@@ -1,7 +1,6 @@
 """Turning whatever the user has into one DataFrame."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
@@ -21,7 +20,7 @@ from ppl_models.data.io.table_files import is_text_file, read_blocks
 from ppl_models.data.io.totals import without_totals
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing, nearest
-from ppl_models.files import PathLike, is_path
+from ppl_models.files import PathLike, as_path, is_path
 
 Table: TypeAlias = (
     pd.DataFrame | xr.Dataset | xr.DataArray | np.ndarray | Mapping[str, Any] | PathLike | list[Any]
@@ -49,10 +48,10 @@ def read_table(
     frames, rows = list[pd.DataFrame](), 0
     for part in _parts(source):
         blocks = []
-        for block, shown in _blocks(part, settings, [*known, *(frames[0] if frames else ())], may_be_empty):
+        for block, learned in _blocks(part, settings, [*known, *(frames[0] if frames else ())], may_be_empty):
             blocks.append(block)
             require_size(rows := rows + len(block), block.shape[1])
-            settings = shown
+            settings = learned
         frames.append(_without_blank_columns(without_totals(pd.concat(blocks) if blocks[1:] else blocks[0])))
         _require_same_columns(frames[0], frames[-1], source, part)
     return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True), settings
@@ -167,7 +166,7 @@ def _raw_blocks(source: Any, settings: DataSettings, known: Sequence[str]) -> It
             dataset = for_rows(file, known)
             require_size(math.prod(dataset.sizes.values()), len(dataset.variables))
             return [as_rows(dataset, file.name)]
-    if is_path(source) and os.fspath(source).lower().endswith(".npz"):
+    if is_path(source) and as_path(source).suffix.lower() == ".npz":
         return [read_archive(source, known[0] if known else None)]
     if is_path(source):
         return read_blocks(source, settings, known)

@@ -1,7 +1,6 @@
 """Values of a netCDF variable that stand for missing ones, and that xarray leaves as they are."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 import netCDF4
 import numpy as np
@@ -13,20 +12,14 @@ from ppl_models.data.columns.cells import warn
 _ROUNDING = 1e-6  # relative; a few times that of single precision
 
 
-class _Packing(NamedTuple):
+class _Packing:
     """How a variable's values were stored in its file."""
 
-    dtype: np.dtype
-    scale: float
-    offset: float
-    is_unsigned: bool
-
-    @classmethod
-    def of(cls, variable: xr.DataArray) -> Self:
+    def __init__(self, variable: xr.DataArray) -> None:
         get = variable.encoding.get
-        scale, offset = float(get("scale_factor", 1)), float(get("add_offset", 0))
-        is_unsigned = str(get("_Unsigned")).lower() == "true"
-        return cls(np.dtype(get("dtype", variable.dtype)), scale, offset, is_unsigned)
+        self.scale, self.offset = float(get("scale_factor", 1)), float(get("add_offset", 0))
+        self.dtype = np.dtype(get("dtype", variable.dtype))
+        self.is_unsigned = str(get("_Unsigned")).lower() == "true"
 
     def unpacked(self, stored: np.ndarray) -> float:
         if self.is_unsigned and stored.dtype.kind == "i":
@@ -49,7 +42,7 @@ def without_codes(
     # Without a `_FillValue`, netCDF fills with a default for each type, though bytes may use theirs as data.
     for code in (*codes, netCDF4.default_fillvals["f8"]):
         is_code |= np.isclose(values, code, rtol=_ROUNDING, atol=0)
-    stored = (packing := _Packing.of(variable)).dtype
+    stored = (packing := _Packing(variable)).dtype
     if variable.encoding.get("_FillValue") is None and stored.kind in "iu" and stored.itemsize > 1:
         fill = packing.unpacked(np.array(netCDF4.default_fillvals[stored.str[1:]], stored))
         is_code |= np.abs(values - fill) < abs(packing.scale) / 2
@@ -61,7 +54,7 @@ def _valid_range(variable: xr.DataArray) -> list[float]:
         return [-np.inf, np.inf]
     if len(ends := list(np.ravel(variable.attrs.get("valid_range", ())))) != 2:
         ends = [variable.attrs.get("valid_min"), variable.attrs.get("valid_max")]
-    packing = _Packing.of(variable)
+    packing = _Packing(variable)
     return sorted([_bound(np.ravel(ends[0]), -1, packing), _bound(np.ravel(ends[1]), 1, packing)])
 
 
@@ -70,8 +63,6 @@ def _bound(end: np.ndarray, side: int, packing: _Packing) -> float:
     if end.size != 1 or end.dtype.kind not in "fiu":
         return side * packing.scale * np.inf
     is_integer = packing.dtype.kind != "f"
-    slack = abs(packing.scale) / 2 * is_integer
-    if is_integer and end.dtype.kind == "f":  # CF asks for packed integers, but some files give the values.
-        packing = packing._replace(scale=1.0, offset=0.0)
-    value = packing.unpacked(end)
-    return value + side * np.sign(packing.scale) * (slack + _ROUNDING * abs(value))
+    is_unpacked = is_integer and end.dtype.kind == "f"  # CF asks for packed integers, but some files differ.
+    value, sign = (float(end[0]), 1) if is_unpacked else (packing.unpacked(end), np.sign(packing.scale))
+    return value + side * sign * (abs(packing.scale) / 2 * is_integer + _ROUNDING * abs(value))

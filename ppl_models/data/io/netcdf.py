@@ -37,10 +37,8 @@ def is_stored(source: object) -> bool:
 
 def is_field(source: object) -> bool:
     """Whether it is netCDF, Zarr or xarray data on a grid, and not at stations."""
-    if not is_gridded(source):
-        return False
-    with opened([source], "data") as (file,):
-        return not holds_stations(file.dataset)
+    with opened([source] if is_gridded(source) else [], "data") as files:
+        return any(not holds_stations(file.dataset) for file in files)
 
 
 @contextmanager

@@ -47,11 +47,8 @@ def with_plain_numbers(
     `1,234` is read as the other numbers of its column show, or else of its table, or else as the settings
     say. Failing all three it stays, to be refused if the column is used.
     """
-    names = [
-        name
-        for name, dtype in frame.dtypes.items()
-        if pd.api.types.is_string_dtype(dtype) and name not in settings.categorical and _is_text(frame[name])
-    ]
+    texts = [name for name, dtype in frame.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
+    names = [name for name in texts if name not in settings.categorical and _is_text(frame[name])]
     if not names or not len(frame):
         return frame, settings
     cells = pa.array(frame[names].to_numpy(object, na_value="").ravel("F"), pa.string())

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
 from ppl_models.data.columns.cells import LINE, UNNAMED
 from ppl_models.data.io.headers import HEADER_SEARCH, without_units
@@ -48,8 +49,6 @@ def read_blocks(path: PathLike, settings: DataSettings, known: Sequence[str]) ->
 
 
 def _parquet(path: Path) -> Iterator[pd.DataFrame]:
-    from pyarrow.parquet import ParquetFile
-
     try:
         with path.open("rb") as stream, ParquetFile(stream) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]

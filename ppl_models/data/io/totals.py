@@ -39,8 +39,7 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop the summaries at the end, any subtotals, or a total in the first row, and warn of them."""
     if len(frame) <= _FEWEST_ROWS:
         return frame
-    labels = _labelled_end(frame) or _labelled_start(frame) or _unlabelled_sum(frame)
-    if not labels:
+    if not (labels := _labelled_end(frame) or _labelled_start(frame) or _unlabelled_sum(frame)):
         return frame
     word = "line" if frame.index.name == LINE else "row"
     places = [frame.index[row] if word == "line" else row + 1 for row in labels]
@@ -49,10 +48,9 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
         f"from {word} {min(places)}. To keep such a row, move it among the others."
     )
     frame = frame.iloc[np.setdiff1d(np.arange(len(frame)), list(labels))]
-    end = len(frame)
-    while end and is_missing(frame.iloc[end - 1]).all():
-        end -= 1
-    return frame.iloc[:end].infer_objects()
+    while len(frame) and is_missing(frame.iloc[-1]).all():
+        frame = frame.iloc[:-1]
+    return frame.infer_objects()
 
 
 def _label_columns(frame: pd.DataFrame, row: int) -> list[pd.Series]:
@@ -93,10 +91,8 @@ def _labelled_end(frame: pd.DataFrame) -> dict[int, str]:
 def _are_subtotals(frame: pd.DataFrame, places: pd.Index) -> bool:
     """Whether most rows at `places` that follow a group of others sum it up, and there are several groups."""
     groups = [(last + 1, place) for last, place in pairwise([-1, *places]) if place - last > 2]
-    hits = [
-        _summarises(frame.iloc[end], frame.iloc[start:end], _SUM_AND_MEAN)
-        for start, end in groups[:_MOST_SUMMARIES]
-    ]
+    groups = groups[:_MOST_SUMMARIES]
+    hits = [_summarises(frame.iloc[end], frame.iloc[start:end], _SUM_AND_MEAN) for start, end in groups]
     return len(hits) > 1 and 2 * sum(hits) > len(hits)
 
 
@@ -108,17 +104,13 @@ def _is_ordinary(row: pd.Series, rows: pd.DataFrame) -> bool:
 
 def _lies_beyond(row: pd.Series, rows: pd.DataFrame, ranges: float) -> bool:
     """Whether some number is further from those of its column than so many times their range."""
-    return any(
-        max(values.min() - value, value - values.max()) > ranges * (values.max() - values.min())
-        for value, _, values in _numbers(row, rows)
-    )
+    spans = [(value, values.min(), values.max()) for value, _, values in _numbers(row, rows)]
+    return any(max(low - value, value - high) > ranges * (high - low) for value, low, high in spans)
 
 
 def _labelled_start(frame: pd.DataFrame) -> dict[int, str]:
-    for column in _label_columns(frame, 0):
-        if _is_total(column.iloc[0]) and _summarises(frame.iloc[0], frame.iloc[1:], _SUM_AND_MEAN):
-            return {0: column.iloc[0].strip()}
-    return {}
+    labels = [column.iloc[0].strip() for column in _label_columns(frame, 0) if _is_total(column.iloc[0])]
+    return {0: labels[0]} if labels and _summarises(frame.iloc[0], frame.iloc[1:], _SUM_AND_MEAN) else {}
 
 
 def _unlabelled_sum(frame: pd.DataFrame) -> dict[int, str]:

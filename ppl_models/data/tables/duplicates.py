@@ -20,16 +20,11 @@ _FEWEST_GROUPS = 20  # of replicates, all of which must agree before that alone 
 def without_copies(
     frame: pd.DataFrame, targets: Sequence[str], inputs: Sequence[str] | None, settings: DataSettings
 ) -> pd.DataFrame:
-    """Each row once, unless rounding or chance explains why it was measured again with the same result."""
+    """Keep each row once, unless rounding or chance explains why a replicate had the same result."""
     names = [name for name in frame.columns if not name.startswith(UNNAMED)]
     targets = [name for name in targets if name in names]
-    if (
-        settings.keep_duplicates
-        or not targets
-        or any(holds_images(frame[name]) for name in frame.columns[frame.dtypes == "object"])
-    ):
-        return frame
-    if not frame.duplicated(targets).any():
+    has_images = any(holds_images(frame[name]) for name in frame.columns[frame.dtypes == "object"])
+    if settings.keep_duplicates or not targets or has_images or not frame.duplicated(targets).any():
         return frame
     row = _groups(frame[names].astype(str) if (frame.dtypes == "object").any() else frame[names])
     counts = np.bincount(row)
@@ -56,9 +51,7 @@ def _allowed(target: pd.Series, inputs: pd.DataFrame, group: np.ndarray, counts:
     """How often each distinct row counts. A `group` holds the replicates at one setting of the inputs."""
     sizes, results = np.bincount(group, counts), np.bincount(group)
     replicated, disagreeing = np.sum(sizes > 1), np.sum(results > 1)
-    if (
-        np.sum(results - 1) >= _FEWEST_GROUPS / 2
-    ):  # Chance does not give every result a multiple of one number.
+    if np.sum(results - 1) >= _FEWEST_GROUPS / 2:  # By chance, the counts would have no common factor.
         counts = counts // np.gcd.reduce(counts)
         sizes = np.bincount(group, counts)
     codes, values = pd.factorize(target, use_na_sentinel=False)[0], parsed(target)
@@ -69,10 +62,8 @@ def _allowed(target: pd.Series, inputs: pd.DataFrame, group: np.ndarray, counts:
         if is_common.all() or _rounding_explains(values, group, counts, sizes, ~is_common):
             return counts
     elif replicated >= _FEWEST_GROUPS and disagreeing < 0.05 * replicated:
-        is_varied = (
-            codes.max() >= _COMMON_COUNT and sharing.max() < len(codes) / 2 and not np.isnan(values).any()
-        )
-        if is_varied or _are_measured(inputs, group):
+        is_varied = codes.max() >= _COMMON_COUNT and sharing.max() < len(codes) / 2
+        if (is_varied and not np.isnan(values).any()) or _are_measured(inputs, group):
             return np.ones_like(counts)
     return np.where(is_common, counts, 1)
 
@@ -80,7 +71,7 @@ def _allowed(target: pd.Series, inputs: pd.DataFrame, group: np.ndarray, counts:
 def _rounding_explains(
     values: np.ndarray, group: np.ndarray, counts: np.ndarray, sizes: np.ndarray, judged: np.ndarray
 ) -> bool:
-    """Two replicates tie about as often as the target's step goes into their usual difference."""
+    """Whether ties are no commoner than rounding makes them: its step over the replicates' usual spread."""
     order = np.lexsort([values, group])
     gaps = np.diff(values[order])[np.diff(group[order]) == 0]
     if not (gaps > 0).any() or len(np.unique(counts)) > _MOST_MULTIPLES:

@@ -15,10 +15,7 @@ from ppl_models.data.tables.encoding import Encoding, ErrorBar, with_days
 
 
 def fingerprint(frame: pd.DataFrame, encoding: Encoding) -> str:
-    """It does not depend on their order or on `data.standardize`.
-
-    Numbers count to about ten digits.
-    """
+    """Numbers count to about ten digits. Neither the rows' order nor `data.standardize` matters."""
     frame = with_days(frame, encoding.dates, encoding.date_format)
 
     def comparable(column: Feature | Classes | ErrorBar) -> object:
@@ -33,11 +30,8 @@ def fingerprint(frame: pd.DataFrame, encoding: Encoding) -> str:
 
     target, rows = encoding.target, np.zeros(len(frame), "<u8")
     targets = target.columns if isinstance(target, Numbers) else [target]
-    for column in (
-        *sorted(encoding.inputs, key=lambda own: folded(own.name)),
-        *targets,
-        *encoding.error_bars,
-    ):
+    inputs = sorted(encoding.inputs, key=lambda column: folded(column.name))
+    for column in (*inputs, *targets, *encoding.error_bars):
         # Each row's bits are stirred, as in SplitMix64, so that its cells count together.
         rows = (rows ^ np.asarray(comparable(column), "<f8").view("<u8")) * np.uint64(0xBF58476D1CE4E5B9)
         rows ^= rows >> np.uint64(31)

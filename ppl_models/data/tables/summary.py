@@ -6,7 +6,7 @@ from ppl_models.data.columns.features import Categorical, Feature, Numeric
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.errors import listing
 
-_MOST_NAMED = 60
+_MOST_NAMED = 60  # columns of each type; more would fill the terminal
 
 
 def summary(
@@ -17,7 +17,7 @@ def summary(
     dates: Iterable[str] = (),
     others: Mapping[str, Iterable[str]] | None = None,
 ) -> str:
-    """`others` are columns by the part that they play."""
+    """The rows read and the columns by type. `others` lists further columns by their role."""
     kind = f"{len(target.outputs)} classes" if isinstance(target, Classes) else "numbers"
     groups = {f"target, {kind}": target.names}
     for column in inputs:

@@ -68,7 +68,7 @@ def _move_to_own_inputs(
     scene, given = answers.scene, []
     for variable in scene.encoding.inputs:
         refuse_codes(
-            values := places.own(variable),
+            values := places.side_input(variable),
             f"Column {variable.name!r}",
             scene.real_values,
             (variable.low, variable.high),

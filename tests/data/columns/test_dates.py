@@ -23,9 +23,9 @@ SPELLINGS = [
 )
 def test_every_common_spelling_gives_the_same_days(dates, spelling):
     dates = [*dates, datetime.date(2024, 1, 31)]
-    column = pd.Series([*(own.strftime(spelling) for own in dates), "NA"], name="day")
+    column = pd.Series([*(date.strftime(spelling) for date in dates), "NA"], name="day")
     assert holds_dates(column, None)
-    expected = [(own - datetime.date(1970, 1, 1)).days for own in dates]
+    expected = [(date - datetime.date(1970, 1, 1)).days for date in dates]
     np.testing.assert_array_equal(as_days(column, None), [*expected, np.nan])
 
 
@@ -62,7 +62,8 @@ def test_labels_and_numbers_are_not_dates(cells):
 def test_runs_on_dates_can_be_compared_across_encodings():
     rows = sine_table(20).assign(x=pd.date_range("2024-01-01", periods=20))
     first, second = (
-        ppl.fit(own, "y", inputs=["x"], model=QUICK, inference="nngp") for own in (rows, rows.assign(spare=1))
+        ppl.fit(data, "y", inputs=["x"], model=QUICK, inference="nngp")
+        for data in (rows, rows.assign(spare=1))
     )
     assert ppl.compare(first, second).runs[0].verdict == "faithful"
 

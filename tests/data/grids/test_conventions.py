@@ -69,7 +69,7 @@ def test_a_forecast_is_of_its_valid_time(steps):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda own: own.assign_coords(lat=own.lat + 1), lambda own: own.isel(y=slice(None, None, -1))],
+    [lambda data: data.assign_coords(lat=data.lat + 1), lambda data: data.isel(y=slice(None, None, -1))],
     ids=["shifted", "flipped"],
 )
 def test_curvilinear_grids_must_be_of_the_same_places(change):

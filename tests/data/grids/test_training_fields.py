@@ -81,7 +81,7 @@ def test_values_outside_the_valid_range_are_missing(attributes, packing, tmp_pat
 
 def test_codes_of_your_own_are_missing_in_a_field():
     with opened([WEATHER.fillna(-999.9).astype("f4")], "data", marks=("-999.9", "lost")) as (source,):
-        values = Part.of(source, "temperature", None).read(np.arange(120), (slice(None),) * 2)
+        values = Part(source, "temperature", None, None).read(np.arange(120), (slice(None),) * 2)
     np.testing.assert_allclose(values, WEATHER.temperature, rtol=1e-6)
 
 

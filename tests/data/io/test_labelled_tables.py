@@ -52,12 +52,12 @@ def test_a_calendar_of_360_days_is_counted_in_its_days_and_kept_apart_from_other
         days = xr.date_range("1970-02-28", periods=5, calendar=calendar, use_cftime=True)
         return as_frame(xr.Dataset({"y": ("time", np.arange(5.0))}, {"time": days}), DataSettings(), ["y"])
 
-    own, usual = (
+    modelled, usual = (
         learn_encoding(rows(name), ["y"], None, DataSettings(standardize=False))
         for name in ("360_day", "noleap")
     )
-    assert own.encode_inputs(rows("360_day"))[:, 0].tolist() == [57, 58, 59, 60, 61]
+    assert modelled.encode_inputs(rows("360_day"))[:, 0].tolist() == [57, 58, 59, 60, 61]
     assert usual.dates == {"time": "dates of the noleap calendar"}
-    for encoding, other in ((own, "all_leap"), (usual, "360_day")):
+    for encoding, other in ((modelled, "all_leap"), (usual, "360_day")):
         with pytest.raises(InputError, match=f"{other} calendar"):
             encoding.encode_inputs(rows(other))

@@ -87,7 +87,7 @@ def test_a_saved_file_matches_the_frame_with_no_setting(name, tmp_path):
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["", "Messung; März, 2024\n\n"]),
     st.lists(st.sampled_from(["site", "dose", "age"]), unique=True),
-    st.text("aeéüñçÅø°µ²€–’ ", min_size=1, max_size=6).map(lambda own: f"x{own}x"),
+    st.text("aeéüñçÅø°µ²€–’ ", min_size=1, max_size=6).map(lambda text: f"x{text}x"),
     st.integers(1, 20),
 )
 def test_any_dialect_gives_the_same_cells(
@@ -200,8 +200,8 @@ def test_merged_cells_of_an_open_document_hold_their_value(tmp_path):
     rows = row(("y", ""), ("site", wide), ("", "")) + row(("1", ""), ("Oslo", block), ("", ""))
     rows += row(("2", ""), ("", ""), ("", ""))
     spaces = " ".join(
-        f'xmlns:{own}="urn:oasis:names:tc:opendocument:xmlns:{own}:1.0"'
-        for own in ("office", "table", "text")
+        f'xmlns:{prefix}="urn:oasis:names:tc:opendocument:xmlns:{prefix}:1.0"'
+        for prefix in ("office", "table", "text")
     )
     with zipfile.ZipFile(path := tmp_path / "rows.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")

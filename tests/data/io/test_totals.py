@@ -10,7 +10,7 @@ from ppl_models.data.io.dataframes import as_frame, in_blocks
 from ppl_models.data.settings import DataSettings
 
 TABLE = mixed_table(20)
-SUMS, MEANS = (TABLE.select_dtypes("number").agg(own).round(2).to_dict() for own in ("sum", "mean"))
+SUMS, MEANS = (TABLE.select_dtypes("number").agg(how).round(2).to_dict() for how in ("sum", "mean"))
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,14 @@ def test_a_last_row_of_data_stays_whatever_its_label(labels, tmp_path):
 
 @pytest.mark.parametrize("label", ["Subtotal", "{} Total"])
 def test_subtotals_are_left_out(label):
-    groups = [own for _, own in TABLE.groupby("site")]
+    groups = [group for _, group in TABLE.groupby("site")]
     sums = [
-        own.select_dtypes("number").sum().to_dict() | {"site": label.format(own.site.iloc[0])}
-        for own in groups
+        group.select_dtypes("number").sum().to_dict() | {"site": label.format(group.site.iloc[0])}
+        for group in groups
     ]
-    parts = [part for own, total in zip(groups, sums, strict=True) for part in (own, pd.DataFrame([total]))]
+    parts = [
+        part for group, total in zip(groups, sums, strict=True) for part in (group, pd.DataFrame([total]))
+    ]
     with pytest.warns(DataWarning, match=f"Left out {len(groups) + 1} row"):
         found = table_arrays(pd.concat([*parts, pd.DataFrame([SUMS | {"site": "Total"}])]))
     np.testing.assert_array_equal(found, table_arrays(pd.concat(groups)))
