@@ -1,6 +1,5 @@
 """Rain: exactly zero with some probability, and otherwise a gamma variable. Only grids take it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from scipy.optimize import elementwise
 from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, xlogy
 
-from ppl_models.distributions.likelihood import Likelihood, Parameters
+from ppl_models.distributions.likelihood import Arrays, Likelihood, Parameters
 from ppl_models.distributions.mixtures import NumericMixture
 
 
@@ -119,5 +118,5 @@ class Rain(Likelihood):
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> BernoulliGamma:
         return BernoulliGamma(**parameters)
 
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> RainMixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> RainMixture:
         return RainMixture(log_weight, expit(parameters["logits"]) * parameters["amount"], **parameters)

@@ -1,6 +1,5 @@
 """Classes. A network has one output, a logit, for each; so `targets` counts the classes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
@@ -10,7 +9,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 from scipy.special import softmax
 
-from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood, unwrapped
+from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood, unwrapped
 from ppl_models.distributions.mixtures import Mixture
 
 
@@ -29,7 +28,7 @@ class Categorical(TableLikelihood):
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
         return dist.Categorical(logits=parameters["logits"], validate_args=validate_args)
 
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> ClassMixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> ClassMixture:
         return ClassMixture(log_weight, softmax(parameters["logits"], axis=-1))
 
     def from_outputs(self, outputs: Outputs) -> Parameters:

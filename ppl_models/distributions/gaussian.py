@@ -1,14 +1,12 @@
 """Gaussian noise, whose size does not depend on the inputs."""
 
-from collections.abc import Mapping
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
-from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
 from ppl_models.distributions.mixtures import GaussianMixture
 
 
@@ -22,7 +20,7 @@ class Gaussian(TableLikelihood):
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Normal:
         return dist.Normal(parameters["location"], parameters["scale"], validate_args=validate_args)
 
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> GaussianMixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> GaussianMixture:
         return GaussianMixture(log_weight, parameters["location"], np.zeros(()), parameters["scale"] ** 2)
 
     def from_outputs(self, outputs: Outputs) -> Parameters:

@@ -13,6 +13,7 @@ from ppl_models.distributions.mixtures import Mixture
 
 Support = Literal["real", "counts", "classes", "nonnegative"]
 Parameters = Mapping[str, Array]
+Arrays = Mapping[str, np.ndarray]
 
 
 class Likelihood(ABC):
@@ -33,7 +34,7 @@ class Likelihood(ABC):
         """The NumPyro distribution of each element. With `validate_args=None`, NumPyro's setting holds."""
 
     @abstractmethod
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> Mixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> Mixture:
         """What `mixture` returns, from arrays in double precision that all have the same number of axes."""
 
     def mixture(self, log_weight: np.ndarray, parameters: Mapping[str, ArrayLike]) -> Mixture:
@@ -79,6 +80,10 @@ class TableLikelihood(Likelihood):
     @abstractmethod
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         """Values, by parameter, whose Jacobian J with respect to anything makes JᵀJ the Fisher matrix."""
+
+    @property
+    def noise_varies(self) -> bool:
+        return self.outputs_per_target > 1
 
     def over_rows(self, parameters: Mapping[str, Any], targets: int) -> Distribution:
         """The distribution of `y`, whose batch is the rows, from parameters as `from_outputs` gives them."""

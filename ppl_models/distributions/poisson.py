@@ -1,6 +1,5 @@
 """Poisson counts, whose log rate is the network's output."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +9,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 from scipy.special import gammaln, pdtr, xlogy
 
-from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
 from ppl_models.distributions.mixtures import NumericMixture
 
 
@@ -55,7 +54,7 @@ class Poisson(TableLikelihood):
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Poisson:
         return dist.Poisson(parameters["rate"], validate_args=validate_args)
 
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> PoissonMixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> PoissonMixture:
         return PoissonMixture(log_weight, parameters["rate"])
 
     def from_outputs(self, outputs: Outputs) -> Parameters:

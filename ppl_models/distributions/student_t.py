@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from scipy.special import gammaln, stdtr, stdtrit
 
 from ppl_models.distributions.gaussian import location_scale_coordinates
-from ppl_models.distributions.likelihood import Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
 from ppl_models.distributions.mixtures import LocationScaleMixture
 
 
@@ -60,7 +60,7 @@ class StudentT(TableLikelihood):
             parameters["df"], parameters["location"], parameters["scale"], validate_args=validate_args
         )
 
-    def make_mixture(self, log_weight: np.ndarray, parameters: Mapping[str, np.ndarray]) -> StudentMixture:
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> StudentMixture:
         df = parameters["df"]
         df = df.ravel()[0] if np.ptp(df) == 0 else df  # With one df, the special functions are called once.
         return StudentMixture(log_weight, parameters["location"], parameters["scale"], df)

@@ -22,7 +22,7 @@ class BatchSettings(Settings):
 
 
 class Batch(NamedTuple):
-    """`weight` is how many of the table's rows each stands for, or one number for all."""
+    """NumPy's arrays or JAX's. `weight` is how many rows of the table each stands for, or one for all."""
 
     x: Any
     y: Any

@@ -38,15 +38,13 @@ def register_backend(name: str, function: Callable[..., Any], *, exact: bool = F
     Raises:
         InputError: If a built-in method has this name, or one of the settings has no default.
     """
-    parameters = inspect.signature(function).parameters.values()
-    defaults = {
-        keyword.name: keyword.default for keyword in parameters if keyword.kind is keyword.KEYWORD_ONLY
-    }
-    if required := [setting for setting, default in defaults.items() if default is inspect.Parameter.empty]:
-        raise InputError(f"The setting {required[0]!r} of {name!r} has no default. Give it one.")
-    fields: Any = {
-        setting: (Any if value is None else type(value), value) for setting, value in defaults.items()
-    }
+    fields: dict[str, Any] = {}
+    for setting, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            continue
+        if (default := parameter.default) is parameter.empty:
+            raise InputError(f"The setting {setting!r} of {name!r} has no default. Give it one.")
+        fields[setting] = (Any if default is None else type(default), default)
 
     def fit(model: Model, data: Data, key: PRNGKeyArray, settings: Settings) -> WeightDraws:
         density, (x, y) = Density(model, len(data.y)), jax.device_put((data.x, data.y))

@@ -58,18 +58,18 @@ class Density(FlatModel):
         """For each of a network's weights, where the vector holds its prior scale; −1 if that is fixed."""
         assert isinstance(self.model, HasPriorScales)
         positions, groups = self.split(np.arange(self.size)), self.model.scale_groups()
-        places = [positions.get(name, np.full(len(sds), -1)) for name, sds in self._hyperpriors.items()]
+        places = [positions.get(name, np.full(len(scales), -1)) for name, scales in self._hyperpriors.items()]
         return np.hstack(places)[np.hstack([groups[name].ravel() for name in self.model.weight_shapes()])]
 
     @cached_property
-    def breadths(self) -> np.ndarray:
+    def hyperprior_scales(self) -> np.ndarray:
         """The scale of the half-normal prior of each prior scale in the vector. They come first in it."""
-        return np.hstack([[], *(sds for name, sds in self._hyperpriors.items() if name in self.slices)])
+        return np.hstack([[], *(scales for name, scales in self._hyperpriors.items() if name in self.slices)])
 
     @property
     def _hyperpriors(self) -> dict[str, np.ndarray]:
         assert isinstance(self.model, HasPriorScales)
-        return dict(zip(("weight_scale", "bias_scale"), self.model.prior_breadths(), strict=True))
+        return dict(zip(("weight_scale", "bias_scale"), self.model.hyperprior_scales(), strict=True))
 
     @property
     def _typical_log_scales(self) -> list[np.ndarray]:

@@ -16,9 +16,7 @@ from ppl_models.inference.point import ensemble
 from ppl_models.inference.point import map as map_
 from ppl_models.inference.scale_estimate import estimate_scales
 from ppl_models.inference.variational import dropout, global_inducing, importance, pbp, svi
-from ppl_models.models.capabilities import (
-    HasPriorScales,
-)
+from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Model
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.settings import Settings
@@ -32,6 +30,7 @@ BACKENDS: dict[str, Backend] = {module.BACKEND.name: module.BACKEND for module i
 _BUILT_IN = tuple(BACKENDS)
 DEFAULT_BACKEND, LATENT_REFERENCE = "auto", "nuts"
 LATENT_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.for_a_latent is not None)
+# Approximations of different kinds, none of which runs Markov chains.
 AUDITED_BY_DEFAULT = ("svi", "dropout", "importance", "nngp", "laplace", "ensemble")
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.models.capabilities import T, has_gaussian_last_layer
+from ppl_models.models.capabilities import T
 from ppl_models.models.model import Dims, Sites
 from ppl_models.models.network import Network
 from ppl_models.nn.cnn import CNN, KERNEL, halved
@@ -72,7 +72,7 @@ class BNN(Network):
             for index, (scale, (_, fan_in)) in enumerate(zip(by_layer, self.layer_shapes, strict=True))
         ]
 
-    def prior_breadths(self) -> tuple[np.ndarray, np.ndarray]:
+    def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]:
         """Tight for hidden layers and loose for the output layer.
 
         That favours many smooth units over a few sharp ones, which predicts about as well and is far easier
@@ -119,11 +119,6 @@ class BNN(Network):
     def work(self) -> int:
         shapes = zip(self.positions, self.layer_shapes, strict=True)
         return sum(count * (fan_out + 4) * (fan_in + 24) for count, (fan_out, fan_in) in shapes)
-
-    @property
-    def is_dense_gaussian(self) -> bool:
-        """Whether, given its hidden layers, it is Bayesian linear regression of one target."""
-        return has_gaussian_last_layer(self)
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return self.weight_sites([(shape, shape[:1]) for shape in self.layer_shapes])

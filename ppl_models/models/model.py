@@ -74,7 +74,7 @@ class Model(Protocol):
     @property
     def noise_varies(self) -> bool:
         """Whether the weights bear on the noise."""
-        return self.family.outputs_per_target > 1
+        return self.family.noise_varies
 
     @property
     def needs_double_precision(self) -> bool:

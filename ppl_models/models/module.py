@@ -46,7 +46,7 @@ class ModuleNetwork(Network):
             for path, leaf in leaves
         }
 
-    def prior_breadths(self) -> tuple[np.ndarray, np.ndarray]:
+    def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]:
         return np.full(1, 2.0), np.ones(1)
 
     def scale_groups(self) -> dict[str, np.ndarray]:

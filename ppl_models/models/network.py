@@ -70,7 +70,7 @@ class Network(Model):
         return self.targets * self.family.outputs_per_target
 
     @abstractmethod
-    def prior_breadths(self) -> tuple[np.ndarray, np.ndarray]:
+    def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale of the half-normal prior on each entry of `weight_scale` and of `bias_scale`."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Network(Model):
 
     def scale_priors(self) -> dict[str, dist.Distribution]:
         """The priors of the scales that are not fixed."""
-        weights, biases = self.prior_breadths()
+        weights, biases = self.hyperprior_scales()
         above_floor = transforms.AffineTransform(
             self.noise_floor, self.target_sd, domain=constraints.positive
         )
@@ -113,7 +113,7 @@ class Network(Model):
         return {name: jnp.asarray(value) for name, value in values.items()}
 
     def typical_scales(self) -> dict[str, np.ndarray]:
-        weights, biases = self.prior_breadths()
+        weights, biases = self.hyperprior_scales()
         typical = {
             "weight_scale": np.ones_like(weights),
             "bias_scale": np.ones_like(biases),

@@ -26,6 +26,8 @@ MODELS = {
 }
 ARCHITECTURE = ("name", "depth", "width", "activation", "channels", "input_scales")
 
+_LIKELIHOODS = ", ".join(f"{name} ({family.description})" for name, family in table_likelihoods().items())
+
 Scale = Positive | tuple[Positive, ...] | None
 
 AMPLE_ROWS = 1000  # With more there are enough to learn the shape of the noise, and to fit a wider network.
@@ -52,11 +54,8 @@ class ModelSettings(Settings):
     )
     likelihood: str | None = Field(
         None,
-        description=", ".join(
-            f"{name} ({family.description})" for name, family in table_likelihoods().items()
-        )
-        + ". Unset, a text target is categorical; for numbers, fit chooses between the first two from the "
-        "training rows, and audit takes gaussian",
+        description=f"{_LIKELIHOODS}. Unset, a text target is categorical; for numbers, fit chooses between "
+        "the first two from the training rows, and audit takes gaussian",
     )
     likelihood_df: Positive = Field(4.0, gt=2, description="the degrees of freedom of student-t noise")
     noise: Scale = Field(
@@ -125,27 +124,26 @@ class ModelSettings(Settings):
         target_unit: float | np.ndarray = 1.0,
         target_sd: float = 1.0,
         rounding: float = 0.0,
-        **target_attributes: Any,
+        targets: int = 1,
+        offset: tuple[float, ...] = (0.0,),
     ) -> Network:
         """The model for the encoded rows `x`, in which a target of 1 is `target_unit` of the user's units.
 
         `rounding` is the sd of the target's rounding error, as a share of its own sd. Noise that could fall
         below that would let a network win without limit by hitting repeated values exactly.
         """
-        varies = self.family.outputs_per_target > 1
+        varies = self.family.noise_varies
         if self.sets_noise and None not in (self.weight_scale, self.bias_scale):
             # Only its order of size then matters, and fits to similar rows can share their compilation.
             target_sd = 10.0 ** round(np.log10(target_sd))
         floor = (max(0.001, rounding) if varies else 0.01) if self.noise_floor is None else self.noise_floor
-        common = target_attributes | self.model_dump(
-            include={"likelihood_df", "prior", "prior_df", "temperature"}
-        )
+        common = self.model_dump(include={"likelihood_df", "prior", "prior_df", "temperature"})
         common |= {"inputs": inputs, "image": image, "likelihood": self.likelihood or "gaussian"}
-        common |= {"noise_floor": floor * target_sd, "target_sd": target_sd}
-        common |= {"known_noise": bool(self.noise_column)}
+        common |= {"targets": targets, "offset": offset, "target_sd": target_sd}
+        common |= {"noise_floor": floor * target_sd, "known_noise": bool(self.noise_column)}
         model = self._built_in(common, x) if module is None else self._of_module(module, common)
 
-        weights, biases = model.prior_breadths()
+        weights, biases = model.hyperprior_scales()
         noise = _spread_out(self.noise, model.targets, "noise")
         encoded = noise and tuple(float(f"{value:.9g}") for value in np.divide(noise, target_unit))
         return replace(
@@ -156,7 +154,7 @@ class ModelSettings(Settings):
         )
 
     def _built_in(self, common: dict[str, Any], x: np.ndarray | None) -> BNN:
-        varies, convolutional, image = self.family.outputs_per_target > 1, self.name == "cnn", common["image"]
+        varies, convolutional, image = self.family.noise_varies, self.name == "cnn", common["image"]
         if convolutional and not image:
             raise InputError(
                 "The model cnn takes images as its one input: an array of images × height × width, with or "

@@ -15,9 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ppl_models.models.capabilities import (
-    HasLayers,
-)
+from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Sites
 from ppl_models.nn.activations import LEAK
 

@@ -12,9 +12,7 @@ from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
 from ppl_models.errors import FitError
 from ppl_models.models import wide_limit
-from ppl_models.models.capabilities import (
-    HasLayers,
-)
+from ppl_models.models.capabilities import HasLayers
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
 _DRAWS = 1000  # Joint draws are independent, so their sd is within about 2% of the exact one.

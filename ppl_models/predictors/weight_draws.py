@@ -13,9 +13,7 @@ from jaxtyping import Array
 from ppl_models.devices import on_accelerator
 from ppl_models.diagnostics.weights import pareto_k_limit, smooth
 from ppl_models.distributions.mixtures import Mixture
-from ppl_models.models.capabilities import (
-    HasLayers,
-)
+from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 

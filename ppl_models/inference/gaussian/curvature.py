@@ -16,10 +16,7 @@ from ppl_models.compilation import jit
 from ppl_models.distributions.block_gaussian import Block, BlockGaussian
 from ppl_models.errors import FitError
 from ppl_models.inference.density import Density
-from ppl_models.models.capabilities import (
-    HasLayers,
-    HasPriorScales,
-)
+from ppl_models.models.capabilities import HasLayers, HasPriorScales
 from ppl_models.models.flat import CHUNK_CELLS, FlatModel, Vector, chunks
 from ppl_models.models.model import Model, Sites
 from ppl_models.nn.mlp import Layer
@@ -71,20 +68,18 @@ def determined_shares(density: Density, mode: np.ndarray, x: np.ndarray) -> np.n
         structure = default_structure(density.model, len(index))
         return 1 - gauss_newton(density, mode, x, structure, index).variances()[index]
     with jax.enable_x64(True):  # With fewer rows than weights, the smaller matrix is the rows'.
-        jacobian = np.concatenate([*_jacobians(density.model, mode, x, index)]) * np.sqrt(
-            density.rows / len(x)
-        )
+        jacobian = np.concatenate([*_jacobians(density.model, mode, x, index)])
+    jacobian *= np.sqrt(density.rows / len(x))
     values, vectors = np.linalg.eigh(jacobian @ jacobian.T)
     return 1 / (1 + np.maximum(values, 0)) @ (vectors.T @ jacobian) ** 2
 
 
 def _jacobians(model: Model, mode: np.ndarray, x: np.ndarray, index: np.ndarray) -> Iterator[np.ndarray]:
     """The Jacobian of the Fisher coordinates by the entries `index`, for a chunk of rows at a time."""
-    for rows, count in chunks(x, len(mode)):
-        jacobian = np.asarray(jit(_fisher_jacobian)(FlatModel(model), mode, rows))[:count].reshape(
-            -1, len(mode)
-        )
-        yield jacobian if len(index) == len(mode) else jacobian[:, index]
+    flat = FlatModel(model)
+    for rows, count in chunks(x, flat.size):
+        jacobian = np.asarray(jit(_fisher_jacobian)(flat, mode, rows))[:count].reshape(-1, flat.size)
+        yield jacobian if len(index) == flat.size else jacobian[:, index]
 
 
 def _fisher_coordinates(model: Model, outputs: Array, sites: Sites, x: Array) -> Float[Array, "rows values"]:

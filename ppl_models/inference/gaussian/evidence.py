@@ -13,10 +13,7 @@ from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.curvature import determined_shares
 from ppl_models.inference.point.modes import climb
-from ppl_models.models.capabilities import (
-    HasPriorScales,
-    has_gaussian_prior,
-)
+from ppl_models.models.capabilities import HasPriorScales, has_gaussian_prior
 from ppl_models.models.flat import Vector
 from ppl_models.models.model import Sites
 
@@ -65,12 +62,12 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
 
 def _update_prior_scales(density: Density, vector: np.ndarray, determined: np.ndarray) -> float:
     """Update the prior scales in place, keeping the scaled weights as they are. Returns the median change."""
-    count, tied = len(density.breadths), density.groups >= 0
+    count, tied = len(density.hyperprior_scales), density.groups >= 0
     if not count:
         return 0.0
     weights, groups = vector[density.weights], density.groups[tied]
     squares, effective = (np.bincount(groups, values[tied], count) for values in (weights**2, determined))
-    from_prior = np.exp(2 * vector[:count]) / density.breadths**2
+    from_prior = np.exp(2 * vector[:count]) / density.hyperprior_scales**2
     change = np.clip(0.5 * np.log((squares + 1) / (effective + from_prior)), -1, 1)
     vector[:count] += change
     weights[tied] *= np.exp(-change[groups])

@@ -15,11 +15,7 @@ from ppl_models.inference.gaussian.curvature import Structure, default_structure
 from ppl_models.inference.gaussian.evidence import maximise_evidence
 from ppl_models.inference.point.modes import ModeSettings, find_modes
 from ppl_models.inference.scale_estimate import first_guess
-from ppl_models.models.capabilities import (
-    HasLayers,
-    HasPriorScales,
-    has_gaussian_prior,
-)
+from ppl_models.models.capabilities import HasLayers, HasPriorScales, has_gaussian_prior
 from ppl_models.models.flat import FlatModel, chunks
 from ppl_models.models.model import Model
 from ppl_models.predictors.linearised import Linearised

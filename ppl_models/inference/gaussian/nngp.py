@@ -4,11 +4,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.models.capabilities import (
-    GAUSSIAN_LAST_LAYER,
-    HasLayers,
-    has_gaussian_last_layer,
-)
+from ppl_models.models.capabilities import GAUSSIAN_LAST_LAYER, HasLayers, has_gaussian_last_layer
 from ppl_models.predictors.gaussian_process import GaussianProcess
 from ppl_models.settings import Settings
 

@@ -13,12 +13,7 @@ from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.batches import Batch
 from ppl_models.inference.descent import minimise
 from ppl_models.inference.variational.guides import GuideSettings, starting_point
-from ppl_models.models.capabilities import (
-    HasLayers,
-    has_dense_layers,
-    has_gaussian_noise,
-    has_gaussian_prior,
-)
+from ppl_models.models.capabilities import HasLayers, has_dense_layers, has_gaussian_noise, has_gaussian_prior
 from ppl_models.models.model import Model
 from ppl_models.nn.families import MeanField
 from ppl_models.predictors.weight_draws import WeightDraws

@@ -16,11 +16,7 @@ from ppl_models.inference.backend import Backend, Data, KeptDraws, numpy_generat
 from ppl_models.inference.batches import Batch
 from ppl_models.inference.descent import DescentSettings, minimise
 from ppl_models.inference.variational.closed_form import expected_log_likelihood
-from ppl_models.models.capabilities import (
-    HasLayers,
-    has_gaussian_noise,
-    has_gaussian_prior,
-)
+from ppl_models.models.capabilities import HasLayers, has_gaussian_noise, has_gaussian_prior
 from ppl_models.models.model import Model
 from ppl_models.nn.families import Dropout
 from ppl_models.nn.mlp import Layer

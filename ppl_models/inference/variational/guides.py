@@ -23,10 +23,7 @@ from ppl_models.inference.batches import batch_size
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import Descent, DescentSettings, adam, descend
 from ppl_models.inference.variational.local_reparameterisation import LocalELBO
-from ppl_models.models.capabilities import (
-    HasLayers,
-    has_dense_layers,
-)
+from ppl_models.models.capabilities import HasLayers, has_dense_layers
 from ppl_models.models.model import Model, Sites
 from ppl_models.settings import Count, Positive
 

@@ -10,10 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer.elbo import ELBO
 
-from ppl_models.models.capabilities import (
-    HasLayers,
-    has_gaussian_prior,
-)
+from ppl_models.models.capabilities import HasLayers, has_gaussian_prior
 from ppl_models.nn.mlp import Layer
 
 
