@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.inference.batches import minibatch
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
+from ppl_models.models.flat import Vector
 
 # Rough estimates suffice to set a step size, so these counts trade precision for a short set-up.
 _BATCHES, _BATCH, _CURVATURE_ROWS, _POWER_STEPS = 200, 8, 1024, 15

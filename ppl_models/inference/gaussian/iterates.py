@@ -12,10 +12,11 @@ from ppl_models.compilation import jit
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import minibatch
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.descent import Descent
 from ppl_models.inference.point.modes import ModeSettings, find_mode
 from ppl_models.inference.preconditioning import precondition
+from ppl_models.models.flat import Vector
 from ppl_models.settings import Count, Positive
 
 _STABLE = 0.5  # rate × largest curvature; SGD diverges at 2, and the curvature varies as it moves.

@@ -16,11 +16,12 @@ from ppl_models.checkpoints import GrowingList
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
 from ppl_models.inference.batches import BatchSettings, batch_size, minibatch
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import ChainPool, chain_pool, join_draws, stack_chains, thread_count
 from ppl_models.inference.mcmc.rescaling import rescale
 from ppl_models.inference.mcmc.starts import fitted_starts
 from ppl_models.inference.preconditioning import precondition
+from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count, Integer, Positive

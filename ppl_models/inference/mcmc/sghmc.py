@@ -7,8 +7,8 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.density import Vector
 from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Gradient, StepScale, run_cycles
+from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Positive

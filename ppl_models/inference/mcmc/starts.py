@@ -7,10 +7,11 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models import checkpoints
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.batches import batch_size
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import ChainPool, Rows
 from ppl_models.inference.point.modes import climb
 from ppl_models.models.capabilities import HasPriorScales
+from ppl_models.models.flat import Vector
 
 _STAGES = (100, 300, 1000, 3000, 9000, 27_000)  # Adam's steps; tripling them finds a good length in few tries
 _MOST_WORK = 1e11  # in either of the last two stages, so that they stay cheap beside the sampling

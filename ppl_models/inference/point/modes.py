@@ -11,8 +11,9 @@ from pydantic import Field
 
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import Batch, batch_size, minibatch
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.descent import LOG_POSTERIOR, Descent, DescentSettings, minimise
+from ppl_models.models.flat import Vector
 from ppl_models.settings import Positive
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import ChainPool, Rows, stack_chains
 from ppl_models.inference.mcmc.microcanonical import kernels
 from ppl_models.inference.mcmc.microcanonical.exploration import explored_starts
@@ -21,6 +21,7 @@ from ppl_models.inference.mcmc.rescaling import rescale
 from ppl_models.inference.mcmc.sampling import STRETCH, Chains, Draws
 from ppl_models.inference.mcmc.starts import fitted_starts
 from ppl_models.models.capabilities import HasLayers, HasPriorScales
+from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 

@@ -14,9 +14,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models import checkpoints
 from ppl_models.inference.backend import Data, numpy_generator
-from ppl_models.inference.density import Density, Vector
+from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import ChainPool, Rows
 from ppl_models.models.capabilities import HasLayers
+from ppl_models.models.flat import Vector
 
 _ENERGY_ERRORS = np.geomspace(220, 45, 12)  # the variance of a step's change in energy, falling by stages
 _BLOCK = 40  # steps between refreshments of the momentum; fewer would spend more on random numbers

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from ppl_models.inference.density import Vector
 from ppl_models.inference.mcmc.sampling import DIVERGENCE
+from ppl_models.models.flat import Vector
 
 
 class Tuning(NamedTuple):
