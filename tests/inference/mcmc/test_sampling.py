@@ -1,8 +1,10 @@
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from ppl_models.checkpoints import Checkpoint
 from ppl_models.inference.mcmc.sampling import STRETCH, Chains, Draws, Sampling
 
 
@@ -45,3 +47,21 @@ def test_steps_are_shortened_until_the_divergences_stop():
     assert sampling.run(10_000)
     assert 0.5 < chains.step_sizes < 0.6
     assert not sampling.draws.stats["diverging"].any()
+
+
+def test_restarts_and_thinning_survive_being_cut_off_after_every_stretch(tmp_path):
+    class CutOff(Independent):
+        def save(self, progress):
+            super().save(progress)
+            raise KeyboardInterrupt
+
+    straight = Sampling(Independent((), steps=1.0), 1, 100, cap=10_000)
+    straight.run(10_000)
+    for _ in range(straight.chains.evaluations // STRETCH + 1):
+        resumed = Sampling(CutOff((), steps=1.0), 1, 100, cap=10_000)
+        with suppress(KeyboardInterrupt), Checkpoint(tmp_path / "progress", "fit", 0).kept():
+            resumed.run(10_000)
+    assert resumed.restarts == straight.restarts > 0
+    assert resumed.thinning == straight.thinning > 1
+    assert resumed.mixing == straight.mixing
+    np.testing.assert_array_equal(resumed.draws.f, straight.draws.f)
