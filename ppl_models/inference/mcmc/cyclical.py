@@ -51,8 +51,8 @@ class StepScale(NamedTuple):
 
 
 Gradient = Callable[[Vector], Vector]
-Dynamics = Callable[[Gradient, Vector, Vector, StepScale, PRNGKeyArray], tuple[Vector, Vector]]
-"""`dynamics(gradient, position, momentum, scale, key)`, which gives the next position and momentum."""
+State = tuple[Vector, Vector]  # the position and the momentum
+Dynamics = Callable[[Gradient, State, StepScale, PRNGKeyArray], State]
 
 
 def run_cycles(
@@ -70,7 +70,7 @@ def run_cycles(
         scale, curvature = precondition(density, vector, x, y, scale_key, diagonal=settings.preconditioned)
         limit = _CLIP * jnp.sqrt((1 + noise) * (density.size + curvature))
 
-        def step(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+        def step(index: Array, state: State) -> State:
             batch_key, noise_key = jax.random.split(jax.random.fold_in(step_key, index))
 
             def gradient(position: Vector) -> Vector:
@@ -78,9 +78,9 @@ def run_cycles(
                 return value * jnp.minimum(1, limit / jnp.linalg.norm(value))
 
             share = jnp.cos(jnp.pi * index / (4 * half * gap)) ** 2 if settings.cyclical else jnp.ones(())
-            return dynamics(gradient, *state, StepScale(step_size, share, curvature, noise), noise_key)
+            return dynamics(gradient, state, StepScale(step_size, share, curvature, noise), noise_key)
 
-        def draw(state: tuple[Vector, Vector], index: Array) -> Any:
+        def draw(state: State, index: Array) -> Any:
             position, momentum = jax.lax.fori_loop(index * gap, (index + 1) * gap, step, state)
             vector = rescale(density, scale * position, jax.random.fold_in(rescale_key, index))
             return (vector / scale, momentum), (vector, momentum @ momentum)

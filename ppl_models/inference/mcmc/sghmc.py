@@ -7,8 +7,7 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Gradient, StepScale, run_cycles
-from ppl_models.models.flat import Vector
+from ppl_models.inference.mcmc.cyclical import CyclicalSettings, Gradient, State, StepScale, run_cycles
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Positive
@@ -20,17 +19,11 @@ class SGHMCSettings(CyclicalSettings):
     )
 
 
-def dynamics(
-    friction: float,
-    gradient: Gradient,
-    position: Vector,
-    momentum: Vector,
-    scale: StepScale,
-    key: PRNGKeyArray,
-) -> tuple[Vector, Vector]:
+def dynamics(friction: float, gradient: Gradient, state: State, scale: StepScale, key: PRNGKeyArray) -> State:
     """The gradient is taken where the step lands, which makes BlackJAX's Euler step a symplectic one."""
     from blackjax.sgmcmc.diffusions import sghmc
 
+    position, momentum = state
     largest = jnp.sqrt(scale.size / (scale.curvature * (1 + scale.noise / friction)))
     step = largest * jnp.sqrt(scale.share)
     return sghmc(friction / largest)(key, position, momentum, gradient(position + step * momentum), step)
