@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ppl_models.plots.series import plot_series
     from ppl_models.runs.catalogue import catalogue
     from ppl_models.runs.fit import fit
-    from ppl_models.runs.loading import load
+    from ppl_models.runs.load import load
     from ppl_models.runs.run import Run
     from ppl_models.sweeps.case import Case
     from ppl_models.sweeps.sweep import sweep
@@ -75,7 +75,7 @@ _HOMES = {
     "compare": "audits.compare",
     "example": "data.datasets.examples",
     "fit": "runs.fit",
-    "load": "runs.loading",
+    "load": "runs.load",
     "plot_fields": "plots.maps",
     "plot_prior": "plots.prior",
     "plot_series": "plots.series",

@@ -72,6 +72,10 @@ def on_accelerator() -> bool:
     return current_device().platform != "cpu"
 
 
+def thread_count(jobs: int) -> int:
+    return 1 if on_accelerator() or current_mesh() else min(jobs, len(cores()))
+
+
 def shared_out(batch: Any, mesh: Mesh | None) -> Any:
     """Within a compiled function, divide the first axis of each array among the devices."""
     if mesh is None:

@@ -1,5 +1,6 @@
 """What this package raises and warns with."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -40,3 +41,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     """Names quoted for a message, cut short if there are many."""
     quoted = [repr(str(name)) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

@@ -15,6 +15,7 @@ from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import labelled_rows, learn_encoding
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.inference.backend import Data
+from ppl_models.runs.diagnostics import diagnose
 
 FIXED = {"weight_scale": 2.0, "bias_scale": 1.0, "noise": 0.3}
 QUICK = {"width": 10, **FIXED}
@@ -92,7 +93,7 @@ class Linear:
 
     def coefficients(self, run):
         """A run's draws, as chains × draws × coefficients."""
-        sites = run.posterior.sites
+        sites = run.predictor.sites
         return np.concatenate([sites["raw_weight_0"][:, :, 0], sites["raw_bias_0"]], axis=2) * self.prior_sd
 
 
@@ -119,3 +120,8 @@ def table_arrays(source, **settings):
     return np.column_stack(
         learn_encoding(frame, ["response"], None, DataSettings(**settings)).encode_rows(frame)
     )
+
+
+def check_with(run, function):
+    """What the run's check would be, had it these draws of the function."""
+    return diagnose(run.predictor, run.preprocessor, run.record, run.diagnostics.probes, function).check

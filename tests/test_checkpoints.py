@@ -134,7 +134,7 @@ def test_other_rows_start_afresh(inference, tmp_path):
     fit(inference, tmp_path / "progress")
     with pytest.warns(UserWarning, match="starts afresh"):
         again = fit(inference, tmp_path / "progress", ROWS[::-1])
-    np.testing.assert_array_equal(again.function, fit(inference, rows=ROWS[::-1]).function)
+    np.testing.assert_array_equal(again.diagnostics.function, fit(inference, rows=ROWS[::-1]).function)
 
 
 @pytest.mark.slow

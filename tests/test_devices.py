@@ -28,7 +28,7 @@ def process(name):
     def trained(device):
         settings = {"model.width": 8, "model.depth": 1, "train.steps": 10, "train.optimiser": "adam"}
         run = ppl.fit(ppl.Process("sawtooth"), model=name, settings=settings, device=device)
-        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.trained.network)])
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.predictor.network)])
 
     return trained
 
@@ -61,8 +61,8 @@ def test_two_devices_give_the_answers_of_one_and_a_run_predicts_where_it_was_fit
 def places_of_predictions(path):
     run = ppl.fit(sine_table(32), "y", model=QUICK, inference="nngp", device="cpu:1")
     run.save(path)
-    places, marginals = [], type(run.posterior).marginals_at
-    type(run.posterior).marginals_at = lambda *given: (places.append(current_device().id), marginals(*given))[
+    places, marginals = [], type(run.predictor).marginals_at
+    type(run.predictor).marginals_at = lambda *given: (places.append(current_device().id), marginals(*given))[
         1
     ]
     run.predict(sine_table(3))

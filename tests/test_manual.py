@@ -29,8 +29,7 @@ BLOCKS = {
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
 def test_its_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for kind in ("processes", "fields"):
-        monkeypatch.setattr(f"ppl_models.runs.{kind}.fitting.default_steps", lambda *_: 20)
+    monkeypatch.setattr("ppl_models.runs.fit_process.default_steps", lambda *_: 20)
     monkeypatch.setitem(
         registry.BACKENDS, "metropolis", registry.BACKENDS["nngp"]
     )  # So that it is taken out.

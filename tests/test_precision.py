@@ -7,12 +7,9 @@ import pytest
 from support import sine_table
 
 import ppl_models as ppl
-from ppl_models.data.series.layout import Layout
-from ppl_models.models.processes.architecture import Architecture
-from ppl_models.models.processes.assembly import assemble
-from ppl_models.models.processes.generative import log_likelihood
-from ppl_models.models.processes.grids import training_grid
-from ppl_models.models.processes.settings import ProcessSettings
+from ppl_models.data.series.training_data import process_layout
+from ppl_models.models.processes.model import log_likelihood
+from ppl_models.models.processes.settings import SeriesSettings
 
 pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
 
@@ -22,7 +19,7 @@ PROCESS = ppl.Process("matern", noise_variance=0.05, context=(3, 3), targets=(7,
 def products(text):
     """Those in float32 that are rounded, and those that are not."""
     lines = re.findall(r"stablehlo\.(?:dot_general|convolution).*xf32>$", text, re.MULTILINE)
-    return [own for own in lines if "HIGHEST" not in own], [own for own in lines if "HIGHEST" in own]
+    return [line for line in lines if "HIGHEST" not in line], [line for line in lines if "HIGHEST" in line]
 
 
 @pytest.fixture
@@ -30,7 +27,7 @@ def compiled(tmp_path):
     """Gives the text of all that has been compiled during the test."""
     before = jax.config.values["jax_dump_ir_to"]
     jax.config.update("jax_dump_ir_to", str(tmp_path))
-    yield lambda: "\n".join(re.sub(r" loc\(.*", "", own.read_text()) for own in tmp_path.glob("*.mlir"))
+    yield lambda: "\n".join(re.sub(r" loc\(.*", "", path.read_text()) for path in tmp_path.glob("*.mlir"))
     jax.config.update("jax_dump_ir_to", before)
 
 
@@ -51,11 +48,11 @@ def test_a_process_draws_its_tasks_without_it():
 
 
 def test_in_training_only_the_network_has_it_and_not_the_covariance():
-    plan = Architecture.of(ProcessSettings(name="convgnp", width=8), Layout.of_process(PROCESS))
-    network, task = assemble(plan, 0), PROCESS.draw(key := jax.random.key(0), 2)
-    encoded = network.encode(task.context, training_grid(plan, network, task, key))
+    architecture = SeriesSettings(name="convgnp", width=8).build(process_layout(PROCESS))
+    network, task = architecture.assemble(0), PROCESS.draw(key := jax.random.key(0), 2)
+    encoded = network.encode(task, architecture.minibatch(network, task, "ml", key).grid)
 
     def rounded(function):
         return products(jax.jit(function).lower(network, encoded, None, task.target).as_text())[0]
 
-    assert len(rounded(log_likelihood)) == len(rounded(lambda own, *given: own.decode(*given))) > 0
+    assert len(rounded(log_likelihood)) == len(rounded(lambda network, *given: network.decode(*given))) > 0

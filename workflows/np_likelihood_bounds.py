@@ -5,6 +5,7 @@ E.1 varies the draws in the estimate, for each of `rows`. E.2 varies those in tr
 """
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from support.synthetic_summary import published
 from support.synthetic_training import ceilings, scored, test_process, trained
 
 import ppl_models as ppl
-from ppl_models.data.series.pairing import pair_up
+from ppl_models.data.task import Seed
 from ppl_models.files import replacing
-from ppl_models.inference.processes.estimators import estimate
 from ppl_models.plots.style import house_style
+from ppl_models.predictors.settings import ScoreSettings
 
 DASHES = {"ml": "", "importance": (4, 2), "annealed": (1, 1)}
 
@@ -29,16 +30,17 @@ def bounds(
     run: Any, process: ppl.Process, ways: list[tuple[str, int]], budget: dict[str, Any]
 ) -> list[dict[str, Any]]:
     context, targets = process.tables(budget["test.tasks"], seed=1)
-    pairs = pair_up(run.encoding, *(run.rows(table, observed=True) for table in (targets, context)))
-    tasks, points = [pair.task for pair in pairs], process.targets[0]
+    with run.open_query(targets, context, None, is_scored=True) as query:
+        tasks = [replace(task, seed=Seed(index)) for index, task in enumerate(next(query.batches()).tasks)]
     about = {"process": process.name, "tasks": len(tasks), "steps": run.check().facts["steps"]}
     about |= ceilings(process, context, targets)
     rows = []
     for estimator, count in ways:
-        result = estimate(
-            run.trained, tasks, range(len(tasks)), estimator, count, budget["test.temperatures"]
+        settings = ScoreSettings.model_construct(
+            estimator=estimator, particles=count, temperatures=budget["test.temperatures"]
         )
-        values = {"log_likelihood": result.log_likelihood.mean() / points}
+        result = run.predictor.using(settings).joint(tasks)
+        values = {"log_likelihood": result.log_density.mean() / process.targets[0]}
         values |= {"effective_draws": np.median(result.effective_draws)}
         rows.append(about | {"estimator": estimator, "particles": count} | values)
     return rows

@@ -13,7 +13,7 @@ from support.synthetic_summary import draw_figures, write_tables
 from support.synthetic_training import REGIMES, ceilings, scored, test_process, trained
 
 from ppl_models.files import replacing
-from ppl_models.models.processes.settings import LATENT
+from ppl_models.models.processes.architecture import LATENT
 
 
 def tables(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:

@@ -30,7 +30,7 @@ Rows = list[dict[str, Any]]
 
 def scores(run: ppl.Run, score: Any) -> dict[str, Any]:
     check = run.check()
-    about = {"backend": run.label, "model": run.posterior.model.describe(), "seconds": run.record.seconds}
+    about = {"backend": run.label, "model": run.predictor.model.describe(), "seconds": run.record.seconds}
     about |= {"converged": float(check.converged), "r_hat": check.r_hat or np.nan}
     return about | {name: score[name] for name in ("log_likelihood", "rmse", "coverage")}
 

@@ -8,21 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ppl_models.audits.comparison import REPORT_FILE, Comparison, measure
+from ppl_models.audits.compare import measure
+from ppl_models.audits.comparison import REPORT_FILE, Comparison
 from ppl_models.checkpoints import CHECKPOINT_FILE
 from ppl_models.data.io.dataframes import Table, as_frame
+from ppl_models.data.preprocessor import Roles, Target
 from ppl_models.data.tables.encoding import labelled_rows
 from ppl_models.data.tables.splits import hold_out, some_rows
 from ppl_models.devices import on_device
 from ppl_models.errors import FitError, InputError, listing
 from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing, several
+from ppl_models.inference.method import REFERENCE
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
 from ppl_models.memory import release_compiled_code
-from ppl_models.runs.catalogue import REFERENCE
 from ppl_models.runs.config import Config, ModelChoice, resolve
-from ppl_models.runs.network_run import NetworkRun
-from ppl_models.runs.problem import Problem, Target, training_table
+from ppl_models.runs.fit_network import Problem, read_rows
 from ppl_models.runs.record import RUN_FILE
+from ppl_models.runs.run import PosteriorRun
 
 REPORT, CHECKPOINT = "report.html", "audit.checkpoint"
 
@@ -58,6 +60,8 @@ def audit(
     """Fit an exact reference and several approximations, and measure how far each is from it.
 
     Args:
+        data, target, inputs, model, config, settings, seed, device: As for `fit`. The reference's settings
+            are `inference.reference.*`.
         inference: The methods to audit. By default `svi`, `dropout`, `importance`, `nngp`, `laplace` and
             `ensemble`.
         test: Rows to score on.
@@ -66,7 +70,14 @@ def audit(
         out: A folder for `reference.nc`, `<label>.nc` and `report.html`, written when all are ready. Until
             then it holds a checkpoint, from which an audit that was cut off goes on.
 
-    The other arguments are those of `fit`. The reference's settings are `inference.reference.*`.
+    Returns:
+        Each method's distances and verdicts. If the reference has not converged, a `ConvergenceWarning` says
+        so.
+
+    Raises:
+        InputError: Before any fitting, if the data or the settings cannot be used, or no reference is in
+            reach.
+        FitError: If the reference broke down numerically. A method that does so is skipped.
     """
     resolved = resolve(config, settings, model=model, inference=inference, seed=seed)
     labels = _labels(resolved)
@@ -77,31 +88,33 @@ def audit(
     for name, kind in (files | {REPORT: REPORT_FILE, CHECKPOINT: CHECKPOINT_FILE}).items() if folder else ():
         check_output(Path(folder or "", name), kind, [*several(data), *several(test), config])
 
-    frame, names, read, resolved = training_table(data, target, inputs, resolved)
-    test_rows = None
+    table, test_rows = read_rows(data, Roles(target, inputs), resolved), None
+    frame = table.frame
     if test is not None:
-        test_rows = labelled_rows(as_frame(test, resolved.data, [*names, *frame.columns]), names)
+        test_rows = labelled_rows(
+            as_frame(test, table.settings, [*table.targets, *frame.columns]), table.targets
+        )
     if holdout is not None:
         frame, test_rows = hold_out(frame, holdout, resolved.seed)
     available, frame = len(frame), frame if subsample is None else some_rows(frame, subsample, resolved.seed)
-    problem = Problem.of(frame, names, inputs, resolved)
+    problem = Problem.of(table._replace(frame=frame), resolved)
     if test_rows is not None:
         problem.encoding.encode_rows(test_rows)  # Bad test rows are refused now, not after the fits.
     sizes = {"rows": len(frame), "of": available} if len(frame) < available else None
     with exclusive(folder and folder / REPORT), on_device(device):
         release_compiled_code()
-        skipped = _misfits(problem, labels)
-        problem.announce(read)
+        skipped = _unsuitable(problem, labels)
+        problem.announce()
         notes = [_SUBSAMPLE.format(**sizes)] if sizes else []
         reference, *runs = _fit_all(problem, labels, skipped, notes, folder)
-        comparison = measure(reference, runs, reference.probes, test_rows)
+        comparison = measure(reference, runs, reference.diagnostics.probes, test_rows)
         comparison = replace(comparison, skipped=skipped, subsample=sizes)
         if folder:
             _write(comparison, [reference, *runs], folder)
     return comparison
 
 
-def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
+def _unsuitable(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
     """Why some methods have to be skipped. Without a reference, or with no method left, there is no audit."""
     reference, rows = problem.config.method(REFERENCE), len(problem.data.y)
 
@@ -109,7 +122,7 @@ def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
         return reference.backend.prospects(problem.model, rows, reference.settings)
 
     if prospects(rows) != "good":
-        fewer = next((own for own in (1000, 500, 200) if prospects(own) == "good"), 100)
+        fewer = next((count for count in (1000, 500, 200) if prospects(count) == "good"), 100)
         remedy = (
             f"Audit a random part of them with --subsample {fewer}, or allow it far more time with "
             f"inference.{REFERENCE}.max_evaluations."
@@ -120,7 +133,7 @@ def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
     if reason := problem.why_unsuitable(reference):
         raise InputError(reason)
     skipped = {
-        label: own for label in labels if (own := problem.why_unsuitable(problem.config.method(label)))
+        label: why for label in labels if (why := problem.why_unsuitable(problem.config.method(label)))
     }
     if len(skipped) == len(labels):
         raise InputError(" ".join(skipped.values()))
@@ -129,7 +142,7 @@ def _misfits(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
 
 def _fit_all(
     problem: Problem, labels: Sequence[str], skipped: dict[str, str], notes: list[str], folder: Path | None
-) -> list[NetworkRun]:
+) -> list[PosteriorRun]:
     """The reference first. A method that fails is added to `skipped`."""
     checkpoint, noise = (
         folder and folder / CHECKPOINT,
@@ -145,7 +158,7 @@ def _fit_all(
     return [replace(run, path=str(folder / f"{run.label}.nc")) for run in runs] if folder else runs
 
 
-def _write(comparison: Comparison, runs: list[NetworkRun], folder: Path) -> None:
+def _write(comparison: Comparison, runs: list[PosteriorRun], folder: Path) -> None:
     logger.info("Writing the runs and the report to %s.", folder)
     paths = [folder / f"{run.label}.nc" for run in runs]
     with ExitStack() as together:
@@ -172,10 +185,10 @@ def _labels(config: Config) -> tuple[str, ...]:
 
 
 def _approximate(
-    problem: Problem, reference: NetworkRun, label: str, notes: list[str], checkpoint: Path | None
-) -> NetworkRun:
+    problem: Problem, reference: PosteriorRun, label: str, notes: list[str], checkpoint: Path | None
+) -> PosteriorRun:
     """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
-    method, posterior = problem.config.method(label), reference.posterior
+    method, posterior = problem.config.method(label), reference.predictor
     model = posterior.model
     if not method.backend.will_infer_scales(model, len(problem.data.y), method.settings):
         model = model.fixed_at(posterior.median_scales())

@@ -1,150 +1,139 @@
-"""How far a latent process's one-pass answer is from the posterior that a sampler finds."""
+"""A latent process's answers about a few series, from its encoder and from backends, as runs to compare."""
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import numpy as np
 
-from ppl_models.audits.comparison import Comparison
-from ppl_models.audits.reference import Judge
-from ppl_models.data.columns.cells import warn
+from ppl_models.audits.measurements import LatentTasks
+from ppl_models.audits.reference import MOST_POINTS
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.io.dataframes import Table
-from ppl_models.data.series.encoding import Rows
-from ppl_models.data.series.pairing import Pair, pair_up
+from ppl_models.data.series.novelty import thinned
+from ppl_models.data.series.pairing import SeriesTask, pair_up
+from ppl_models.data.series.preprocessor import SeriesPreprocessor, as_batch
 from ppl_models.data.series.probes import around, regions
 from ppl_models.data.settings import as_list
 from ppl_models.data.tables.encoding import Encoding
+from ppl_models.data.tables.preprocessor import TablePreprocessor
 from ppl_models.diagnostics.probes import Probes
-from ppl_models.errors import InputError, listing
-from ppl_models.inference.latents import ENCODER, Latents
+from ppl_models.errors import InputError, listing, warn
+from ppl_models.inference.latents import infer_latents
+from ppl_models.inference.method import ENCODER
 from ppl_models.inference.registry import LATENT_REFERENCE
-from ppl_models.models.processes.generative import LatentModel
-from ppl_models.models.processes.settings import LATENT
-from ppl_models.runs.network_run import NetworkRun
-from ppl_models.runs.processes.run import ProcessRun
+from ppl_models.models.processes.architecture import LATENT
+from ppl_models.models.processes.latent_model import LatentModel
+from ppl_models.predictors.amortised.scattered import ScatteredPredictor
+from ppl_models.runs.config import Config, resolve
+from ppl_models.runs.diagnostics import diagnose
+from ppl_models.runs.run import PosteriorRun, Run
 
-MOST_SERIES = 8
+_MOST_SERIES = 8  # Each is a fit of its own, which takes tens of seconds.
 
-_MOST_POINTS = 2000
-
-
-@dataclass(frozen=True, kw_only=True)
-class LatentComparison(Comparison):
-    """Its runs are in encoded units, and a row of their `x` is as for `Latents`."""
-
-    process: ProcessRun = field(repr=False)
-    pairs: tuple[Pair, ...] = field(repr=False)
+SeriesRun = Run[SeriesPreprocessor, ScatteredPredictor]
 
 
-def compare_latents(
-    process: ProcessRun,
-    encoders: Sequence[ProcessRun],
+def latent_runs(
+    process: Run,
+    encoders: Sequence[Run],
     context: Table | None,
     inference: str | Sequence[str] | None,
     at: Table | None,
-    test: Table | None,
     seed: int | None,
-) -> LatentComparison:
-    _require_comparable(process, encoders, test)
-    default = LATENT_REFERENCE if process.config.label == ENCODER else process.config.label
-    first, *others = dict.fromkeys(as_list(inference or default))
+) -> tuple[list[PosteriorRun], LatentTasks]:
+    """The reference first. The runs are in encoded units, and a row of their `x` is as for `Latents`."""
+    _require_comparable(process, encoders)
+    config = resolve(process.record.config, kind=process.preprocessor.kind)
+    first, *others = dict.fromkeys(
+        as_list(inference or (LATENT_REFERENCE if process.label == ENCODER else process.label))
+    )
     if first == ENCODER:
         raise InputError("The first inference is the reference, and the encoder is always judged. Give nuts.")
     for label in (first, *others):
-        process.config.method(label)
-    seen = process.context_rows(context)
-    if seen is None or not seen.members:
-        raise InputError(
-            "A latent is inferred from what has been seen of a series. Give that with --context."
-        )
-    pairs = _pairs(process, seen, at)
-    x = [LatentModel.as_rows(pair.task.target)[0] for pair in pairs]
+        config.latent_method(label)
+    tasks = _tasks(process, context, at, process.seed(seed))
+    x = [LatentModel.as_rows(series.task.target)[0] for series in tasks]
     probes = Probes(
         np.vstack([np.column_stack([np.full(len(rows), index), rows]) for index, rows in enumerate(x)]),
-        np.concatenate([np.repeat(regions(pair.task), process.trained.plan.targets) for pair in pairs]),
+        np.concatenate(
+            [np.repeat(regions(series.task), len(process.preprocessor.target.names)) for series in tasks]
+        ),
     )
-    reference = _as_run(process, first, pairs, probes, seed)
-    reference.warn_if_unconverged()
-    runs = [_as_run(own, ENCODER, pairs, probes, seed) for own in encoders]
-    runs += [_as_run(process, label, pairs, probes, seed) for label in others if label != ENCODER]
-    judge, share = Judge(reference, probes), process.config.prior_share
+    runs = [_as_run(process, config, first, tasks, probes)]
+    runs[0].warn_if_unconverged()
+    runs += [_as_run(run, config, ENCODER, tasks, probes) for run in encoders]
+    runs += [_as_run(process, config, label, tasks, probes) for label in others if label != ENCODER]
     note = (
-        f"In each of {len(pairs)} series, {first} takes its prior from the encoder's answer to "
-        f"{share:.0%} of the context, and observes the rest. The encoder is given all of it. "
+        f"In each of {len(tasks)} series, {first} takes its prior from the encoder's answer to "
+        f"{config.prior_share:.0%} of the context, and observes the rest. The encoder is given all of it. "
         "A consistent process would give one answer for every such split. The noise floor leaves the split "
         "out, so try another --seed before relying on the size of a distance."
     )
-    return LatentComparison(
-        reference=reference.check(),
-        reference_score=None,
-        runs=tuple(judge.standing(run, None) for run in runs),
-        noise_floor=judge.noise_floor(),
-        class_floor=None,
-        notes=(note,),
-        judge=judge,
-        process=process,
-        pairs=tuple(pairs),
-    )
+    return runs, LatentTasks(process.predictor.traits.name, process.preprocessor.encoding, tasks, note)
 
 
-def _require_comparable(process: ProcessRun, encoders: Sequence[ProcessRun], test: Table | None) -> None:
-    if not all(run.trained.plan.latent for run in (process, *encoders)):
+def _require_comparable(process: Run, encoders: Sequence[Run]) -> None:
+    if any(run.preprocessor.is_gridded for run in (process, *encoders)):
+        raise InputError(
+            "A process on a grid has no exact posterior to be compared with. Score each run on the same "
+            "held-out frames, with the same context."
+        )
+    if not all(run.predictor.traits.has_latent for run in (process, *encoders)):
         raise InputError(
             f"Only {listing(LATENT)} have a latent whose posterior can be compared. Score other neural "
             "processes on held-out series."
         )
-    if any(run.encoding != process.encoding for run in encoders):
+    if any(run.preprocessor.encoding != process.preprocessor.encoding for run in encoders):
         raise InputError("These processes were fitted to different series or columns. Fit them to the same.")
-    if test is not None:
-        raise InputError(
-            "To score a latent's posterior, use `score` with --inference. Leave out the test rows."
-        )
 
 
-def _pairs(process: ProcessRun, seen: Rows, at: Table | None) -> list[Pair]:
+def _tasks(process: SeriesRun, context: Table | None, at: Table | None, seed: int) -> list[SeriesTask]:
     """Series are taken in the order of their names."""
-    wanted = seen if at is None else process.rows(at, observed=False)
-    pairs = [pair for pair in pair_up(process.encoding, wanted, seen) if len(pair.task.context.x)]
-    if len(pairs) > MOST_SERIES:
-        warn(
-            f"Each series is a fit of its own, so only the first {MOST_SERIES} of {len(pairs)} are compared."
-        )
-    pairs = pairs[:MOST_SERIES]
-    if at is None:
-        span = np.array(process.trained.plan.span)
-        return [
-            pair._replace(task=pair.task._replace(target=around(pair.task.context, span))) for pair in pairs
-        ]
-    if not 0 < (count := sum(len(pair.rows) for pair in pairs)) <= _MOST_POINTS:
+    preprocessor, settings, traits = process.preprocessor, process.file_settings, process.predictor.traits
+    if context is None or not (given := preprocessor.encode_context(context, settings)).members:
         raise InputError(
-            f"Cannot compare at {count:,} points. Give 1 to {_MOST_POINTS:,}, in the context's series."
+            "A latent is inferred from what has been seen of a series. Give that with --context."
         )
-    return pairs
+    targets = (
+        given
+        if at is None
+        else preprocessor.encoding.encode(preprocessor.read(at, settings), settings, observed=False)
+    )
+    tasks = [
+        series
+        for series in pair_up(preprocessor.encoding, targets, given, seed)
+        if len(series.task.context.x)
+    ]
+    if len(tasks) > _MOST_SERIES:
+        warn(
+            f"Each series is a fit of its own, so only the first {_MOST_SERIES} of {len(tasks)} are compared."
+        )
+    tasks = tasks[:_MOST_SERIES]
+    if at is None:
+        span = np.array(traits.span)
+        return [one._replace(task=replace(one.task, target=around(one.task.context, span))) for one in tasks]
+    if not 0 < (count := sum(len(series.rows) for series in tasks)) <= MOST_POINTS:
+        raise InputError(
+            f"Cannot compare at {count:,} points. Give 1 to {MOST_POINTS:,}, in the context's series."
+        )
+    return tasks
 
 
 def _as_run(
-    process: ProcessRun, label: str, pairs: list[Pair], probes: Probes, seed: int | None
-) -> NetworkRun:
-    start, answers = time.perf_counter(), process.answers(pairs, label, seed)
-    posterior = Latents.of(answers.latents)
-    record: dict[str, object] = {
-        "inference": label,
-        "backend": answers.method.backend.name if answers.method else ENCODER,
-    }
-    record |= {
-        "rows": sum(len(pair.task.context.x) for pair in pairs),
+    process: SeriesRun, config: Config, label: str, tasks: list[SeriesTask], probes: Probes
+) -> PosteriorRun:
+    start, method = time.perf_counter(), config.latent_method(label)
+    process.warn_if_unconverged()
+    batch = as_batch(thinned(process.predictor.traits, tasks))
+    posterior = infer_latents(process.predictor, batch, method, config.prior_share)
+    about = {"inference": label, "backend": method.backend.name if method else ENCODER}
+    sizes = {
+        "rows": sum(len(series.task.context.x) for series in tasks),
         "seconds": time.perf_counter() - start,
     }
-    unscaled = {"name": process.encoding.target.name, "centre": 0.0, "scale": 1.0}
-    target = Numbers(columns=(process.encoding.target.columns[0].model_copy(update=unscaled),))
-    return NetworkRun(
-        posterior=posterior,
-        encoding=Encoding(inputs=(), unused=(), target=target),
-        record=process.record.model_copy(update=record),
-        probes=probes,
-        function=posterior.draws_at(probes.x),
-        training=None,
-        path=process.path if label == ENCODER else None,
-    )
+    record, target = process.record.model_copy(update=about | sizes), process.preprocessor.target
+    unscaled = target.columns[0].model_copy(update={"name": target.name, "centre": 0.0, "scale": 1.0})
+    preprocessor = TablePreprocessor(Encoding(inputs=(), unused=(), target=Numbers(columns=(unscaled,))))
+    diagnostics = diagnose(posterior, preprocessor, record, probes)
+    return Run(record, preprocessor, posterior, diagnostics, None if method else process.path)

@@ -63,9 +63,9 @@ def predictions_kind(out: str | None, on_grid: bool, *, scored: bool = False) ->
     Suggestions are predictions that are `scored`.
     """
     from ppl_models.data.io.csv_output import table_kind
-    from ppl_models.runs.prediction import NUMERIC
+    from ppl_models.data.query import SUMMARIES
 
-    endings = [NUMERIC, *([[name for name in NUMERIC if not name.startswith("sd_")]] if on_grid else [])]
+    endings = [SUMMARIES, *([[name for name in SUMMARIES if not name.startswith("sd_")]] if on_grid else [])]
 
     def is_ours(names: list[str], first: list[str]) -> bool:
         if scored and names[-1] != "score":
@@ -75,8 +75,8 @@ def predictions_kind(out: str | None, on_grid: bool, *, scored: bool = False) ->
         if others[:1] == ["label"]:
             return _add_up_to_one(first[len(others) : len(names)])
         return any(
-            names[-len(own) :] == [names[-1].removesuffix("upper") + name for name in own]
-            for own in endings
+            names[-len(ending) :] == [names[-1].removesuffix("upper") + name for name in ending]
+            for ending in endings
             if names
         )
 
@@ -96,9 +96,9 @@ def write_example(name: str, seed: int, out: str | None) -> None:
 
     def is_example(path: Path) -> bool:
         with tempfile.TemporaryDirectory() as folder:
-            for own in dict.fromkeys((seed, *range(_EXAMPLE_SEEDS))):
+            for tried in dict.fromkeys((seed, *range(_EXAMPLE_SEEDS))):
                 write_result(
-                    [example(name, seed=own)], str(again := Path(folder, f"{own}{path.suffix}")), kind
+                    [example(name, seed=tried)], str(again := Path(folder, f"{tried}{path.suffix}")), kind
                 )
                 if filecmp.cmp(again, path, shallow=False):
                     return True
@@ -137,10 +137,10 @@ def write_result(
 
 
 def _cells(field: Any) -> Any:
-    for name in [name for name, own in field.data_vars.items() if "draw" in own.dims]:
-        draws = {f"{name[:-1]}_{index}": own for index, own in enumerate(field[name])}
+    for name in [name for name, array in field.data_vars.items() if "draw" in array.dims]:
+        draws = {f"{name[:-1]}_{index}": draw for index, draw in enumerate(field[name])}
         field = field.drop_vars(name).assign(draws)
-    dims = max((own.dims for own in field.data_vars.values()), key=len)
+    dims = max((array.dims for array in field.data_vars.values()), key=len)
     return field.reset_coords(drop=True).to_dataframe(dims).reset_index()
 
 

@@ -21,7 +21,7 @@ def predict(
     level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
     context: options.Context = None,
     inference: options.LatentInference = None,
-    draws: Annotated[int, Option(metavar="N", min=0, help="For a neural process, joint draws to add.")] = 0,
+    draws: Annotated[int, Option(metavar="N", min=0, help="Joint draws to add.")] = 0,
     smooth: Annotated[bool, Option("--smooth", help="Draw the curve, without the noise.")] = False,
     out: Annotated[
         str | None, Option(metavar="FILE", help="A CSV file, or for a field a .nc file; by default, stdout.")
@@ -34,9 +34,9 @@ def predict(
     from ppl_models.data.io.netcdf import is_field
 
     fitted = _load(run, assignments)
-    kind = outputs.predictions_kind(out, fitted.on_grid)
+    kind = outputs.predictions_kind(out, fitted.preprocessor.is_gridded)
     outputs.check_result(
-        out, kind, fitted.on_grid and all(map(is_field, data)), [run, *data, *(context or [])]
+        out, kind, fitted.preprocessor.is_gridded and all(map(is_field, data)), [run, *data, *(context or [])]
     )
     parts = fitted.predictions(
         _files(data),
@@ -72,7 +72,7 @@ def suggest(
 ) -> None:
     """Say where to measure next, best first."""
     fitted = _load(run, assignments)
-    kind = outputs.predictions_kind(out, fitted.on_grid, scored=True)
+    kind = outputs.predictions_kind(out, fitted.preprocessor.is_gridded, scored=True)
     outputs.check_result(out, kind, False, [run, *pool, *(context or [])])
     choice: dict[str, Any] = {
         "strategy": strategy,
@@ -82,7 +82,9 @@ def suggest(
         "each": each,
     }
     given = {"exploration": exploration, "context": _files(context), "inference": inference, "seed": seed}
-    rows = ppl.suggest(fitted, fitted.read(_files(pool)), **choice, **given)
+    rows = ppl.suggest(
+        fitted, fitted.preprocessor.read(_files(pool), fitted.file_settings), **choice, **given
+    )
     outputs.write_result([rows], out, kind, fitted.file_settings)
 
 
@@ -174,7 +176,7 @@ def plot(
     """Plot a neural process's bands and draws on some series, or its maps of some frames."""
     with outputs.picture(out, inputs=[run, *(context or []), test]) as save:
         fitted = _load(run, assignments)
-        draw: Any = ppl.plot_fields if fitted.on_grid else ppl.plot_series
+        draw: Any = ppl.plot_fields if fitted.preprocessor.is_gridded else ppl.plot_series
         given: dict[str, Any] = {"test": test, "draws": draws, "inference": inference, "seed": seed}
         given |= {"count": count} if count else {}
         save(draw(fitted, _files(context), **given))

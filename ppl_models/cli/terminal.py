@@ -11,7 +11,7 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from ppl_models.audits.comparison import Comparison
-    from ppl_models.runs.check import Check
+    from ppl_models.diagnostics.check import Check
     from ppl_models.runs.score import Score
     from ppl_models.sweeps.sweep import Sweep
 
@@ -43,10 +43,10 @@ def check(result: "Check") -> Lines:
     if "held_out" in result.facts:
         yield from _training(result.facts)
     else:
-        facts = {key: value for key, value in result.facts.items() if isinstance(value, str | float)}
+        figures = {key: value for key, value in result.facts.items() if isinstance(value, str | float)}
         yield ", ".join(
             f"{key}: {value:.5g}" if isinstance(value, float) else f"{key}: {value}"
-            for key, value in facts.items()
+            for key, value in figures.items()
         )
     yield from filter(None, (*result.problems, result.advice, *result.notes))
 
@@ -59,17 +59,17 @@ def sweep(result: "Sweep") -> Lines:
         yield f"Failed: {labels}. {failure['error']}"
 
 
-def _training(facts: dict[str, Any]) -> Lines:
+def _training(info: dict[str, Any]) -> Lines:
     cells = {
-        "scored on": facts["held_out"],
-        "log-likelihood a value": f"{facts['held_out_log_likelihood']:.3f}",
-        "of a constant": f"{facts['constant_log_likelihood']:.3f}",
-        "in 90% interval": f"{facts['held_out_coverage']:.1%}",
+        "scored on": info["held_out"],
+        "log-likelihood a value": f"{info['held_out_log_likelihood']:.3f}",
+        "of a constant": f"{info['constant_log_likelihood']:.3f}",
+        "in 90% interval": f"{info['held_out_coverage']:.1%}",
     }
-    if "latent_share" in facts:
-        cells["variance from latent"] = f"{facts['latent_share']:.1%}"
+    if "latent_share" in info:
+        cells["variance from latent"] = f"{info['latent_share']:.1%}"
     yield _table(list(cells), [list(cells.values())])
-    yield f"It took {facts['steps']:,} steps, and kept the parameters of step {facts['best_step']:,}."
+    yield f"It took {info['steps']:,} steps, and kept the parameters of step {info['best_step']:,}."
 
 
 def score(result: "Score") -> Lines:
@@ -81,19 +81,18 @@ def score(result: "Score") -> Lines:
         cells["accuracy"] = f"{result.accuracy:.1%}"
     elif not result.by_target:
         cells |= {"RMSE": f"{result.rmse:.4g}", "in 90% interval": f"{result.coverage:.1%}"}
-        if "crps" in (values := result.to_dict()):
-            cells["CRPS"] = f"{values['crps']:.4g}"
+        cells["CRPS"] = f"{result.crps:.4g}"
     yield _table(list(cells), [list(cells.values())])
     if result.by_target:
         yield _table(
             ["target", "RMSE", "in 90% interval"],
             [
-                [name, f"{own['rmse']:.4g}", f"{own['coverage']:.1%}"]
-                for name, own in result.by_target.items()
+                [name, f"{figures['rmse']:.4g}", f"{figures['coverage']:.1%}"]
+                for name, figures in result.by_target.items()
             ],
         )
-    if "estimator" in (values := result.to_dict()):
-        yield _joint(values)
+    if result.estimator:
+        yield _joint(result.to_dict())
     if result.basis == "training":
         yield "Most of these rows were fitted, which flatters the run."
 
@@ -136,14 +135,14 @@ def comparison(result: "Comparison") -> Lines:
         rows,
         text_columns=2,
     )
-    if result.judge.classifies:
+    if result.against.classifies:
         named: list[Any] = [*zip(result.names, result.runs, strict=True), ("noise floor", result.class_floor)]
         yield _table(
             ["", "agreement", "total variation"],
             [
-                [name, f"{own['agreement']:.1%}", f"{own['total_variation']:.3f}"]
-                for name, own in named
-                if own
+                [name, f"{row['agreement']:.1%}", f"{row['total_variation']:.3f}"]
+                for name, row in named
+                if row
             ],
         )
     yield sentences.about_reference(result)

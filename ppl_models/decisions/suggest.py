@@ -1,29 +1,26 @@
 """Where to measure next."""
 
-import warnings
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import warn
+from ppl_models.data.io.dataframes import Table
+from ppl_models.data.query import with_columns
 from ppl_models.decisions.batches import Belief, Strategy, choose, first_scores
-from ppl_models.decisions.candidates import Candidates, candidates_of
-from ppl_models.devices import as_fitted
-from ppl_models.errors import InputError, listing
+from ppl_models.decisions.candidates import Candidates
+from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import PathLike
-from ppl_models.runs.loading import load
-from ppl_models.runs.prediction import joined
+from ppl_models.runs.load import load
 from ppl_models.runs.run import Run
-from ppl_models.settings import checked_seed
 
-_SHORTLIST = 2000
-_FEWEST_DRAWS = 64
+_SHORTLIST = 2000  # candidates that get joint draws. A Gaussian process's cost the cube of that.
+_FEWEST_DRAWS = 64  # They give a correlation to about an eighth, which is enough to spread a batch.
 
 
 def suggest(
     run: Run | PathLike,
-    pool: Any,
+    pool: Table,
     *,
     strategy: Strategy = "variance",
     n: int = 1,
@@ -31,7 +28,7 @@ def suggest(
     target: str | None = None,
     exploration: float = 2.0,
     each: bool = False,
-    context: Any = None,
+    context: Table | None = None,
     inference: str | None = None,
     seed: int | None = None,
 ) -> pd.DataFrame:
@@ -51,13 +48,23 @@ def suggest(
 
     Returns:
         Those rows as `predict` gives them, with the `score` by which each was chosen.
+
+    Raises:
+        InputError: If the pool cannot be read or holds too few candidates, or an argument makes no sense.
     """
     run = run if isinstance(run, Run) else load(run)
     _require_sense(strategy, n, minimize, exploration)
-    seed = run.record.seed if seed is None else checked_seed(seed)
-    with as_fitted(run.record.device_choice):
-        candidates = candidates_of(run, pool, {"context": context, "inference": inference}, seed)
-        return _best(candidates, strategy, n, minimize, target, exploration, each, seed)
+    with run.open_query(pool, context, seed) as query:
+        return _best(
+            Candidates(run, query, inference),
+            strategy,
+            n,
+            minimize,
+            target,
+            exploration,
+            each,
+            run.seed(seed),
+        )
 
 
 def _best(
@@ -74,8 +81,9 @@ def _best(
     weight = (-1 if minimize else 1) / (candidates.scale[outputs] if len(outputs) > 1 else 1)
     mean, sd = weight * candidates.mean[:, outputs], np.abs(weight) * candidates.sd[:, outputs]
 
-    groups = candidates.groups if each else [np.sort(np.concatenate([np.zeros(0, int), *candidates.groups]))]
-    groups = [own for group in groups if len(own := group[np.isfinite(mean[group]).all(axis=1)])]
+    groups = candidates.query.candidates()
+    groups = groups if each else [np.sort(np.concatenate([np.zeros(0, int), *groups]))]
+    groups = [rows for group in groups if len(rows := group[np.isfinite(mean[group]).all(axis=1)])]
     if not groups:
         raise InputError("The pool holds no candidate that can be predicted and is not yet known. Add some.")
     if not np.nanmax(candidates.sd / candidates.scale) > 1e-9:
@@ -93,16 +101,17 @@ def _best(
     if n == 1 and strategy != "thompson":
         draws = np.zeros((1, len(rows), len(outputs)))
     else:
-        with warnings.catch_warnings(action="ignore"):  # They were given with the predictions.
-            draws = weight * candidates.draws(rows, 1 if n == 1 else max(_FEWEST_DRAWS, 4 * n))[..., outputs]
+        draws = weight * candidates.draws(rows, 1 if n == 1 else max(_FEWEST_DRAWS, 4 * n))[..., outputs]
     chosen, values = [], []
-    for group, own in zip(
-        groups, np.split(draws, np.cumsum([len(own) for own in groups])[:-1], 1), strict=True
+    for group, drawn in zip(
+        groups, np.split(draws, np.cumsum([len(group) for group in groups])[:-1], 1), strict=True
     ):
-        picks, score = choose(Belief(mean[group], sd[group], own), strategy, min(n, len(group)), exploration)
+        picks, score = choose(
+            Belief(mean[group], sd[group], drawn), strategy, min(n, len(group)), exploration
+        )
         chosen.append(group[picks])
         values.append(np.multiply(score, -1 if minimize else 1))
-    return joined(candidates.table(np.concatenate(chosen)), {"score": np.concatenate(values)})
+    return with_columns(candidates.table(np.concatenate(chosen)), {"score": np.concatenate(values)})
 
 
 def _require_sense(strategy: str, n: int, minimize: bool, exploration: float) -> None:

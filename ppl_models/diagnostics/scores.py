@@ -51,4 +51,6 @@ def ranked_probability_score(draws: np.ndarray, y: np.ndarray) -> np.ndarray:
     """An unbiased estimate of each row's CRPS, from independent predictive draws along a first axis."""
     count = len(draws)
     ranks = 2 * np.arange(count) - count + 1
-    return np.abs(draws - y).mean(axis=0) - ranks @ np.sort(draws, axis=0) / (count * (count - 1))
+    return np.abs(draws - y).mean(axis=0) - np.tensordot(ranks, np.sort(draws, axis=0), 1) / (
+        count * (count - 1)
+    )

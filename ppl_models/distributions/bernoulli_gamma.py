@@ -9,10 +9,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from scipy.optimize import elementwise
-from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, xlogy
+from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, logit, xlogy
 
-from ppl_models.distributions.likelihood import Arrays, Likelihood, Parameters
+from ppl_models.distributions.likelihood import Arrays, GridLikelihood, Parameters
 from ppl_models.distributions.mixtures import NumericMixture
+from ppl_models.nn.grids.heads import RainHead
 
 
 class BernoulliGamma(dist.Distribution):
@@ -110,7 +111,7 @@ class RainMixture(NumericMixture):
         return expit(self.logits)
 
 
-class Rain(Likelihood):
+class Rain(GridLikelihood):
     description = "zero or a gamma amount"
     support = "nonnegative"
     parameter_names = ("logits", "amount", "concentration")
@@ -120,3 +121,15 @@ class Rain(Likelihood):
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> RainMixture:
         return RainMixture(log_weight, expit(parameters["logits"]) * parameters["amount"], **parameters)
+
+    def head(self, noise_floor: float, homoskedastic: bool) -> RainHead:
+        return RainHead()
+
+    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+        """Two wet days and two dry ones are added, so that any values give finite parameters."""
+        wet = np.append(y[y > 0], [0.5, 1.5])
+        return {
+            "logits": logit(len(wet) / (len(y) + 4)),
+            "amount": wet.mean(),
+            "concentration": wet.mean() ** 2 / wet.var(),
+        }

@@ -6,11 +6,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import Arrays, GridLikelihood, Outputs, Parameters, TableLikelihood
 from ppl_models.distributions.mixtures import GaussianMixture
+from ppl_models.nn.grids.heads import GaussianHead
 
 
-class Gaussian(TableLikelihood):
+class Gaussian(TableLikelihood, GridLikelihood):
     description = "constant noise"
     support = "real"
     parameter_names = ("location", "scale")
@@ -28,6 +29,12 @@ class Gaussian(TableLikelihood):
 
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         return location_scale_coordinates(parameters, 1.0, 2.0)
+
+    def head(self, noise_floor: float, homoskedastic: bool) -> GaussianHead:
+        return GaussianHead(noise_floor, homoskedastic)
+
+    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+        return {"location": y.mean(), "scale": max(y.std(), 1e-3)}
 
     def describe(self, targets: int, known_noise: bool) -> str:
         return "Gaussian noise of known size" if known_noise else self.description

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 from numpyro.distributions import Distribution, ExpandedDistribution, Independent
 
 from ppl_models.distributions.mixtures import Mixture
+from ppl_models.nn.grids.heads import Head
 
 Support = Literal["real", "counts", "classes", "nonnegative"]
 Parameters = Mapping[str, Array]
@@ -42,6 +43,18 @@ class Likelihood(ABC):
         arrays = {name: np.asarray(parameters[name], float) for name in self.parameter_names}
         missing_axes = arrays[self.parameter_names[0]].ndim - log_weight.ndim
         return self.make_mixture(log_weight.reshape(*log_weight.shape, *[1] * missing_axes), arrays)
+
+
+class GridLikelihood(Likelihood):
+    """A likelihood that a neural process can have for the cells of a grid."""
+
+    @abstractmethod
+    def head(self, noise_floor: float, homoskedastic: bool) -> Head:
+        """How a network's raw outputs give the parameters."""
+
+    @abstractmethod
+    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+        """The parameters of one distribution for all these values, which a trained process has to beat."""
 
 
 class Outputs(NamedTuple):

@@ -4,7 +4,7 @@ from ppl_models.distributions.bernoulli_gamma import Rain
 from ppl_models.distributions.categorical import Categorical
 from ppl_models.distributions.gaussian import Gaussian
 from ppl_models.distributions.heteroscedastic import Heteroscedastic
-from ppl_models.distributions.likelihood import Likelihood, TableLikelihood
+from ppl_models.distributions.likelihood import GridLikelihood, Likelihood, TableLikelihood
 from ppl_models.distributions.poisson import Poisson
 from ppl_models.distributions.student_t import StudentT
 
@@ -20,3 +20,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
 
 def table_likelihoods() -> dict[str, TableLikelihood]:
     return {name: family for name, family in LIKELIHOODS.items() if isinstance(family, TableLikelihood)}
+
+
+def grid_likelihoods() -> dict[str, GridLikelihood]:
+    return {name: family for name, family in LIKELIHOODS.items() if isinstance(family, GridLikelihood)}

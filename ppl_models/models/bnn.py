@@ -138,6 +138,10 @@ class BNN(Network):
         layers = [([fan_out, fan_in], [fan_out]) for fan_out, fan_in in zip(outs, ins, strict=True)]
         return super().site_dims() | self.weight_sites(layers)
 
+    def weight_groups(self, features: list[str]) -> list[str]:
+        layers = [f"layer {index}" for index in range(1, len(self.layer_shapes))]
+        return [*(features if self.input_scales else ["inputs"]), *layers]
+
     def describe(self) -> str:
         dense = f"{self.depth} hidden layer(s) of {self.width} {self.activation} units"
         convolutions = f"{len(self.channels)} convolution(s), " if self.channels else ""

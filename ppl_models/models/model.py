@@ -101,6 +101,10 @@ class Model(Protocol):
         """The same model with its inferred scales fixed."""
         return self
 
+    def weight_groups(self, features: list[str]) -> list[str]:
+        """What each entry of a `weight_scale` applies to."""
+        return ["all layers"]
+
     def site_dims(self) -> Dims:
         """Names for the sites' dimensions in a run file."""
         return {}

@@ -1,8 +1,9 @@
 """The settings under `model`, and the model that they give on some data."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -35,6 +36,9 @@ _COVARIANCE_IMAGES = 1000  # Each gives many patches, so more would take memory 
 
 
 class ModelSettings(Settings):
+    is_trained: ClassVar[bool] = False  # Its weights are inferred.
+    train_defaults: ClassVar[dict[str, str]] = {}
+
     name: Literal["bnn", "cnn"] = Field("bnn", description="the model")
     depth: Annotated[Integer, Field(ge=0)] | None = Field(
         None, description="dense hidden layers; 0 is linear. Unset, 1, or 2 with heteroscedastic noise"
@@ -109,6 +113,23 @@ class ModelSettings(Settings):
     @property
     def family(self) -> TableLikelihood:
         return table_likelihoods()[self.likelihood or "gaussian"]
+
+    def has_effect(self, key: str, given: object) -> bool:
+        """Whether a setting bears on this network, or on the model that the user has `given` in its place."""
+        group, _, name = key.partition(".")
+        if group != "model" or given is None:
+            return group == "model" and (name != "channels" or self.name == "cnn")
+        return name not in ARCHITECTURE if isinstance(given, eqx.Module) else name == "temperature"
+
+    def describe(self, given: object) -> str:
+        if given is None:
+            return f"the network {self.name}"
+        return f"{'an Equinox module' if isinstance(given, eqx.Module) else 'a NumPyro function'} of your own"
+
+    def why_no_latent(self) -> str | None:
+        return (
+            "Only a neural process takes 'inference' once it is fitted, and this is a network. Leave it out."
+        )
 
     @property
     def sets_noise(self) -> bool:

@@ -7,19 +7,20 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from ppl_models.data.task import Values
 from ppl_models.nn.dense import Perceptron
 from ppl_models.nn.grid_networks import GridNetwork
 from ppl_models.nn.set_convolution import Grid, Kernel
 from ppl_models.nn.set_networks import Attention, DeepSet
 
 
-class Evidence(NamedTuple):
+class WeightedPoints(NamedTuple):
     """A context as points × channels. Each value has a weight, which is zero where there is none.
 
     The first `targets` channels are the target columns.
     """
 
-    x: Array
+    x: Values
     values: Array
     weights: Array
     targets: int
@@ -27,7 +28,7 @@ class Evidence(NamedTuple):
 
 class Body(eqx.Module):
     @abstractmethod
-    def encode(self, evidence: Evidence, grid: Grid | None) -> tuple[Any, Array | None]:
+    def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
         """What the decoder is told directly, and the parameters of any latent along a last axis."""
 
     @abstractmethod
@@ -46,10 +47,13 @@ class SetBody(Body):
     decoder: Perceptron
     octaves: int = eqx.field(static=True)
 
-    def encode(self, evidence: Evidence, grid: Grid | None) -> tuple[Any, Array | None]:
-        places, seen = self._places(evidence.x), evidence.weights[..., : evidence.targets]
-        marks = [seen] if evidence.targets > 1 else []
-        tokens, present = jnp.concatenate([places, evidence.values, *marks], axis=-1), (seen > 0).any(axis=-1)
+    def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
+        places, weights = self._places(context.x), context.weights[..., : context.targets]
+        marks = [weights] if context.targets > 1 else []
+        tokens, present = (
+            jnp.concatenate([places, context.values, *marks], axis=-1),
+            (weights > 0).any(axis=-1),
+        )
         if isinstance(self.direct, Attention):
             memory: Any = self.direct.remember(places, tokens, present)
         else:
@@ -84,11 +88,11 @@ class ConvolutionalBody(Body):
     decoder: GridNetwork | None
     readouts: tuple[Readout, ...]
 
-    def encode(self, evidence: Evidence, grid: Grid | None) -> tuple[Any, Array | None]:
+    def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
         assert grid is not None
-        weighted = jnp.concatenate([evidence.weights, evidence.weights * evidence.values], axis=-1)
-        density, signal = jnp.split(self.kernel.spread(weighted, evidence.x, grid), 2, axis=-1)
-        counts, guard = density[..., : evidence.targets], 1e-4 if self.kernel.bounded else 1e-8
+        weighted = jnp.concatenate([context.weights, context.weights * context.values], axis=-1)
+        density, signal = jnp.split(self.kernel.spread(weighted, context.x, grid), 2, axis=-1)
+        counts, guard = density[..., : context.targets], 1e-4 if self.kernel.bounded else 1e-8
         counts = jnp.log1p(2 * counts) if self.kernel.bounded else counts
         maps = self.encoder(jnp.concatenate([counts, signal / (density + guard)], axis=-1))
         return (maps, None) if self.decoder is None else (None, maps)

@@ -13,14 +13,15 @@ from numpyro import handlers
 
 from ppl_models.data.columns.targets import Classes
 from ppl_models.data.io.dataframes import Table
+from ppl_models.data.preprocessor import Roles, Target
 from ppl_models.files import PathLike
 from ppl_models.inference.variational.guides import draw_many
 from ppl_models.plots.line import Line, gap_line
 from ppl_models.plots.style import house_style
 from ppl_models.runs.config import ModelChoice, resolve
-from ppl_models.runs.problem import Problem, Target, training_table
+from ppl_models.runs.fit_network import Problem, read_rows
 
-_DRAWS, _CURVES, _ROWS = 500, 12, 200
+_DRAWS, _CURVES, _ROWS = 500, 12, 200  # enough for a smooth band, and few enough curves to tell apart
 
 
 def plot_prior(
@@ -35,12 +36,18 @@ def plot_prior(
 ) -> Figure:
     """Draw functions and observations from the prior of the model that `fit` would take, without fitting.
 
-    One panel runs along a line through the data, and the other sets the prior's targets at the training rows
-    beside the observed ones. The arguments are those of `fit`.
+    Args:
+        data, target, inputs, model, config, settings, seed: As for `fit`, with a network.
+
+    Returns:
+        A figure. One panel runs along a line through the data, and the other sets the prior's targets at the
+        training rows beside the observed ones.
+
+    Raises:
+        InputError: If the data or the settings cannot be used.
     """
     resolved = resolve(config, settings, model=model, seed=seed)
-    frame, names, _, resolved = training_table(data, target, inputs, resolved)
-    problem = Problem.of(frame, names, inputs, resolved)
+    problem = Problem.of(read_rows(data, Roles(target, inputs), resolved), resolved)
     problem = problem.with_varying_noise() or problem
     line = gap_line(problem.encoding, (problem.data.x, problem.data.y))
     rows = np.random.default_rng(resolved.seed).permutation(len(problem.data.y))[:_ROWS]

@@ -16,9 +16,10 @@ from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.grids.dimensions import GRIDS, find_axis
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.series.encoding import read_places, read_values
+from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.errors import InputError
 from ppl_models.plots.style import colours, house_style
-from ppl_models.runs.processes.run import ProcessRun
+from ppl_models.predictors.predictor import Predictor
 from ppl_models.runs.run import Run
 
 _POINTS = {1: 200, 2: 40}  # along each axis
@@ -35,24 +36,37 @@ def plot_series(
     inference: str | None = None,
     seed: int | None = None,
 ) -> Figure:
-    """The first `count` series in `context`, or without one the prior.
+    """Draw a process on some series: their context, its mean, its 90% interval and its draws.
 
-    One coordinate gives the mean, the 90% interval and some `draws` of the curve. Two give maps of the mean
-    and the sd. Rows in `test` are drawn, but not given to the model. Side inputs and error bars are those
-    of the nearest row, or on a map, numbers interpolated between the rows. Of a series that is cut into
-    windows, the end is shown.
+    Two coordinates give maps of the mean and the sd. Side inputs and error bars are those of the nearest row,
+    or on a map, numbers interpolated between the rows. Of a series that is cut into windows, the end is
+    shown.
+
+    Args:
+        run: A process on series.
+        context: What has been seen of the series. Without it, the prior is drawn.
+        test: Rows that are drawn, but not given to the model.
+        count: How many series, from the first on.
+        draws: How many draws of each curve.
+        inference, seed: As for `Run.predict`.
+
+    Returns:
+        A figure with a panel for each series and target.
+
+    Raises:
+        InputError: If the run is not of series, or the data cannot be used.
     """
-    if not isinstance(run, ProcessRun):
+    if not isinstance(run.preprocessor, SeriesPreprocessor):
         raise InputError("This draws a neural process. For a network, use `audit`, `compare` or `prior`.")
     if count < 1:
         raise InputError(f"Cannot draw {count} series. Give a count from 1 up.")
-    encoding, flat = run.encoding, len(run.encoding.coordinates) == 1
-    seen, held = (_by_series(run, table) for table in (context, test))
-    names = list(seen or held)[:count] or [("prior",) * len(encoding.series)]
-    wanted = [_lattice(run, name, [own[name] for own in (seen, held) if name in own]) for name in names]
+    encoding, flat = run.preprocessor.encoding, len(run.preprocessor.encoding.coordinates) == 1
+    given, held = (_by_series(run, table) for table in (context, test))
+    names = list(given or held)[:count] or [("prior",) * len(encoding.series)]
+    lattices = [_lattice(run, name, [rows[name] for rows in (given, held) if name in rows]) for name in names]
     options: dict[str, Any] = {"draws": draws, "smooth": draws > 0} if flat else {}
     predicted = run.predict(
-        pd.concat(wanted, ignore_index=True), context=context, inference=inference, seed=seed, **options
+        pd.concat(lattices, ignore_index=True), context=context, inference=inference, seed=seed, **options
     )
 
     panels = [(index, target) for index in range(len(names)) for target in encoding.target.names]
@@ -62,20 +76,20 @@ def plot_series(
         size = (max(4.2 * columns, 7), 2.8 * rows + 0.5)
         figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
         for place, (index, target) in enumerate(panels):
-            part = predicted.iloc[index * len(wanted[0]) :][: len(wanted[0])]
-            new = part.iloc[:, wanted[0].shape[1] :]
+            part = predicted.iloc[index * len(lattices[0]) :][: len(lattices[0])]
+            new = part.iloc[:, lattices[0].shape[1] :]
             new = (
-                new.rename(columns=lambda name, own=target: name.removeprefix(f"{own}_"))
+                new.rename(columns=lambda name, target=target: name.removeprefix(f"{target}_"))
                 if encoding.target.outputs
                 else new
             )
-            points = [_points(run, own.get(names[index]), target) for own in (seen, held)]
+            points = [_points(run, rows.get(names[index]), target) for rows in (given, held)]
             title = (
                 ", ".join(f"{a} {b}" for a, b in zip(encoding.series, names[index], strict=True))
-                if seen or held
+                if given or held
                 else "prior"
             )
-            x = [wanted[index][axis.name].to_numpy() for axis in encoding.coordinates]
+            x = [lattices[index][axis.name].to_numpy() for axis in encoding.coordinates]
             if flat:
                 _draw_curve(grid.flat[place], x[0], new, *points)
                 grid.flat[place].set(xlabel=encoding.coordinates[0].name, ylabel=target)
@@ -97,30 +111,37 @@ def plot_series(
     return figure
 
 
-def _by_series(run: ProcessRun, table: Table | None) -> dict[tuple[str, ...], pd.DataFrame]:
+def _by_series(
+    run: Run[SeriesPreprocessor, Predictor], table: Table | None
+) -> dict[tuple[str, ...], pd.DataFrame]:
     if table is None:
         return {}
-    frame = run.read(table)
-    members = sorted(run.rows(frame, observed=True).members.items(), key=lambda own: own[1][0])
+    frame = run.preprocessor.read_context(table, run.file_settings)
+    members = sorted(
+        run.preprocessor.encoding.encode(frame, run.file_settings, observed=True).members.items(),
+        key=lambda item: item[1][0],
+    )
     return {name: frame.iloc[rows] for name, rows in members}
 
 
-def _lattice(run: ProcessRun, name: tuple[str, ...], known: list[pd.DataFrame]) -> pd.DataFrame:
+def _lattice(
+    run: Run[SeriesPreprocessor, Predictor], name: tuple[str, ...], known: list[pd.DataFrame]
+) -> pd.DataFrame:
     """Over the known rows and a little beyond, and over at least half a training task."""
-    encoding, axes = run.encoding, run.encoding.coordinates
+    encoding, axes = run.preprocessor.encoding, run.preprocessor.encoding.coordinates
     span, others = (
-        np.array(run.trained.plan.span),
-        [own.name for own in (*encoding.inputs, *encoding.error_bars)],
+        np.array(run.predictor.traits.span),
+        [column.name for column in (*encoding.inputs, *encoding.error_bars)],
     )
     if known:
         rows = pd.concat(known)
         places = read_places(rows, axes, run.file_settings)
-        x = np.column_stack([axis.to_model(own) for axis, own in zip(axes, places.T, strict=True)])
+        x = np.column_stack([axis.to_model(along) for axis, along in zip(axes, places.T, strict=True)])
         low = x.min(axis=0)
         if encoding.window is not None and len(axes) == 1:
             low = np.maximum(low, x.max(axis=0) - _WINDOWS * span)
         middle, half = (low + x.max(axis=0)) / 2, np.maximum(0.58 * (x.max(axis=0) - low), span / 4)
-    elif {own.name for own in encoding.inputs} - {axis.name for axis in axes}:
+    elif {column.name for column in encoding.inputs} - {axis.name for axis in axes}:
         raise InputError(
             "This process has side inputs, so its prior depends on them. Give a context or test rows."
         )
@@ -133,14 +154,16 @@ def _lattice(run: ProcessRun, name: tuple[str, ...], known: list[pd.DataFrame]) 
     lattice = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, len(axes))
     nearest = rows.filter(others).iloc[KDTree(x).query(lattice)[1]] if known else pd.DataFrame(lattice[:, :0])
     if known and len(axes) == 2:
-        numbers = [own.name for own in encoding.inputs if isinstance(own, Numeric) and own.name in rows]
+        numbers = [
+            column.name for column in encoding.inputs if isinstance(column, Numeric) and column.name in rows
+        ]
         smooth = {
             name: _interpolated(x, as_numbers(rows[name]), lattice)
             for name in numbers
             if name not in [axis.name for axis in axes]
         }
         nearest = nearest.assign(**smooth)
-    columns = {axis.name: axis.to_user(own) for axis, own in zip(axes, lattice.T, strict=True)}
+    columns = {axis.name: axis.to_user(along) for axis, along in zip(axes, lattice.T, strict=True)}
     return nearest.reset_index(drop=True).assign(**columns, **dict(zip(encoding.series, name, strict=True)))
 
 
@@ -153,19 +176,19 @@ def _interpolated(x: np.ndarray, values: np.ndarray, lattice: np.ndarray) -> np.
     return weights @ values[known] / weights.sum(axis=1)
 
 
-def _points(run: ProcessRun, rows: pd.DataFrame | None, target: str) -> list[Any]:
+def _points(run: Run[SeriesPreprocessor, Predictor], rows: pd.DataFrame | None, target: str) -> list[Any]:
     """Each coordinate, and then the values."""
     if rows is None:
         return []
-    axes, settings = run.encoding.coordinates, run.file_settings
+    axes, settings = run.preprocessor.encoding.coordinates, run.file_settings
     places = zip(axes, read_places(rows, axes, settings).T, strict=True)
     return [
-        *(axis.to_user(axis.to_model(own)) for axis, own in places),
+        *(axis.to_user(axis.to_model(along)) for axis, along in places),
         read_values(rows, [target])[:, 0],
     ]
 
 
-def _draw_curve(ax: Axes, x: np.ndarray, predicted: pd.DataFrame, seen: list[Any], held: list[Any]) -> None:
+def _draw_curve(ax: Axes, x: np.ndarray, predicted: pd.DataFrame, given: list[Any], held: list[Any]) -> None:
     blue, orange = colours(["model", "test"]).values()
     ax.fill_between(
         x, predicted["lower"], predicted["upper"], color=blue, alpha=0.2, linewidth=0, label="90% interval"
@@ -175,8 +198,8 @@ def _draw_curve(ax: Axes, x: np.ndarray, predicted: pd.DataFrame, seen: list[Any
     ax.plot(x, predicted["mean"], color=blue, linewidth=1.8, label="mean")
     if held:
         ax.plot(*held, "x", color=orange, markersize=4, label="test")
-    if seen:
-        ax.plot(*seen, ".", color="black", markersize=6, label="context")
+    if given:
+        ax.plot(*given, ".", color="black", markersize=6, label="context")
     ax.set_xlim(x[0], x[-1])
     if np.issubdtype(x.dtype, np.datetime64):
         ax.tick_params(axis="x", labelrotation=30)
@@ -187,7 +210,7 @@ def _draw_maps(
     labels: list[str],
     x: list[np.ndarray],
     predicted: pd.DataFrame,
-    seen: list[Any],
+    given: list[Any],
     held: list[Any],
     title: str,
 ) -> None:
@@ -202,11 +225,13 @@ def _draw_maps(
         ax.set(xlabel=labels[across], ylabel=labels[up])
         if find_axis("latitude", [labels[up]]):
             ax.set_aspect(1 / np.cos(np.radians(np.clip(x[up].mean(), -80, 80))))
-        for own, marker in ((seen, "o"), (held if name == "mean" else [], "s")):
-            if own:
-                fill = {"c": own[2], "cmap": palette, "norm": mesh.norm} if name == "mean" else {"c": "none"}
+        for marks, marker in ((given, "o"), (held if name == "mean" else [], "s")):
+            if marks:
+                fill = (
+                    {"c": marks[2], "cmap": palette, "norm": mesh.norm} if name == "mean" else {"c": "none"}
+                )
                 ax.scatter(
-                    own[across], own[up], s=16, marker=marker, edgecolors="white", linewidths=0.6, **fill
+                    marks[across], marks[up], s=16, marker=marker, edgecolors="white", linewidths=0.6, **fill
                 )
         ax.figure.colorbar(mesh, ax=ax)
         ax.set_title(f"{title}, {name}", loc="left")

@@ -1,21 +1,34 @@
-"""What every backend returns."""
+"""The posterior of a network, which is what every backend returns."""
 
+import json
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
+from ppl_models.data.preprocessor import ModelTraits, Preprocessor
+from ppl_models.data.task import Task
 from ppl_models.distributions.mixtures import Mixture
+from ppl_models.errors import InputError
+from ppl_models.models import stored
 from ppl_models.models.model import Model
+from ppl_models.predictors.predictor import Joint, Marginals
+from ppl_models.predictors.settings import ScoreSettings
 
-ROW_BLOCK = 256
+ROW_BLOCK = 256  # Draws × rows × units then come to tens of megabytes.
+
+_NOISE = "noise_in_target_units"
+_MOST_LOG_LIKELIHOODS = 4_000_000  # in a run file, which is 16 MB
+_FEWEST_DRAWS = 40  # in all chains; fewer log-likelihoods are of no use
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Posterior(ABC):
-    """A distribution over functions, in the units of the encoded data.
+    """A `Predictor` that is a distribution over functions, in the units of the encoded data.
 
     Attributes:
         model: The model that it is a posterior of, with any scales that were fixed on the way.
@@ -31,6 +44,7 @@ class Posterior(ABC):
 
     kind: ClassVar[str]
     needs_rows: ClassVar[bool] = False
+    traits: ClassVar[ModelTraits] = ModelTraits()
 
     model: Model
     info: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +63,30 @@ class Posterior(ABC):
 
         Several targets, or classes, add a last axis.
         """
+
+    def marginals(self, tasks: Sequence[Task]) -> Marginals:
+        x = np.concatenate([task.target.x for task in tasks])
+        if len(tasks) > 1:  # Versions of the same rows have many in common.
+            distinct, places = np.unique(x, axis=0, return_inverse=True)
+            yield np.arange(len(x)), self.marginals_at(distinct).of_rows(places.ravel())
+            return
+        for rows in row_blocks(len(x)):
+            yield np.arange(*rows.indices(len(x))), self.marginals_at(x[rows])
+
+    def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
+        """The stored draws in a random order, which begins again when they run out."""
+        if not smooth:
+            raise InputError("A network draws only its function, and not new observations. Add --smooth.")
+        f = np.concatenate(self.draws_at(np.concatenate([task.target.x for task in tasks])))
+        return iter(
+            f[np.random.default_rng(tasks[0].seed.value()).permutation(len(f))[np.mod(numbers, len(f))]]
+        )
+
+    def joint(self, tasks: Sequence[Task]) -> Joint | None:
+        return None
+
+    def using(self, settings: ScoreSettings) -> Self:
+        return self
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
         """For some training rows, the prediction of each without it, and whether that is reliable."""
@@ -71,9 +109,49 @@ class Posterior(ABC):
         """Whether the draws come from Markov chains, whose mixing has to be checked."""
         return "lp" in self.stats
 
+    def to_tree(self, preprocessor: Preprocessor) -> xr.DataTree:
+        features, target = preprocessor.features, preprocessor.target
+        labels = {"feature": features, "weight_group": self.model.weight_groups(features)}
+        groups = {
+            name: group.assign_coords(
+                {dim: np.array(labels[dim], object) for dim in labels if dim in group.dims}
+            )
+            for name, group in self.to_groups().items()
+        }
+        if "noise" in self.model.site_dims() and "noise" in (sites := groups["posterior"]):
+            sites[_NOISE] = sites["noise"] * target.scale
+        if preprocessor.training is not None:
+            groups |= self._log_likelihood_group(*preprocessor.training, target.log_unit)
+        outcome = {"facts": self.info, "problems": self.problems, "notes": self.notes, "elbo": self.elbo}
+        root = xr.Dataset(attrs={"model": stored.to_json(self.model), "outcome": json.dumps(outcome)})
+        return xr.DataTree.from_dict({"/": root, **groups})
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree, given: object) -> Self:
+        outcome = json.loads(tree.attrs["outcome"])
+        if _NOISE in tree["posterior"]:
+            del tree["posterior"][_NOISE]
+        lists = {name: tuple(outcome[name]) for name in ("problems", "notes", "elbo")}
+        return cls.from_groups(
+            tree, model=stored.from_json(tree.attrs["model"], given), info=outcome["facts"], **lists
+        )
+
+    def _log_likelihood_group(self, x: np.ndarray, y: np.ndarray, log_unit: float) -> dict[str, xr.Dataset]:
+        """For an exact posterior: in the user's units, with the draws thinned to keep the group small."""
+        if len(y) * _FEWEST_DRAWS > _MOST_LOG_LIKELIHOODS:
+            return {}
+        chains, draws = self.draws_at(x[:1]).shape[:2]
+        kept = np.arange(0, draws, math.ceil(chains * draws * len(y) / _MOST_LOG_LIKELIHOODS))
+        blocks = [self.log_likelihood(x[rows], y[rows], kept) for rows in row_blocks(len(y))]
+        if not (found := [block for block in blocks if block is not None]):
+            return {}
+        values = (np.concatenate(found, axis=2) - log_unit).astype(np.float32)
+        coordinates = {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))}
+        return {"log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), values)}, coordinates)}
+
     @abstractmethod
     def to_groups(self) -> dict[str, xr.Dataset]:
-        """Its part of a run file."""
+        """The groups that hold its draws, or whatever stands for them."""
 
     @classmethod
     @abstractmethod

@@ -1,16 +1,12 @@
 """Whether a network predicts far worse than a constant would, which no fit that worked can do."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ppl_models.data.columns.targets import Classes
-from ppl_models.predictors.posterior import ROW_BLOCK
+from ppl_models.data.preprocessor import Preprocessor
+from ppl_models.predictors.posterior import ROW_BLOCK, Posterior
 
-if TYPE_CHECKING:
-    from ppl_models.runs.network_run import NetworkRun
-
-_DRAWS = 256
+_DRAWS = 256  # So gross a failure shows in a few.
 # A fit to pure noise does about as well as a constant, so these leave it ample room.
 _ERROR_RATIO, _NATS = 2.0, 1.0
 # Between the rows the truth is not known, but a mean many sds beyond every target is not it.
@@ -19,13 +15,13 @@ _REMEDY = "Try the default inference, keep data.standardize on, and check any sc
 
 
 @np.errstate(all="ignore")
-def worse_than_a_constant(run: "NetworkRun") -> list[str]:
-    """On its own rows, or between them."""
-    if run.training is None or not np.isfinite(run.function).all():
+def worse_than_a_constant(posterior: Posterior, preprocessor: Preprocessor, between: np.ndarray) -> list[str]:
+    """On its training rows, or by its draws of the function `between` them."""
+    if preprocessor.training is None:
         return []
-    (x, every), target = run.training, run.encoding.target
+    (x, every), target = preprocessor.training, preprocessor.target
     some = np.linspace(0, len(x) - 1, min(len(x), ROW_BLOCK)).astype(int)
-    mixture, y = run.posterior.thinned(_DRAWS).marginals_at(x[some]), every[some]
+    mixture, y = posterior.thinned(_DRAWS).marginals_at(x[some]), every[some]
     if isinstance(target, Classes):
         loss = np.mean(
             np.log(np.bincount(every.astype(int))[y.astype(int)] / len(every)) - mixture.log_density(y)
@@ -43,9 +39,9 @@ def worse_than_a_constant(run: "NetworkRun") -> list[str]:
     )
     if not ratio <= _ERROR_RATIO:
         return [f"On its own rows, its error is {ratio:.3g} times that of a constant. {_REMEDY}"]
-    if not (between := run.probes.region == "between").any():
+    if not between.size:
         return []
-    f = np.concatenate(run.function[:, :, between])
+    f = np.concatenate(between)
     low, high, mean = target.to_user(every.min(axis=0)), target.to_user(every.max(axis=0)), f.mean(axis=0)
     beyond = np.sqrt(np.mean((mean - mean.clip(low, high)) ** 2, axis=0)) / (sd * target.scale)
     if np.max(beyond) > _SDS_BEYOND:

@@ -2,26 +2,39 @@
 
 from typing import Any
 
-from ppl_models.data.settings import DataSettings
-from ppl_models.inference.fields.settings import FieldScoreSettings, FieldTrainSettings
-from ppl_models.inference.latents import ENCODER
-from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, LATENT_BACKENDS, load_custom_backends
-from ppl_models.models.fields.settings import FieldSettings
-from ppl_models.models.processes.settings import LATENT, PROCESSES, ProcessSettings
-from ppl_models.models.settings import MODELS, ModelSettings
-from ppl_models.settings import Settings
-from ppl_models.training.settings import ScoreSettings, SplitSettings, TrainSettings
+from pydantic import Field
 
-REFERENCE = "reference"
-FIELD_GROUPS: dict[str, type[Settings]] = {
-    "model": FieldSettings,
-    "train": FieldTrainSettings,
-    "score": FieldScoreSettings,
-}
+from ppl_models.data.settings import DataSettings
+from ppl_models.inference.method import ENCODER, REFERENCE
+from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, LATENT_BACKENDS, load_custom_backends
+from ppl_models.models.processes.architecture import LATENT, PROCESSES
+from ppl_models.models.processes.settings import GridSettings, SeriesSettings
+from ppl_models.models.settings import MODELS, ModelSettings
+from ppl_models.predictors.settings import ScoreSettings
+from ppl_models.settings import Settings
+from ppl_models.training.settings import TrainSettings
+
+
+class SplitSettings(Settings):
+    prior_share: float = Field(
+        0.5,
+        ge=0,
+        lt=1,
+        description="when a backend infers a process's latent, the share of the context that gives the "
+        "prior; the rest is observed",
+    )
 
 
 def catalogue() -> dict[str, Any]:
-    """What `ppl list` shows: the models, the backends with what each needs, and every setting."""
+    """What `ppl list` shows.
+
+    Returns:
+        The `models` with the backends that each takes, the `backends` with what each needs, and all the
+        `settings` with their defaults and meanings.
+
+    Raises:
+        InputError: If `PPL_BACKENDS` names a file that does not exist.
+    """
     load_custom_backends()
     return {
         "models": {
@@ -49,9 +62,11 @@ def catalogue() -> dict[str, Any]:
 
 
 def all_settings() -> dict[str, tuple[Any, str]]:
-    """Every setting's default and meaning."""
-    groups: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings}
-    groups |= {f"inference.{name}": backend.settings for name, backend in BACKENDS.items()}
+    """Every setting's default and meaning. Where models share a key, the first to be listed describes it."""
+    groups: list[tuple[str, type[Settings]]] = [("data", DataSettings), ("model", ModelSettings)]
+    groups += [(f"inference.{name}", backend.settings) for name, backend in BACKENDS.items()]
+    groups += [("model", SeriesSettings), ("model", GridSettings), ("train", TrainSettings)]
+    groups += [("score", ScoreSettings), ("inference", SplitSettings)]
     entries: dict[str, tuple[Any, str]] = {
         "seed": (0, "the same seed gives the same numbers"),
         "inference.name": (DEFAULT_BACKEND, "the backend or label to fit with; for an audit, a list of them"),
@@ -60,29 +75,10 @@ def all_settings() -> dict[str, tuple[Any, str]]:
             "an audit's reference; give it that backend's settings. Any other label is defined the same way",
         ),
     }
-    for prefix, group in groups.items():
-        entries |= _described(prefix, group)
-    return entries | {key: entry for key, entry in process_settings().items() if key not in entries}
-
-
-def process_settings() -> dict[str, tuple[Any, str]]:
-    groups: dict[str, type[Settings]] = {
-        "model": ProcessSettings,
-        "train": TrainSettings,
-        "score": ScoreSettings,
-        "inference": SplitSettings,
-    }
-    entries: dict[str, tuple[Any, str]] = {}
-    for own in (*groups.items(), *FIELD_GROUPS.items()):
-        entries |= {key: entry for key, entry in _described(*own).items() if key not in entries}
+    for prefix, group in groups:
+        for key, field in group.model_fields.items():
+            entries.setdefault(f"{prefix}.{key}", (field.default, field.description or ""))
     return entries
-
-
-def _described(prefix: str, group: type[Settings]) -> dict[str, tuple[Any, str]]:
-    return {
-        f"{prefix}.{key}": (field.default, field.description or "")
-        for key, field in group.model_fields.items()
-    }
 
 
 def _backends_for(name: str) -> list[str]:

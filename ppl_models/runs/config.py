@@ -1,76 +1,98 @@
 """Gathering settings from a file, from overrides and from arguments, and checking all of them at once."""
 
-import re
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-import equinox as eqx
-import numpy as np
-
+from ppl_models.data.kinds import GRID, SERIES, TABLE
 from ppl_models.data.settings import FILE_SETTINGS, DataSettings
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
-from ppl_models.inference.backend import Backend
-from ppl_models.inference.registry import BACKENDS, DEFAULT_BACKEND, find_backend, load_custom_backends
-from ppl_models.models.processes.settings import PROCESSES
-from ppl_models.models.settings import ARCHITECTURE, MODELS, ModelSettings
-from ppl_models.runs.catalogue import REFERENCE, all_settings, process_settings
-from ppl_models.settings import Settings, checked_seed, flatten, read_settings, section, unknown_setting
+from ppl_models.inference.method import ENCODER, REFERENCE, Method
+from ppl_models.inference.registry import BACKENDS, find_backend, load_custom_backends
+from ppl_models.models.processes.architecture import PROCESSES
+from ppl_models.models.processes.settings import GridSettings, ProcessSettings, SeriesSettings
+from ppl_models.models.settings import MODELS, ModelSettings
+from ppl_models.predictors.settings import ScoreSettings
+from ppl_models.runs.catalogue import SplitSettings, all_settings
+from ppl_models.settings import checked_seed, flatten, read_settings, section, unknown_setting
+from ppl_models.training.settings import TrainSettings
 
 ModelChoice = str | Mapping[str, Any] | ModelSettings | Callable[..., Any] | None
+M = TypeVar("M", bound=ModelSettings | ProcessSettings)
+
+# For each kind of data, the settings under `model`, the models that take it, and what to say of any other.
+_MODELS: dict[str, tuple[type[ModelSettings | ProcessSettings], tuple[str, ...], str]] = {
+    TABLE: (
+        ModelSettings,
+        tuple(MODELS),
+        "is a neural process, and this takes a network. Fit it; then `compare` measures a latent process's "
+        "encoder against a sampler, and `plot` without a context shows its prior.",
+    ),
+    SERIES: (
+        SeriesSettings,
+        tuple(PROCESSES),
+        f"takes rows, not series. Leave out --series and --coords, or choose from {listing(PROCESSES)}.",
+    ),
+    GRID: (
+        GridSettings,
+        GridSettings.names,
+        f"does not work on a grid. Choose from {listing(GridSettings.names)}.",
+    ),
+}
 
 
 @dataclass(frozen=True)
-class Method:
-    """A backend with its settings, under the label that the user knows it by."""
+class Config(Generic[M]):
+    """All the settings of a fit, checked.
 
-    label: str
-    backend: Backend
-    settings: Settings
-
-    def seed(self, run_seed: int) -> int:
-        """Different for each label, so that two exact runs in one audit are independent."""
-        return int(
-            np.random.SeedSequence([run_seed, zlib.crc32(self.label.encode())]).generate_state(1)[0] // 2
-        )
-
-
-@dataclass(frozen=True)
-class Config:
-    """`labels` is what `inference.name` asked for, if anything; `methods` is every label with settings.
-
-    `given` is the user's own Equinox module or NumPyro function.
+    Attributes:
+        kind: That of the data.
+        labels: What `inference.name` asked for, if anything.
+        methods: Every label that has settings.
+        given: The user's own Equinox module or NumPyro function.
     """
 
+    kind: str
     data: DataSettings
-    model: ModelSettings
+    model: M
+    train: TrainSettings
+    score: ScoreSettings
+    prior_share: float
     labels: tuple[str, ...]
     methods: dict[str, Method]
     seed: int
     given: Any = None
 
-    @property
-    def module(self) -> eqx.Module | None:
-        return self.given if isinstance(self.given, eqx.Module) else None
-
-    @property
-    def function(self) -> Callable[..., None] | None:
-        return None if isinstance(self.given, eqx.Module) else self.given
-
     def method(self, label: str) -> Method:
-        return self.methods[label] if label in self.methods else _method(label, {})
+        return self.methods[label] if label in self.methods else Method.parse(label, {})
 
-    def resolved(self, method: Method) -> dict[str, Any]:
-        """Every setting of one fit, in a form that `resolve` takes back."""
-        own = {"backend": method.backend.name, **method.settings.model_dump(mode="json")}
-        return {
-            "seed": self.seed,
-            "data": self.data.model_dump(mode="json"),
-            "model": self.model.model_dump(mode="json"),
-            "inference": {"name": method.label, method.label: own},
-        }
+    def label(self, default: str) -> str:
+        """The one method that a fit was asked for."""
+        if len(self.labels) > 1:
+            raise InputError(
+                f"A fit takes one inference method, not {listing(self.labels)}. For several, audit."
+            )
+        return self.labels[0] if self.labels else default
+
+    def latent_method(self, label: str | None = None) -> Method | None:
+        """What infers a neural process's latent: by default the method of its fit. None is its encoder."""
+        if (label := label or self.label(ENCODER)) == ENCODER and self.model.is_trained:
+            return None
+        if reason := self.model.why_no_latent():
+            raise InputError(reason)
+        return self.method(label).for_a_latent()
+
+    def stored(self, method: Method | None = None) -> dict[str, Any]:
+        """Every setting of a posterior by this `method`, or of a trained process, as `resolve` takes them."""
+        groups = ("data", "model") if method else ("data", "model", "train", "score")
+        if method:
+            inference: dict[str, object] = {"name": method.label, method.label: method.stored()}
+        else:
+            inference = {label: method.stored(exclude_unset=True) for label, method in self.methods.items()}
+            inference |= {"name": self.label(ENCODER), "prior_share": self.prior_share}
+        values = {name: getattr(self, name).model_dump(mode="json") for name in groups}
+        return {"seed": self.seed, **values, "inference": inference}
 
 
 def gather(
@@ -96,67 +118,93 @@ def resolve(
     model: ModelChoice = None,
     inference: object = None,
     seed: int | None = None,
+    kind: str = TABLE,
 ) -> Config:
-    """The settings of a network's fit."""
-    flat = gather(config, settings, model=model, inference=inference, seed=seed)
-    if (name := flat.get("model.name")) in tuple(PROCESSES):
-        raise InputError(
-            f"{name} is a neural process, and this takes a network. Fit it; then `compare` measures a latent "
-            "process's encoder against a sampler, and `plot` without a context shows its prior."
-        )
-    if own := [
-        key
-        for key in flat
-        if key in process_settings() and key.removeprefix("model.") not in ModelSettings.model_fields
-    ]:
-        raise InputError(f"Only neural processes take {listing(own)}. Leave that out, or give --coords.")
-
+    """Gather the settings of a fit to this `kind` of data, and refuse any that is unknown, wrong or idle."""
+    flat, given = (
+        gather(config, settings, model=model, inference=inference, seed=seed),
+        model if callable(model) else None,
+    )
+    model_type = _model_type(flat, kind, given)
     labels = dict.fromkeys(
         key.split(".")[1] for key in flat if key.startswith("inference.") and key.count(".") > 1
     )
     variants = [label for label in labels if f"inference.{label}.backend" in flat]
-    roots = ("data.", "model.", *(f"inference.{label}." for label in (*BACKENDS, REFERENCE, *variants)))
+    roots, known = tuple(f"inference.{label}." for label in (*BACKENDS, REFERENCE, *variants)), all_settings()
     for key in flat:
-        if key not in ("seed", "inference.name") and not key.startswith(roots):
-            raise unknown_setting(key, all_settings())
-
-    if (name := flat.get("model.name", "bnn")) not in tuple(MODELS):
-        raise InputError(
-            f"Unknown model {name!r} in model.name. Did you mean {nearest(str(name), MODELS | PROCESSES)!r}? "
-            f"The models are {listing(MODELS | PROCESSES)}."
-        )
+        if key not in known and not key.startswith(roots):
+            raise unknown_setting(key, known)
+    values = section(flat, "model")
+    foreign = [f"model.{key}" for key in values if key not in model_type.model_fields]
+    split = {
+        key: value for key, value in section(flat, "inference").items() if key in SplitSettings.model_fields
+    }
     names = flat.get("inference.name", [])
     names = names if isinstance(names, list | tuple) else str(names).split(",")
     resolved = Config(
+        kind=kind,
         data=DataSettings.parse(section(flat, "data"), "data"),
-        model=ModelSettings.parse(section(flat, "model"), "model"),
+        model=model_type.parse(
+            {key: values[key] for key in values if f"model.{key}" not in foreign}, "model"
+        ),
+        train=TrainSettings.parse(model_type.train_defaults | section(flat, "train"), "train"),
+        score=ScoreSettings.parse(section(flat, "score"), "score"),
+        prior_share=SplitSettings.parse(split, "inference").prior_share,
         labels=tuple(dict.fromkeys(str(name).strip() for name in names)),
-        methods={label: _method(label, section(flat, f"inference.{label}")) for label in labels},
+        methods={label: Method.parse(label, section(flat, f"inference.{label}")) for label in labels},
         seed=checked_seed(flat.get("seed", 0)),
-        given=model if callable(model) else None,
+        given=given,
     )
-    _refuse_idle_settings(resolved)
-    for label in resolved.labels:
-        if label not in (*variants, REFERENCE):
-            find_backend(label, variants)
+    if idle := foreign + _idle(resolved):
+        raise InputError(
+            f"{listing(idle)} would have no effect on {resolved.model.describe(given)}. Leave it out."
+        )
+    if resolved.model.is_trained:
+        resolved.latent_method()
+    for label in set(resolved.labels) - {*variants, REFERENCE, *[ENCODER] * resolved.model.is_trained}:
+        find_backend(label, variants)
     return resolved
 
 
-def refuse_settled(overrides: Mapping[str, Any], *free: str) -> None:
-    """After a fit, only the way of reading files can change, and the settings that start with `free`."""
-    reading = [f"data.{name}" for name in FILE_SETTINGS]
-    if settled := [key for key in overrides if key not in reading and not key.startswith(free)]:
+def revised(stored: dict[str, Any], overrides: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """A run's `stored` settings with those that can change after a fit.
+
+    Those are how files are read and, for a trained process, how it predicts.
+    """
+    # A posterior's backend may be one of the user's own, which is not needed again.
+    config = resolve(stored if "train" in stored else stored | {"inference": {}}, overrides, kind=kind)
+    free = (*(f"data.{name}" for name in FILE_SETTINGS), *("score.", "inference.") * config.model.is_trained)
+    if settled := [key for key in flatten(overrides) if not key.startswith(free)]:
         raise InputError(
             f"{listing(settled)} cannot change once a run is fitted. Leave it out, or fit again."
         )
+    return (
+        config.stored() if config.model.is_trained else stored | {"data": config.data.model_dump(mode="json")}
+    )
 
 
-def _method(label: str, values: dict[str, Any]) -> Method:
-    backend = find_backend(values.pop("backend", DEFAULT_BACKEND if label == REFERENCE else label))
-    if not re.fullmatch(r"\w[\w-]{0,63}", label) or label == "name":
-        raise InputError(f"The label {label!r} has to serve as a file name. Use letters, digits, - and _.")
-    defaults = backend.as_reference if label == REFERENCE else {}
-    return Method(label, backend, backend.settings.parse({**defaults, **values}, f"inference.{label}"))
+def _model_type(flat: Mapping[str, Any], kind: str, given: object) -> type[ModelSettings | ProcessSettings]:
+    model_type, names, otherwise = _MODELS[kind]
+    if given is not None and model_type.is_trained:
+        raise InputError("A model of your own takes rows, not series. Leave out series and coords.")
+    if (name := flat.get("model.name", names[0])) in names:
+        return model_type
+    if name in (*MODELS, *PROCESSES):
+        raise InputError(f"{name} {otherwise}")
+    raise InputError(
+        f"Unknown model {name!r} in model.name. Did you mean {nearest(str(name), MODELS | PROCESSES)!r}? "
+        f"The models are {listing(MODELS | PROCESSES)}."
+    )
+
+
+def _idle(config: Config) -> list[str]:
+    """The settings that were changed from their defaults, and have no effect on the model."""
+    usual = TrainSettings(**config.model.train_defaults)
+    changed = [f"train.{key}" for key, value in config.train if value != getattr(usual, key)]
+    for group in ("model", "score"):
+        changed += [f"{group}.{key}" for key in getattr(config, group).model_dump(exclude_defaults=True)]
+    changed += ["inference.prior_share"] * (config.prior_share != SplitSettings().prior_share)
+    return sorted(key for key in changed if not config.model.has_effect(key, config.given))
 
 
 def _model_settings(model: ModelChoice) -> dict[str, Any]:
@@ -169,19 +217,6 @@ def _model_settings(model: ModelChoice) -> dict[str, Any]:
     if isinstance(model, Mapping):
         return flatten(model, "model.")
     raise InputError(
-        f"A model is a name, settings such as {{'depth': 2}}, an Equinox module or a NumPyro function, "
-        f"not {model!r}."
+        f"A model is a name, settings such as {{'depth': 2}}, an Equinox module or a NumPyro function, not "
+        f"{model!r}."
     )
-
-
-def _refuse_idle_settings(config: Config) -> None:
-    changed = set(config.model.model_dump(exclude_defaults=True))
-    if config.function is not None:
-        idle, owner = changed - {"temperature"}, "a NumPyro function of your own"
-    elif config.module is not None:
-        idle, owner = changed & set(ARCHITECTURE), "an Equinox module of your own"
-    else:
-        idle, owner = changed & ({"channels"} if config.model.name == "bnn" else set()), "the model bnn"
-    if idle:
-        names = listing(f"model.{name}" for name in sorted(idle))
-        raise InputError(f"{names} would have no effect on {owner}. Leave it out.")

@@ -1,36 +1,28 @@
 """Fitting one model by one method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ppl_models.checkpoints import CHECKPOINT_FILE
 from ppl_models.data.datasets.processes import Process
 from ppl_models.data.io.dataframes import Table
+from ppl_models.data.kinds import GRID, SERIES, TABLE, kind_of
+from ppl_models.data.preprocessor import Roles, Target
 from ppl_models.devices import on_device
-from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike, check_output, exclusive, several
-from ppl_models.inference.registry import DEFAULT_BACKEND
 from ppl_models.memory import release_compiled_code
-from ppl_models.models.processes.settings import PROCESSES
-from ppl_models.runs.config import Config, ModelChoice, gather, resolve
-from ppl_models.runs.fields.config import FieldConfig
-from ppl_models.runs.fields.fitting import asks_for_fields, fit_fields
-from ppl_models.runs.problem import Problem, Target, training_table
-from ppl_models.runs.processes.config import ProcessConfig
-from ppl_models.runs.processes.fitting import fit_process
+from ppl_models.models.processes.architecture import PROCESSES
+from ppl_models.runs.config import ModelChoice, gather, resolve
+from ppl_models.runs.fit_network import fit_network
+from ppl_models.runs.fit_process import fit_process
 from ppl_models.runs.run import Run
 
-_CHOSEN = (
-    "fit chose noise that depends on the inputs, from the training rows; audit takes constant noise. "
-    "Set model.likelihood to give both one model."
-)
-_OVERFITS = "A method that does not sample can overfit such noise, so check its coverage on held-out rows."
-_DECLINED = "On these rows fit would choose noise that depends on the inputs, which this backend cannot fit."
+_FITS: dict[str, Callable[..., Run]] = {TABLE: fit_network, SERIES: fit_process, GRID: fit_process}
 
 
 def fit(
     data: Table | Process,
-    target: Target | None = None,
+    target: Target = None,
     *,
     inputs: Sequence[str] | None = None,
     series: Sequence[str] | None = None,
@@ -70,47 +62,16 @@ def fit(
 
     Raises:
         InputError: Before any fitting, if the data or the settings cannot be used.
+        FitError: If the fit broke down numerically, and left nothing worth keeping.
     """
     flat = gather(config, settings, model=model, inference=inference, seed=seed)
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT_FILE, [*several(data), config])
-    is_process = isinstance(data, Process) or series or coords or flat.get("model.name") in tuple(PROCESSES)
-    run: Run
+    roles, name = Roles(target, inputs, series, coords), flat.get("model.name")
+    kind = kind_of(data, roles, None if name is None and not callable(model) else name in tuple(PROCESSES))
+    resolved = resolve(flat, model=model, kind=kind)
     with exclusive(checkpoint), on_device(device):
         release_compiled_code()
-        if not callable(model) and asks_for_fields(data, target, series, coords, flat):
-            run = fit_fields(data, target, coords, inputs, FieldConfig.of(flat), checkpoint)
-        elif not is_process:
-            run = _fit_network(data, target, inputs, resolve(flat, model=model), checkpoint)
-        elif callable(model):
-            raise InputError("A model of your own takes rows, not series. Leave out series and coords.")
-        else:
-            run = fit_process(data, target, series, coords, inputs, ProcessConfig.of(flat), checkpoint)
+        run = _FITS[kind](data, roles, resolved, checkpoint)
     run.warn_if_unconverged()
     return run
-
-
-def _fit_network(
-    data: Any,
-    target: Target | None,
-    inputs: Sequence[str] | None,
-    config: Config,
-    checkpoint: PathLike | None,
-) -> Run:
-    if target is None:
-        raise InputError("Nothing was given to predict. Name a column, as in target='y'.")
-    if len(config.labels) > 1:
-        raise InputError(
-            f"A fit takes one inference method, not {listing(config.labels)}. For several, audit."
-        )
-    method = config.method(config.labels[0] if config.labels else DEFAULT_BACKEND)
-    frame, names, read, config = training_table(data, target, inputs, config)
-    problem = Problem.of(frame, names, inputs, config)
-    del frame
-    notes = [_DECLINED] if (varying := problem.with_varying_noise()) else []
-    if varying and method.backend.accepts(varying.model, len(problem.data.y)):
-        problem, notes = varying, [_CHOSEN, *([] if method.backend.infers_scales is True else [_OVERFITS])]
-    if reason := problem.why_unsuitable(method):
-        raise InputError(reason)
-    problem.announce(read)
-    return problem.solve(method, notes=notes, checkpoint=checkpoint)

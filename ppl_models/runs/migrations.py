@@ -9,20 +9,20 @@ import xarray as xr
 from ppl_models.data.settings import DataSettings
 from ppl_models.runs.record import FORMAT_VERSION
 
-_JSON = ("config", "encoding", "outcome")
+_JSON = ("config", "encoding", "model", "outcome")
 
 
 def migrate(tree: xr.DataTree) -> None:
     """In memory. The file is left as it is."""
-    if (found := int(tree.attrs["format_version"])) < FORMAT_VERSION:
+    for version in range(int(tree.attrs["format_version"]), FORMAT_VERSION):
         attributes: Any = tree.attrs | {name: json.loads(tree.attrs[name]) for name in _JSON}
-        for version in range(found, FORMAT_VERSION):
-            _STEPS[version](attributes)
+        _STEPS[version](attributes)
         tree.attrs = attributes | {name: json.dumps(attributes[name]) for name in _JSON}
 
 
 def _from_format_1(attributes: dict[str, Any]) -> None:
-    config, encoding = attributes["config"], attributes["encoding"]
+    """A posterior is given no `check`: that has become stricter, so `load` makes it again."""
+    config, encoding, model, outcome = (attributes[name] for name in _JSON)
     data = config["data"] | {"keep_duplicates": True}  # as it was fitted
     if data["encoding"] == "utf-8-sig":  # the default
         data["encoding"] = None
@@ -31,9 +31,12 @@ def _from_format_1(attributes: dict[str, Any]) -> None:
         encoding["dates"] = dict.fromkeys(encoding["dates"])
     if (lattice := encoding.get("lattice")) and lattice["names"][1].lower() in ("longitude", "lon", "long"):
         lattice["middle"] = lattice["origin"][1] + lattice["step"][1] * (encoding["shape"][1] - 1) / 2
-    attributes["outcome"]["imputed"] = []
-    attributes["device_choice"] = ""
-    attributes.pop("warning", None)  # The check has become stricter, so it is made again.
+    if "has_usual" in model:
+        model["has_climatology"] = model.pop("has_usual")
+    kind = {"neural_process": "series", "field_process": "grid"}.get(attributes["posterior_kind"], "table")
+    if kind != "table":
+        attributes["check"] = json.dumps(outcome | {"converged": not outcome["problems"]})
+    attributes |= {"preprocessor": kind, "device_choice": ""}
 
 
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}

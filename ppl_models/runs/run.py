@@ -1,38 +1,49 @@
 """The one result of any fit."""
 
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import wraps
-from typing import Any, ClassVar, Self, TypeVar, cast
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppl_models.data.io.dataframes import Table
+from ppl_models.data.preprocessor import Preprocessor, Request, Target
+from ppl_models.data.query import Batch, Predict, Prediction, Query
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables.preprocessor import TablePreprocessor
 from ppl_models.devices import as_fitted
+from ppl_models.diagnostics.check import Check
 from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, save_netcdf
-from ppl_models.runs.check import Check
+from ppl_models.predictors.posterior import Posterior
+from ppl_models.predictors.predictor import Predictor
+from ppl_models.predictors.settings import ScoreSettings
+from ppl_models.runs import predict, score, storage
+from ppl_models.runs.diagnostics import Diagnostics
 from ppl_models.runs.record import RUN_FILE, Record
 from ppl_models.runs.score import Score
 from ppl_models.settings import checked_seed
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Data = TypeVar("Data", bound=Preprocessor, covariant=True)
+Fitted = TypeVar("Fitted", bound=Predictor, covariant=True)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Run(ABC):
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Generic[Data, Fitted]):
     """A fitted network or neural process, with all that is needed to check it, predict from it and store it.
 
     Get one from `fit`, `audit` or `load`. Its methods take and return the user's columns and units.
+    Its `record` holds every setting, and how the fit came about.
     """
 
-    on_grid: ClassVar[bool] = False
-
     record: Record
+    preprocessor: Data
+    predictor: Fitted
+    diagnostics: Diagnostics
     path: str | None = None
 
     @property
@@ -40,11 +51,14 @@ class Run(ABC):
         """The inference that was asked for."""
         return self.record.inference
 
-    @abstractmethod
     def check(self) -> Check:
-        """Whether the fit converged, with its diagnostics."""
+        """Whether the fit converged.
 
-    @abstractmethod
+        Returns:
+            The verdict, with its diagnostics and any problems.
+        """
+        return self.diagnostics.check
+
     def predict(
         self,
         data: Table,
@@ -58,109 +72,214 @@ class Run(ABC):
     ) -> Any:
         """The rows of `data`, in order, each with its predictive distribution.
 
-        The new columns are `mean`; `sd`, and its parts `sd_function` (epistemic) and `sd_noise` (aleatoric);
-        and `lower` and `upper`, the quantiles that bound the central interval of probability `level`.
-        Several targets give `<target>_mean` and so on. Classes give `label` and one `p_<class>` each.
-
-        The result is a DataFrame, except that a process on a grid answers a field with an xarray Dataset.
-        It also takes a list, of which any field may hold side inputs. The other arguments are for a process.
-
         Args:
-            context: What has been seen of the same series or frames.
-            inference: A backend to infer a latent with, in place of the encoder.
+            data: A table or its file. A process on a grid also takes a field, or a list of which any field
+                may hold side inputs.
+            level: The probability of the central interval between `lower` and `upper`.
+            context: For a neural process, what has been seen of the same series or frames.
+            inference: For a latent process, a backend to infer the latent with, in place of the encoder.
             draws: How many joint draws of new observations to add, as `draw_0` and so on.
-            smooth: Whether those are of the curve under the observations instead.
+            smooth: Whether those are of the function under the observations instead.
             seed: By default, that of the fit.
-        """
 
-    @abstractmethod
+        Returns:
+            A DataFrame, or an xarray Dataset for a field. The new columns are `mean`; `sd`, and its parts
+            `sd_function` (epistemic) and `sd_noise` (aleatoric); and `lower` and `upper`. Several targets
+            give `<target>_mean` and so on. Classes give `label` and one `p_<class>` each.
+
+        Raises:
+            InputError: If the data or the context cannot be used, or an argument does not suit this run.
+        """
+        prediction = self.prediction(inference, level, draws, smooth)
+        with self.open_query(data, context, seed) as query:
+            return query.result(prediction)
+
     def score(
         self,
         data: Table,
-        target: Any = None,
+        target: Target = None,
         *,
         context: Table | None = None,
         inference: str | None = None,
         seed: int | None = None,
     ) -> Score:
-        """The log-likelihood and other scores, on rows that hold the target or against `target` values.
+        """How well the run predicts data whose targets are known.
 
-        Without a `context`, a neural process is given a random half of each series and scored on the rest.
+        Args:
+            data: As for `predict`, with the target.
+            target: For a network, the target's values, if `data` lack them.
+            context: As for `predict`. Without one, a neural process is given a random half of each series or
+                frame, and is scored on the rest.
+            inference: As for `predict`.
+            seed: By default, that of the fit.
+
+        Returns:
+            The log-likelihood and the other scores.
+
+        Raises:
+            InputError: If the data or the context cannot be used, or hold nothing to score.
         """
+        predictor_for, preprocessor, parts = (
+            self._predictors(inference, is_scored=True),
+            self.preprocessor,
+            [],
+        )
+        data = data if target is None else preprocessor.with_targets(data, target, self.file_settings)
+        with self.open_query(data, context, seed, is_scored=True) as query:
+            for batch in query.batches():
+                predictor = predictor_for(batch)
+                marginals = predict.marginals(predictor, preprocessor, batch.tasks)
+                part = score.totals(preprocessor, batch, marginals, self.seed(seed))
+                parts.append(part._replace(joint=score.joint(predictor, preprocessor, batch.tasks)))
+            return score.combine(parts, preprocessor, query.basis())
 
     def save(self, path: PathLike, *, training_rows: bool = True) -> None:
-        """Write one netCDF file, which replaces a run at `path` once it is whole, and nothing else.
+        """Write one netCDF file.
 
-        With `training_rows=False` the file holds no training row, not even as a probe. It still predicts,
-        but cannot be the reference of a comparison at points of your own. A process holds only checksums.
+        Args:
+            path: Where. The new file replaces a run there once it is whole, and replaces nothing else.
+            training_rows: If false, the file holds no training row, not even as a probe. It still predicts,
+                but cannot be the reference of a comparison at points of your own. A process holds only
+                checksums.
+
+        Raises:
+            InputError: If `path` holds something else or cannot be written, or the run needs its rows.
         """
-        run = self if training_rows else self._without_rows()
-        save_netcdf(run.datatree, path, RUN_FILE)
+        save_netcdf((self if training_rows else self._without_rows()).datatree, path, RUN_FILE)
 
-    @abstractmethod
     def using(self, settings: Mapping[str, Any]) -> Self:
         """The same fit under other settings.
 
-        `data.*` may say how further files are read. A neural process also takes `score.*` and `inference.*`.
+        Args:
+            settings: Those under `data` that say how further files are read. A neural process also takes
+                those under `score` and `inference`.
+
+        Returns:
+            A new run.
+
+        Raises:
+            InputError: If a setting is unknown, or cannot change after a fit.
         """
+        from ppl_models.runs.config import (
+            revised,  # It imports every backend, which predicting does not need.
+        )
+
+        config = revised(self.record.config, settings, self.preprocessor.kind)
+        predictor = self.predictor.using(ScoreSettings(**config.get("score", {})))
+        return replace(self, record=self.record.model_copy(update={"config": config}), predictor=predictor)
 
     @property
-    @abstractmethod
     def datatree(self) -> xr.DataTree:
         """What the run file holds, for ArviZ and xarray."""
-
-    @abstractmethod
-    def read(self, data: Table) -> Any:
-        """A table, read as the training data were."""
-
-    @property
-    def file_settings(self) -> DataSettings:
-        """How this run reads and writes CSV."""
-        return DataSettings(**self.record.config["data"])
-
-    def predictions(self, data: Table, **options: Any) -> Iterator[Any]:
-        """What `predict` gives, in parts, with a file's text left alone. A network takes any length."""
-        yield self.predict(self.read(data), **options)
+        with as_fitted(self.record.device_choice):
+            return storage.to_tree(
+                self.record, self.preprocessor, self.predictor, self.diagnostics, self.warning
+            )
 
     @property
     def warning(self) -> str:
         """Empty if the run has converged."""
         if (check := self.check()).converged:
             return ""
-        return " ".join([f"{self._subject} has not converged.", *check.problems, check.advice or ""]).strip()
+        subject = f"This {name}" if (name := self.predictor.traits.name) else f"The run {self.label!r}"
+        return " ".join([f"{subject} has not converged.", *check.problems, check.advice or ""]).strip()
+
+    def __repr__(self) -> str:
+        what, state = (
+            self.predictor.traits.name or repr(self.label),
+            "converged" if self.check().converged else "NOT converged",
+        )
+        return f"<Run of {what} on {self.record.rows} rows of {self.preprocessor.target.name!r}, {state}>"
+
+    # The rest is for the package's other verbs.
+
+    @property
+    def file_settings(self) -> DataSettings:
+        return DataSettings(**self.record.config["data"])
+
+    def seed(self, given: int | None) -> int:
+        return self.record.seed if given is None else checked_seed(given)
 
     def warn_if_unconverged(self) -> None:
         if self.warning:
             warnings.warn(self.warning, ConvergenceWarning, stacklevel=3)
 
-    @property
-    def _subject(self) -> str:
-        return f"The run {self.label!r}"
+    @contextmanager
+    def open_query(
+        self, data: Table, context: Table | None, seed: int | None, *, is_scored: bool = False
+    ) -> Iterator[Query]:
+        """The tasks that some data give. Within the block, work is done on the run's device."""
+        settings = ScoreSettings(**self.record.config.get("score", {}))
+        options = settings.model_dump(include={"extrapolate", "everywhere", "seen_cells"})
+        request = Request(
+            data, context, self.file_settings, self.predictor.traits, self.seed(seed), is_scored, **options
+        )
+        with as_fitted(self.record.device_choice), self.preprocessor.query(request) as query:
+            self.warn_if_unconverged()
+            yield query
 
-    def _seed(self, seed: int | None) -> int:
-        return self.record.seed if seed is None else checked_seed(seed)
+    def prediction(
+        self, inference: str | None, level: float | None, draws: int = 0, smooth: bool = False
+    ) -> Predict:
+        """How a query's batches are to be predicted."""
+        _require_sense(level, draws, smooth)
+        predictor_for = self._predictors(inference)
+
+        def function(batch: Batch) -> Prediction:
+            given = predictor_for(batch), self.preprocessor, batch.tasks
+            return Prediction(predict.summaries(*given, level), predict.draws(*given, draws, smooth))
+
+        return Predict(function, level, draws)
+
+    def predictions(self, data: Table, **options: Any) -> Iterator[pd.DataFrame | xr.Dataset]:
+        """What `predict` gives, with a file's text left alone, in parts if there are no joint draws."""
+        preprocessor, settings = self.preprocessor, self.file_settings
+        parts = (
+            [preprocessor.read(data, settings)]
+            if options.get("draws")
+            else preprocessor.read_in_parts(data, settings)
+        )
+        for index, part in enumerate(parts):
+            with (
+                warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+                if index
+                else nullcontext()
+            ):
+                result = self.predict(part, **options)
+            yield result
+
+    def _predictors(self, inference: str | None, *, is_scored: bool = False) -> Callable[[Batch], Predictor]:
+        """The run's own predictor or, if a backend is to infer the latents, one for each batch."""
+        if inference is None and not self.predictor.traits.has_latent:
+            return lambda batch: self.predictor
+        from ppl_models.inference.latents import inferring  # As in `using`.
+        from ppl_models.runs.config import resolve
+
+        config = resolve(self.record.config, kind=self.preprocessor.kind)
+        if (method := config.latent_method(inference)) is None:
+            return lambda batch: self.predictor
+        if is_scored and config.score.estimator not in (None, "ml"):
+            raise InputError(
+                f"With {method.label}, the joint likelihood is the mean over its own draws. Leave out "
+                "score.estimator, or the inference."
+            )
+        return inferring(self.predictor, method, config.prior_share)
 
     def _without_rows(self) -> Self:
-        return self
+        if self.predictor.needs_rows or not (diagnostics := self.diagnostics.without_rows()):
+            raise InputError(
+                f"This run of {self.record.backend!r} needs its training rows to predict or to be checked. "
+                "Save it with them."
+            )
+        return replace(self, preprocessor=self.preprocessor.without_rows(), diagnostics=diagnostics)
 
 
-def on_its_device(method: Method) -> Method:
-    """For a method of a run that computes."""
-
-    @wraps(method)
-    def placed(run: Run, *arguments: Any, **options: Any) -> Any:
-        with as_fitted(run.record.device_choice):
-            return method(run, *arguments, **options)
-
-    return cast(Method, placed)
+PosteriorRun = Run[TablePreprocessor, Posterior]
 
 
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
+def _require_sense(level: float | None, draws: int, smooth: bool) -> None:
+    if level is not None and not 0 < level < 1:
         raise InputError(f"The level cannot be {level}. Give a probability between 0 and 1, such as 0.9.")
-
-
-def require_draws(draws: int, smooth: bool) -> None:
     if smooth and draws == 0:
         raise InputError("Only draws can be smooth. Say how many, as in --draws 10.")
     if not isinstance(draws, int | np.integer) or draws < 0:

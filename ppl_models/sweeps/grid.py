@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ppl_models.data.io.netcdf import is_gridded
+from ppl_models.data.kinds import GRID, SERIES
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import as_path, several
-from ppl_models.inference.latents import ENCODER
+from ppl_models.inference.method import ENCODER
 from ppl_models.inference.registry import DEFAULT_BACKEND
-from ppl_models.models.processes.settings import PROCESSES
+from ppl_models.models.processes.architecture import PROCESSES
 from ppl_models.models.settings import MODELS
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fields.config import FieldConfig
-from ppl_models.runs.processes.config import ProcessConfig
 from ppl_models.settings import checked_seed, flatten, section
 from ppl_models.sweeps.case import DATA_FILES, DATA_OPTIONS, Case, PackedFile
 
@@ -130,11 +129,11 @@ def _relevant(flat: dict[str, Any], has_grid: bool) -> dict[str, Any]:
     settings = {key: value for key, value in flat.items() if not key.startswith("job.")}
     if flat.get("model.name") in tuple(PROCESSES):
         try:
-            ProcessConfig.of(settings)
+            resolve(settings, kind=SERIES)
         except InputError:
             if not has_grid:
                 raise
-            FieldConfig.of(settings)
+            resolve(settings, kind=GRID)
     else:
         resolve(settings)
     own = f"inference.{_label(flat)}."

@@ -14,7 +14,7 @@ from ppl_models.data.io.csv_output import save_table, table_kind
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing
-from ppl_models.runs.results import Result, plain
+from ppl_models.results import Result, plain
 from ppl_models.settings import flatten, read_toml
 from ppl_models.sweeps.case import Case, CaseHasher
 from ppl_models.sweeps.cluster import outcomes

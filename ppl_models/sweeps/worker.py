@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ppl_models.data.preprocessor import Roles
 from ppl_models.data.tables.splits import hold_out
 from ppl_models.errors import ConvergenceWarning, DataWarning, FitError, InputError, listing
-from ppl_models.models.processes.settings import PROCESSES
+from ppl_models.models.processes.architecture import PROCESSES
+from ppl_models.predictors.posterior import Posterior
+from ppl_models.results import plain
 from ppl_models.runs.config import resolve
-from ppl_models.runs.network_run import NetworkRun
-from ppl_models.runs.problem import training_table
-from ppl_models.runs.results import plain
-from ppl_models.runs.score import score_without_test_rows
+from ppl_models.runs.fit_network import read_rows
+from ppl_models.runs.score import Score
+from ppl_models.runs.training_scores import score_without_test_rows
 from ppl_models.sweeps.case import Case
 from ppl_models.sweeps.placement import hardware
 
@@ -57,8 +59,8 @@ def work(case: Case, job: Job | None) -> Outcome:
     ):
         warnings.simplefilter("always")
         try:
-            start, own = time.perf_counter(), case.unpacked(Path(folder))
-            result = (job or fit_and_score)(own)
+            start, local = time.perf_counter(), case.unpacked(Path(folder))
+            result = (job or fit_and_score)(local)
             rows = pd.DataFrame([result] if isinstance(result, dict | pd.Series) else result).to_dict(
                 "records"
             )
@@ -67,10 +69,10 @@ def work(case: Case, job: Job | None) -> Outcome:
             said = [str(one.message) for one in caught if one.category in (ConvergenceWarning, DataWarning)]
             about = {"job_seconds": time.perf_counter() - start, "hardware": hardware()}
             about["warnings"] = as_given(" ".join(list(dict.fromkeys(said))[-3:]), folder)
-            for run in own.kept:
+            for run in local.kept:
                 run.save(path := Path(folder) / "run.nc")
             text = json.dumps([plain(row | about) for row in rows or [{}]], default=str)
-            return Outcome(text, path.read_bytes() if own.kept else None)
+            return Outcome(text, path.read_bytes() if local.kept else None)
         except (Exception, SystemExit) as error:  # It is the job's own failure, and must not stop the others.
             kind = "" if isinstance(error, InputError | FitError) else f"{type(error).__name__}: "
             return Outcome(error=kind + as_given(str(error), folder))
@@ -84,21 +86,23 @@ def fit_and_score(case: Case) -> dict[str, Any]:
     if "holdout" in data:
         if case.settings.get("model.name") in tuple(PROCESSES):
             raise InputError("A holdout fraction splits rows, not series. Give a neural process test data.")
-        frame = training_table(data["rows"], data["target"], data.get("inputs"), resolve(case.settings)).frame
+        frame = read_rows(
+            data["rows"], Roles(data["target"], data.get("inputs")), resolve(case.settings)
+        ).frame
         rows, test = hold_out(frame, data["holdout"], case.settings["seed"])
     case.keep(run := case.fit(rows))
     if test is not None:
-        score: Any = run.score(test, context=data.get("context"))
+        score: Score | None = run.score(test, context=data.get("context"))
     else:
-        score = score_without_test_rows(run) if isinstance(run, NetworkRun) else None
+        score = score_without_test_rows(run)
     values = run.check().to_dict() | (score.to_dict() if score else {})
     found = {key: values[key] for key in (*_CHECKS, *_SCORES) if values.get(key) is not None}
-    found |= {"network": run.posterior.model.describe()} if isinstance(run, NetworkRun) else {}
+    found |= {"network": run.predictor.model.describe()} if isinstance(run.predictor, Posterior) else {}
     return found | {"seconds": run.record.seconds}
 
 
 def as_given(message: str, folder: str) -> str:
     """Files by their own names, without the worker's folder."""
-    for own in Path(folder).iterdir():
-        message = message.replace(f"{own}{os.sep}", "")
+    for entry in Path(folder).iterdir():
+        message = message.replace(f"{entry}{os.sep}", "")
     return message

@@ -7,24 +7,29 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ppl_models.budget import affordable
 from ppl_models.checkpoints import Checkpoint
 from ppl_models.compilation import jit
-from ppl_models.data.task import Source
+from ppl_models.data.task import Task
+from ppl_models.data.training_tasks import TaskSampler, TrainingTasks
+from ppl_models.models.processes.architecture import Architecture
+from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.predictors.amortised.predictor import HISTORY
 from ppl_models.progress import progress_bar
 from ppl_models.training.parallel import advance
-from ppl_models.training.trainer import Batch, Network, State, Stepper
+from ppl_models.training.settings import TrainSettings
+from ppl_models.training.trainer import State, Trainer
 
-HISTORY = ("step", "training", "validation")
-FEWEST_STEPS = 200
+FEWEST_STEPS = 200  # With fewer, the ramp of the learning rate is most of training.
 
-_VALIDATIONS = 40
+_VALIDATIONS = 40  # They choose the best parameters finely enough, and take a small share of the time.
 
 
 class Progress(NamedTuple):
     """`history` has a row for each validation so far, with the columns `HISTORY`."""
 
     state: State
-    best: Network
+    best: NeuralProcess
     history: np.ndarray
 
     @property
@@ -32,28 +37,39 @@ class Progress(NamedTuple):
         return int(np.nan_to_num(self.history[:, 2], nan=-np.inf).argmax())
 
 
+def default_steps(architecture: Architecture, settings: TrainSettings, tasks: TrainingTasks) -> int:
+    """A fixed amount of work, or less if the data are few."""
+    particles = settings.particles or architecture.particles[settings.objective]
+    cost = architecture.step_cost(settings.batch_size, tasks.layout.most_points, particles)
+    steps = affordable(architecture.training_work, cost, FEWEST_STEPS)
+    return steps if tasks.ample is None else min(steps, affordable(tasks.ample, settings.batch_size, 1000))
+
+
 def train(
-    stepper: Stepper,
-    source: Source | Callable[[int], Source],
-    validation: Batch,
+    trainer: Trainer,
+    sampler: TaskSampler | Callable[[int], TaskSampler],
+    validation: Task,
     seed: int,
     checkpoint: Checkpoint,
 ) -> Progress:
     """Stop at the cap, when validation stops gaining, or at the first step that is not finite.
 
-    A `source` that is too large to hold is a function, which gives part of it for each stretch of steps.
+    A `sampler` that is too large to hold is a function, which gives part of it for each stretch of steps.
     """
-    steps, key = stepper.steps, jax.random.key(seed)
-    validate = jit(Stepper.validate)
-    state = stepper.start(stepper.assemble(seed))
+    steps, key = trainer.steps, jax.random.key(seed)
+    validate = jit(Trainer.validate)
+    state = trainer.start(trainer.architecture.assemble(seed))
     progress = checkpoint.restore("training", Progress(state, state.average, np.zeros((0, len(HISTORY)))))
-    source, validation = source if callable(source) else jax.device_put(source), jax.device_put(validation)
+    sampler, validation = (
+        sampler if callable(sampler) else jax.device_put(sampler),
+        jax.device_put(validation),
+    )
     with checkpoint.kept(), progress_bar("Training (share of cap)", steps) as update:
-        while not _is_over(progress, stepper):
-            until = np.int32(min(progress.state.step + max(math.ceil(steps / _VALIDATIONS), 10), steps))
-            own = source(len(progress.history)) if callable(source) else source
-            state, trained = advance(stepper, progress.state, own, key, until)
-            row = [int(state.step), trained, float(validate(stepper, state.average, validation))]
+        while not _is_over(progress, trainer):
+            until = np.int32(min(int(progress.state.step) + max(math.ceil(steps / _VALIDATIONS), 10), steps))
+            part = sampler(len(progress.history)) if callable(sampler) else sampler
+            state, trained = advance(trainer, progress.state, part, key, until)
+            row = [int(state.step), trained, float(validate(trainer, state.average, validation))]
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
             if progress.best_row == len(progress.history) - 1:
                 progress = progress._replace(best=state.average)
@@ -62,9 +78,9 @@ def train(
     return jax.device_get(progress)
 
 
-def _is_over(progress: Progress, stepper: Stepper) -> bool:
-    settings, step = stepper.settings, int(progress.state.step)
-    if not progress.state.is_finite or step >= stepper.steps:
+def _is_over(progress: Progress, trainer: Trainer) -> bool:
+    settings, step = trainer.settings, int(progress.state.step)
+    if not progress.state.is_finite or step >= trainer.steps:
         return True
-    waits = int(np.sum(progress.history[:, 0] > settings.low_noise_share * stepper.steps))
+    waits = int(np.sum(progress.history[:, 0] > settings.low_noise_share * trainer.steps))
     return bool(waits) and min(waits, len(progress.history) - 1 - progress.best_row) >= settings.patience

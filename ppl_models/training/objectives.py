@@ -1,4 +1,4 @@
-"""What meta-training maximises, for each task of a batch."""
+"""What meta-training maximises."""
 
 from typing import Literal
 
@@ -9,36 +9,50 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro.distributions import kl_divergence
 
 from ppl_models.data.task import Task
-from ppl_models.models.latents import latent_distribution, sampled_latents
-from ppl_models.models.processes.generative import log_likelihood
-from ppl_models.nn.neural_process import NeuralProcess
-from ppl_models.nn.set_convolution import Grid
+from ppl_models.models.processes.architecture import Architecture
+from ppl_models.models.processes.model import latent_distribution, log_likelihood, observation, observed
+from ppl_models.nn.neural_process import Encoded, NeuralProcess
 
 Objective = Literal["ml", "npvi"]
 
 
 def objective(
+    architecture: Architecture,
     network: NeuralProcess,
-    task: Task,
-    grid: Grid | None,
+    tasks: Task,
     key: PRNGKeyArray,
     kind: Objective,
     particles: int,
     noise_cap: ArrayLike = np.inf,
 ) -> Array:
-    """A sum over the task's live targets. Without a latent it is their exact log-likelihood.
+    """A sum over the live targets of a batch. Without a latent it is their exact log-likelihood.
 
-    `ml` is the logarithm of the mean likelihood over draws of the latent. `npvi` is an ELBO of context and
-    targets together, with the encoder's answer to both as the guide, and its answer to the context as prior.
+    `ml` is the logarithm of the mean likelihood over draws of the latent. `npvi` is an ELBO, with the
+    encoder's answer to the context as the prior. A first guess, which a decoder improves on, is trained too.
     """
-    context, target = task.context.cleaned(), task.target.cleaned()
-    prior = network.encode(context, grid)
+    batch_key, latent_key = jax.random.split(key)
+    tasks = tasks.map(lambda points: points.cleaned())
+    batch, grid, weight = architecture.minibatch(network, tasks, kind, batch_key)
+    prior = network.encode(batch, grid)
     if prior.location is None:
-        return log_likelihood(network, prior, None, target, noise_cap)
+        return jnp.sum(weight * log_likelihood(network, prior, None, batch.target, noise_cap))
+
+    def each_particle(proposal: Encoded) -> Array:
+        normals = jax.random.normal(latent_key, (particles, *proposal.scale.shape), "float32")
+        return log_likelihood(
+            network, prior, proposal.location + proposal.scale * normals, batch.target, noise_cap
+        )
+
     if kind == "ml":
-        each = log_likelihood(network, prior, sampled_latents(prior, key, particles), target, noise_cap)
-        return jax.nn.logsumexp(each, axis=0) - jnp.log(particles).astype(each.dtype)
-    both = context.joined(target)
-    guide = network.encode(both, grid, like=prior)
-    each = log_likelihood(network, prior, sampled_latents(guide, key, particles), both, noise_cap)
-    return each.mean(axis=0) - kl_divergence(latent_distribution(guide), latent_distribution(prior))
+        bound = weight * (jax.nn.logsumexp(each_particle(prior), axis=0) - np.log(particles, dtype="f4"))
+    else:
+        guide = network.guide(prior, tasks)
+        bound = weight * each_particle(guide).mean(axis=0) - kl_divergence(
+            *map(latent_distribution, (guide, prior))
+        )
+    if (guess := network.first_guess(prior)) is None:
+        return bound.sum()
+    return (
+        bound.sum()
+        + observation(network.likelihood, guess, tasks.target).log_prob(observed(tasks.target)).sum()
+    ) / 2

@@ -1,93 +1,89 @@
 """The compiled part of meta-training: the stages of a step, and the score on validation tasks."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from ppl_models.data.task import Source
+from ppl_models.data.task import Task
+from ppl_models.data.training_tasks import TaskSampler
 from ppl_models.devices import current_mesh, on_accelerator, shared_out
+from ppl_models.models.processes.architecture import Architecture
+from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.training.objectives import objective
 from ppl_models.training.settings import TrainSettings
 
-Network = Any  # an Equinox module
-Batch = Any  # arrays with tasks along their first axis
-
-_LOW_NOISE = 0.01
-_LONGEST_MEMORY = 200  # steps, in the running average of the parameters
-_THINNEST_MATRIX = 16
+_LOW_NOISE = 0.01  # the cap on the noise sd during `train.low_noise_share`, as in the thesis
+_LONGEST_MEMORY = 200  # steps in the running average of the parameters. More would lag behind training.
+_THINNEST_MATRIX = 16  # Muon orthogonalises an update, which suits hidden layers and not the thin outer ones.
 
 
 class State(NamedTuple):
     """`average` is a running average of `network`. Once a step is not finite, nothing changes any more."""
 
-    network: Network
-    average: Network
-    moments: Any
-    step: Any
-    is_finite: Any
+    network: NeuralProcess
+    average: NeuralProcess
+    moments: optax.OptState
+    step: Array
+    is_finite: Array
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
-class Stepper(ABC):
-    """A subclass says what is trained, and is registered with JAX as static."""
+class Trainer:
+    """How one architecture is trained for so many `steps`. Its methods are pure, for JAX to compile."""
 
-    plan: Any
+    architecture: Architecture
     settings: TrainSettings
     steps: int
     mesh: Mesh | None = field(default_factory=current_mesh)
 
-    @abstractmethod
-    def assemble(self, seed: int) -> Network: ...
-
-    @abstractmethod
-    def count(self, task: Batch) -> Array:
-        """The target values in a batch."""
-
-    @abstractmethod
-    def objective(self, network: Network, task: Batch, key: PRNGKeyArray, noise_cap: Any) -> Array:
-        """Summed over those values."""
-
-    @property
-    @abstractmethod
-    def tasks_at_once(self) -> int:
-        """On a CPU, so that their activations stay in its cache."""
+    def objective(
+        self, network: NeuralProcess, tasks: Task, key: PRNGKeyArray, noise_cap: ArrayLike
+    ) -> Array:
+        kind = self.settings.objective
+        particles = self.settings.particles or self.architecture.particles[kind]
+        return objective(self.architecture, network, tasks, key, kind, particles, noise_cap)
 
     @jax.jit
-    def start(self, network: Network) -> State:
+    def start(self, network: NeuralProcess) -> State:
         return State(network, network, self._optimiser.init(network), jnp.int32(0), jnp.bool(True))
 
-    def draw(self, source: Source, key: PRNGKeyArray, step: Array) -> tuple[Batch, PRNGKeyArray, Array]:
+    def draw(self, sampler: TaskSampler, key: PRNGKeyArray, step: Array) -> tuple[Task, PRNGKeyArray, Array]:
         """A step's tasks, its key and its cap on the noise."""
-        task_key, own_key = jax.random.split(jax.random.fold_in(key, step))
+        task_key, step_key = jax.random.split(jax.random.fold_in(key, step))
         low = step < self.settings.low_noise_share * self.steps
         cap = jnp.where(low, np.float32(_LOW_NOISE), np.float32(np.inf))
-        return source.draw(task_key, self.settings.batch_size), own_key, cap
+        return sampler.draw(task_key, self.settings.batch_size), step_key, cap
 
     def part_count(self, tasks: int) -> int:
-        return 1 if on_accelerator() or tasks % self.tasks_at_once else tasks // self.tasks_at_once
+        return (
+            1
+            if on_accelerator() or tasks % self.architecture.tasks_at_once
+            else tasks // self.architecture.tasks_at_once
+        )
 
-    def divide(self, task: Batch, key: PRNGKeyArray) -> tuple[tuple[Batch, PRNGKeyArray], Array]:
+    def divide(self, task: Task, key: PRNGKeyArray) -> tuple[tuple[Task, PRNGKeyArray], Array]:
         """A batch's parts with their keys, along a new first axis, and its count of live target values."""
-        parts = self.part_count(tasks := len(jax.tree.leaves(task)[0]))
+        parts = self.part_count(tasks := len(task.target.x))
         keys = jax.random.split(key, parts) if parts > 1 else key[None]
-        return (_in_batches(task, tasks // parts), keys), jnp.maximum(self.count(task), 1).astype("float32")
+        return (_in_batches(task, tasks // parts), keys), jnp.maximum(_live_values(task), 1).astype("float32")
 
     def share(
-        self, network: Network, part: tuple[Batch, PRNGKeyArray], count: Array, noise_cap: Any
-    ) -> tuple[Array, Network]:
+        self, network: NeuralProcess, part: tuple[Task, PRNGKeyArray], count: Array, noise_cap: ArrayLike
+    ) -> tuple[Array, NeuralProcess]:
         """A part's share of the loss and of its gradient."""
-        return jax.value_and_grad(lambda own: -self.objective(own, *part, noise_cap) / count)(network)
+        return jax.value_and_grad(lambda network: -self.objective(network, *part, noise_cap) / count)(network)
 
     def loss_and_gradient(
-        self, network: Network, task: Batch, key: PRNGKeyArray, noise_cap: Any = np.inf
-    ) -> tuple[Array, Network]:
+        self, network: NeuralProcess, task: Task, key: PRNGKeyArray, noise_cap: ArrayLike = np.inf
+    ) -> tuple[Array, NeuralProcess]:
         """The loss is minus the objective, for each live target value in the batch."""
         parts, count = self.divide(task, key)
         share = partial(self.share, network, count=count, noise_cap=noise_cap)
@@ -96,7 +92,7 @@ class Stepper(ABC):
         each = jax.vmap(share)(shared_out(parts, self.mesh))
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
-    def update(self, state: State, loss: Array, gradient: Network) -> State:
+    def update(self, state: State, loss: Array, gradient: NeuralProcess) -> State:
         updates, moments = self._optimiser.update(gradient, state.moments, state.network)
         network = optax.apply_updates(state.network, updates)
         rate = 1 / jnp.minimum(1 + state.step.astype("float32") / 20, _LONGEST_MEMORY)
@@ -104,16 +100,16 @@ class Stepper(ABC):
         is_finite = jnp.isfinite(loss + optax.tree.norm(network))
         return jax.tree.map(
             lambda new, old: jnp.where(is_finite, new, old).astype(jnp.result_type(old)),
-            State(network, average, moments, state.step + 1, True),
-            state._replace(is_finite=False),
+            State(network, average, moments, state.step + 1, jnp.bool(True)),
+            state._replace(is_finite=jnp.bool(False)),
         )
 
-    def validate(self, network: Network, tasks: Batch) -> Array:
+    def validate(self, network: NeuralProcess, tasks: Task) -> Array:
         """The objective for each target value, with the same random numbers at every call."""
-        batches = _in_batches(tasks, min(self.tasks_at_once, 16))
-        keys = jax.random.split(jax.random.key(0), len(jax.tree.leaves(batches)[0]))
-        totals = jax.lax.map(lambda own: self.objective(network, own[0], own[1], np.inf), (batches, keys))
-        return totals.sum() / self.count(tasks)
+        batches = _in_batches(tasks, min(self.architecture.tasks_at_once, 16))
+        keys = jax.random.split(jax.random.key(0), len(batches.target.x))
+        totals = jax.lax.map(lambda part: self.objective(network, part[0], part[1], np.inf), (batches, keys))
+        return totals.sum() / _live_values(tasks)
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -138,15 +134,19 @@ class Stepper(ABC):
         return optax.chain(optax.clip_by_global_norm(1.0), inner)
 
 
-def _in_batches(task: Batch, size: int) -> Batch:
+def _live_values(tasks: Task) -> Array:
+    return tasks.target.cleaned().live.sum()
+
+
+def _in_batches(task: Task, size: int) -> Task:
     return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // size, size, *leaf.shape[1:]), task)
 
 
-def _weights(network: Network) -> Any:
+def _weights(network: NeuralProcess) -> NeuralProcess:
     return jax.tree.map(lambda leaf: leaf.ndim > 1, network)
 
 
-def _matrices(network: Network) -> Any:
+def _matrices(network: NeuralProcess) -> NeuralProcess:
     """Muon takes the weights of hidden layers, as inputs × outputs, and leaves the rest to Adam."""
 
     def axes(leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import encoded, mixed_table
 
+from ppl_models.data.preprocessor import Roles
 from ppl_models.runs.config import resolve
-from ppl_models.runs.problem import Problem
+from ppl_models.runs.fit_network import Problem, read_rows
 
 
 def test_regions_of_a_line_with_a_gap():
@@ -22,7 +23,7 @@ def test_regions_of_a_line_with_a_gap():
 def test_probes_are_valid_rows_and_ignore_the_target(seed):
     table = mixed_table(20, seed)
     first, second = (
-        Problem.of(rows, ["response"], None, resolve(seed=seed))
+        Problem.of(read_rows(rows, Roles("response"), resolve()), resolve(seed=seed))
         for rows in (table, table.assign(response=table.response**2))
     )
     x, encoding = first.data.probes.x, first.encoding

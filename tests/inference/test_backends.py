@@ -78,7 +78,7 @@ def test_an_optimiser_that_blows_up_raises():
 
 def test_the_thesis_initialisation_starts_with_tiny_sds():
     settings = {"inference.svi": {"initialisation": "thesis", "max_steps": 1, "learning_rate": 1e-9}}
-    posterior = ppl.fit(sine_table(), "y", model=QUICK, inference="svi", settings=settings).posterior
+    posterior = ppl.fit(sine_table(), "y", model=QUICK, inference="svi", settings=settings).predictor
     for layer, (weight_sd, _) in enumerate(posterior.model.prior_sds({})):
         spread = posterior.sites[f"raw_weight_{layer}"][0].astype(float).std(axis=0) * np.asarray(weight_sd)
         np.testing.assert_allclose(spread, 1e-5, rtol=0.1)

@@ -43,7 +43,7 @@ def test_every_general_backend_finds_a_functions_posterior_mean(inference):
 
 @pytest.mark.parametrize("inference", slow_but(["laplace"], ["auto", "laplace"]))
 def test_a_linear_module_has_the_linear_posterior(inference):
-    f = fit(MODULE, inference).posterior.draws_at(LINEAR.design[::6, :2]) - LINEAR.design[::6] @ LINEAR.mean
+    f = fit(MODULE, inference).predictor.draws_at(LINEAR.design[::6, :2]) - LINEAR.design[::6] @ LINEAR.mean
     assert_mean(f, 0)
     assert_mean(f**2, EXACT_SD[::6] ** 2)
 

@@ -19,7 +19,7 @@ def test_arguments_beat_settings_which_beat_the_file(tmp_path):
 def test_a_resolved_config_resolves_to_itself():
     settings = {"inference.slow": {"backend": "svi", "learning_rate": 1e-3}, "model.bias_scale": [1, 2]}
     config = resolve(settings=settings, inference="slow", seed=7)
-    stored = json.loads(json.dumps(config.resolved(config.method("slow"))))
+    stored = json.loads(json.dumps(config.stored(config.method("slow"))))
     assert resolve(stored) == config
 
 

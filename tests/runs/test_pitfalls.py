@@ -3,7 +3,6 @@
 import threading
 import time
 import tracemalloc
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from support import QUICK, sine_table, slow
+from support import QUICK, check_with, sine_table, slow
 
 import ppl_models as ppl
 from ppl_models.devices import cores
@@ -89,8 +88,8 @@ def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the
     run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7})
     assert run.check().converged
     assert run.check().facts["threads"] == len(threads) == min(len(cores()), 4)
-    shifted = run.function + np.array([1, 0, 0, 0])[:, None, None]
-    assert not replace(run, function=shifted).check().converged
+    shifted = run.diagnostics.function + np.array([1, 0, 0, 0])[:, None, None]
+    assert not check_with(run, shifted).converged
 
 
 @pytest.mark.parametrize("inference", ["auto", slow("hmc")])
@@ -113,9 +112,10 @@ def test_a_fit_far_worse_than_a_constant_has_not_converged(inference):
         ppl.fit(far_off, "y", model=model, inference=inference, settings={"data.standardize": False})
     run = ppl.fit(sine_table(), "y", model=QUICK, inference=inference)
     assert run.check().converged
-    between = (run.probes.region == "between") * 1000
+    between = (run.diagnostics.probes.region == "between") * 1000
     for function in (
-        run.function + between,
-        run.function + between * (run.function - run.function.mean(axis=1)),
+        run.diagnostics.function + between,
+        run.diagnostics.function
+        + between * (run.diagnostics.function - run.diagnostics.function.mean(axis=1)),
     ):
-        assert "Between the rows" in replace(run, function=function).check().problems[0]
+        assert "Between the rows" in check_with(run, function).problems[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from support import mixed_table, sine_table, slow
+from support import check_with, mixed_table, sine_table, slow
 
 import ppl_models as ppl
 
@@ -86,13 +86,13 @@ def test_rows_without_a_target_are_counted_and_dropped():
 
 def test_permuting_one_chains_hidden_units_changes_no_diagnostic():
     run = ppl.fit(TABLE, "response", model=MODEL)
-    sites = {name: values.copy() for name, values in run.posterior.sites.items()}
+    sites = {name: values.copy() for name, values in run.predictor.sites.items()}
     for name, axis in (("raw_weight_0", 1), ("raw_bias_0", 1), ("raw_weight_1", 2)):
         sites[name][0] = np.roll(sites[name][0], 3, axis)
-    draws = replace(run.posterior, sites=sites).draws_at(run.probes.x)
-    permuted = replace(run, function=run.encoding.target.to_user(draws))
-    assert permuted.check().converged
-    assert permuted.check().r_hat == pytest.approx(run.check().r_hat, abs=1e-4)
+    draws = replace(run.predictor, sites=sites).draws_at(run.diagnostics.probes.x)
+    permuted = check_with(run, run.preprocessor.encoding.target.to_user(draws))
+    assert permuted.converged
+    assert permuted.r_hat == pytest.approx(run.check().r_hat, abs=1e-4)
 
 
 @pytest.mark.parametrize("inference", ["nngp", slow("auto")])
@@ -109,8 +109,8 @@ def test_no_global_jax_setting_changes(inference):
 
 def test_bare_targets_leave_an_input_called_y_alone():
     table = sine_table(20)
-    assert ppl.fit(table, (table.x * table.y).to_numpy(), **GP).encoding.features == ["x", "y"]
-    assert ppl.fit(table, table.y, **GP).encoding.features == ["x"]
+    assert ppl.fit(table, (table.x * table.y).to_numpy(), **GP).preprocessor.encoding.features == ["x", "y"]
+    assert ppl.fit(table, table.y, **GP).preprocessor.encoding.features == ["x"]
 
 
 def test_a_target_in_another_order_is_refused():
@@ -124,7 +124,7 @@ def test_masked_values_are_missing():
         np.ma.masked_equal([1, 2, 1, 4, 3, 2, -1], -1),
     )
     with pytest.warns(ppl.DataWarning, match="Dropped 1 of 7"):
-        assert ppl.fit(x, y, **GP).encoding.inputs[0].centre == 3
+        assert ppl.fit(x, y, **GP).preprocessor.encoding.inputs[0].centre == 3
 
 
 def test_arrays_are_scored_and_must_keep_their_width():

@@ -45,7 +45,7 @@ def test_a_loaded_run_can_be_saved_over_its_own_file(run, path):
 
 def test_the_stored_config_repeats_the_fit(run, path):
     again = ppl.fit(TABLE, "réponse/jour", config=ppl.load(path).record.config)
-    np.testing.assert_array_equal(again.function, run.function)
+    np.testing.assert_array_equal(again.diagnostics.function, run.diagnostics.function)
 
 
 def test_an_interrupted_save_leaves_the_old_file(run, path, monkeypatch):
@@ -67,7 +67,7 @@ def test_training_rows_can_be_left_out(run, path):
         assert not {"observed_data", "log_likelihood"} & set(tree.children)
         assert list(tree["constant_data"].data_vars) == ["probe_x"]
         probes = tree["constant_data"]["probe_x"].to_numpy()
-    assert not (probes[:, None] == run.training[0]).all(axis=2).any()
+    assert not (probes[:, None] == run.preprocessor.training[0]).all(axis=2).any()
     found, expected, whole = ppl.load(path).predict(TABLE), run.predict(TABLE), TABLE.notna().all(axis=1)
     pd.testing.assert_frame_equal(found[whole], expected[whole])
     assert (abs(found["mean"] - expected["mean"]) < 0.2 * expected.sd).all()  # The probes impute the gaps.
@@ -97,7 +97,7 @@ def test_any_names_and_seed_survive_the_round_trip(tmp_path_factory, names, seed
     run = ppl.fit(table, names[-1:], model=QUICK, inference="nngp", seed=seed)
     run.save(path := tmp_path_factory.mktemp("run") / "run.nc")
     loaded = ppl.load(path)
-    assert (loaded.record, loaded.encoding) == (run.record, run.encoding)
+    assert (loaded.record, loaded.preprocessor.encoding) == (run.record, run.preprocessor.encoding)
     pd.testing.assert_frame_equal(loaded.predict(table), run.predict(table))
 
 
@@ -110,7 +110,7 @@ def test_the_noise_is_stored_in_the_targets_units_too(run):
 def test_arviz_summarises_a_run_and_compares_it_with_the_wide_limit(run, path):
     gp = ppl.fit(TABLE, "réponse/jour", model=QUICK, inference="nngp")
     gp.save(path.with_name("gp.nc"))
-    assert len(arviz_stats.summary(run.datatree, group="function")) == len(run.probes.x)
+    assert len(arviz_stats.summary(run.datatree, group="function")) == len(run.diagnostics.probes.x)
     assert len(arviz.summary(arviz.from_netcdf(path), var_names="noise_in_target_units")) == 1
     files = {"auto": arviz.from_netcdf(path), "nngp": arviz.from_netcdf(path.with_name("gp.nc"))}
     for table in (arviz.compare(files), arviz_stats.compare({"auto": run.datatree, "nngp": gp.datatree})):

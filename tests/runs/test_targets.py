@@ -60,7 +60,7 @@ def test_an_audit_keeps_the_noise_constant_and_says_so():
         inference="nngp",
         settings={"inference.reference.backend": "nngp"},
     )
-    assert result.reference_run.posterior.model.likelihood == "gaussian"
+    assert result.reference_run.predictor.model.likelihood == "gaussian"
     assert "model.likelihood=heteroscedastic" in " ".join(result.reference.notes)
 
 

@@ -5,7 +5,7 @@ import pytest
 import ppl_models as ppl
 from ppl_models.checkpoints import Checkpoint
 from ppl_models.nn.set_convolution import NARROWEST, Grid, Kernel
-from ppl_models.training import parallel as advancing
+from ppl_models.training import parallel
 
 pytestmark = pytest.mark.compile_bound
 
@@ -35,7 +35,7 @@ def test_training_that_was_cut_off_goes_on_to_the_same_parameters(tmp_path, monk
     resumed = fit(checkpoint=path)
     assert written == sorted(set(written))
     straight = fit()
-    for a, b in zip(*(jax.tree.leaves(run.trained.network) for run in (resumed, straight)), strict=True):
+    for a, b in zip(*(jax.tree.leaves(run.predictor.network) for run in (resumed, straight)), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
     with pytest.warns(UserWarning, match="starts afresh"):
         fit(VISITS.assign(marker=-VISITS.marker), checkpoint=path)
@@ -52,7 +52,7 @@ def test_a_loss_that_is_not_finite_stops_training_and_says_so():
     with pytest.warns(ppl.ConvergenceWarning, match="not finite at step"):
         run = fit(**{"train.learning_rate": 1e12})
     assert run.check().facts["steps"] < 200
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.trained.network))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.predictor.network))
 
 
 @pytest.mark.slow
@@ -100,8 +100,8 @@ def test_however_narrow_a_kernel_is_trained_it_leaves_no_ripple():
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
     def parameters(threads):
-        monkeypatch.setattr(advancing, "thread_count", lambda _: threads)
+        monkeypatch.setattr(parallel, "thread_count", lambda _: threads)
         run = fit(**{"model.name": "lnp", "train.steps": 20, "train.particles": 2})
-        return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(run.trained.network)])
+        return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(run.predictor.network)])
 
     np.testing.assert_array_equal(parameters(1), parameters(2))

@@ -27,12 +27,17 @@ def main() -> None:
             settings = EVERY_ROW | {"model.likelihood": "gaussian", "inference.laplace.curvature": structure}
             model = {"depth": budget["depth"], "width": budget["width"]}
             run = ppl.fit(frame, frame.columns[-1], inference="laplace", model=model, settings=settings)
-            posterior, (x, y) = run.posterior, run.training
+            posterior, (x, y) = run.predictor, run.preprocessor.training
             arrays = Density(posterior.model, len(y)).split(posterior.gaussian.mean)
             for layer, sds in enumerate(posterior.model.prior_sds({})):
                 arrays |= {f"sd_weight_{layer}": sds[0], f"sd_bias_{layer}": sds[1]}
             np.savez(
-                out / "weights.npz", x=x, y=y, probes=run.probes.x, noise=posterior.model.noise, **arrays
+                out / "weights.npz",
+                x=x,
+                y=y,
+                probes=run.diagnostics.probes.x,
+                noise=posterior.model.noise,
+                **arrays,
             )
             command = [
                 budget["laplax_python"],
@@ -41,7 +46,9 @@ def main() -> None:
             ]
             theirs = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])[structure]
             (out / "weights.npz").unlink()
-            difference = np.abs(posterior.marginals_at(run.probes.x).sd_function / theirs - 1).max()
+            difference = np.abs(
+                posterior.marginals_at(run.diagnostics.probes.x).sd_function / theirs - 1
+            ).max()
             row = {"table": name, "curvature": structure, "weights": posterior.model.weight_count}
             rows.append(row | {"probes": len(theirs), "largest_relative_difference": difference})
             write(rows, out / "laplace.csv", budget)

@@ -62,7 +62,7 @@ def our_elbos(name: str, depth: int, seed: int, steps: int) -> tuple[float, np.n
     svi = {"local_reparameterisation": True, "particles": 1, "max_steps": steps}
     task = problem(name, on_clusters(depth) | {"inference.svi": svi}, seed)
     run = task.solve(task.config.method("svi"))
-    return run.record.seconds, np.array(run.posterior.elbo)
+    return run.record.seconds, np.array(run.predictor.elbo)
 
 
 def their_elbos(name: str, depth: int, seed: int, steps: int, particles: int) -> np.ndarray:

@@ -18,21 +18,15 @@ from racing import Result, Results, peer
 import ppl_models as ppl
 from ppl_models.compilation import jit
 from ppl_models.data.datasets.processes import Process
-from ppl_models.data.grids.training_fields import prepare
-from ppl_models.data.grids.windows import pool
-from ppl_models.data.io.netcdf import opened
-from ppl_models.data.series.layout import Layout
+from ppl_models.data.grids.training_tasks import grid_tasks
+from ppl_models.data.preprocessor import Roles
+from ppl_models.data.series.training_data import process_layout
 from ppl_models.data.settings import DataSettings
-from ppl_models.inference.fields.settings import FieldTrainSettings
-from ppl_models.inference.fields.steps import FieldStepper
-from ppl_models.inference.processes.point_steps import PointStepper
-from ppl_models.models.fields.architecture import FieldArchitecture
-from ppl_models.models.fields.settings import FieldSettings
-from ppl_models.models.processes.architecture import Architecture
-from ppl_models.models.processes.settings import ProcessSettings
+from ppl_models.data.training_tasks import TaskSampler
+from ppl_models.models.processes.settings import GridSettings, SeriesSettings
 from ppl_models.training.parallel import advance
 from ppl_models.training.settings import TrainSettings
-from ppl_models.training.trainer import Stepper
+from ppl_models.training.trainer import Trainer
 
 PROCESS = Process("matern", noise_variance=0.05)
 # The settings of ours, and the target.
@@ -50,36 +44,34 @@ _TIMINGS = 3
 _GAP = 0.02  # nats a point
 
 
-def trainer(name: str, steps: int) -> tuple[Stepper, Any]:
+def trainer_of(name: str, steps: int) -> tuple[Trainer, TaskSampler]:
     if name == "images":
         return on_images(steps)
-    plan = Architecture.of(ProcessSettings(**NETWORKS[name][0]), Layout.of_process(PROCESS))
-    return PointStepper(plan, TrainSettings(**ADAM, particles=PARTICLES), steps), PROCESS
+    architecture = SeriesSettings(**NETWORKS[name][0]).build(process_layout(PROCESS))
+    return Trainer(architecture, TrainSettings(**ADAM, particles=PARTICLES), steps), PROCESS
 
 
-def on_images(steps: int) -> tuple[Stepper, Any]:
-    rng, shares = np.random.default_rng(0), (0.01, 0.5)
-    with opened([xr.DataArray(rng.random((256, 28, 28)), name="grey")], "data", "grey") as sources:
-        data = prepare(
-            sources, (["grey"], [], []), None, DataSettings(standardize=False), share=0.1, climatology=False
-        )
-        windows = pool(data, data.training, (28, 28), rng, shares, scores_seen=True, mirrors=False)
-    settings = FieldSettings(preset="thesis", noise_floor=0.1)
-    plan = FieldArchitecture.of(settings, data.encoding, has_usual=False, has_guide=False, shares=shares)
-    return FieldStepper(plan, FieldTrainSettings(**ADAM), steps), jax.device_put(windows)
+def on_images(steps: int) -> tuple[Trainer, TaskSampler]:
+    images = xr.DataArray(np.random.default_rng(0).random((256, 28, 28)), name="grey")
+    model = GridSettings(preset="thesis", noise_floor=0.1)
+    settings = TrainSettings(**ADAM, validation_share=0.1, window=28, context_share=(0.01, 0.5))
+    with grid_tasks(
+        images, Roles("grey"), DataSettings(standardize=False), settings, model.traits(), 0
+    ) as tasks:
+        return Trainer(model.build(tasks.layout), settings, steps), jax.device_put(tasks.sampler)
 
 
 def our_steps(name: str, steps: int, seed: int) -> dict[str, Any]:
-    stepper, source = trainer(name, steps * (_TIMINGS + 1))
-    state, times = stepper.start(stepper.assemble(seed)), []
-    tasks, validate = source.draw(jax.random.key(99), 16), jit(Stepper.validate)
-    before = validate(stepper, state.network, tasks)
+    trainer, sampler = trainer_of(name, steps * (_TIMINGS + 1))
+    state, times = trainer.start(trainer.architecture.assemble(seed)), []
+    tasks, validate = sampler.draw(jax.random.key(99), 16), jit(Trainer.validate)
+    before = validate(trainer, state.network, tasks)
     for until in steps * np.arange(1, _TIMINGS + 2, dtype="int32"):
         start = time.perf_counter()
-        state, _ = jax.block_until_ready(advance(stepper, state, source, jax.random.key(seed), until))
+        state, _ = jax.block_until_ready(advance(trainer, state, sampler, jax.random.key(seed), until))
         times.append(1000 * (time.perf_counter() - start) / steps)
     size = sum(leaf.size for leaf in jax.tree.leaves(state.network))
-    gain = float(validate(stepper, state.network, tasks) - before)
+    gain = float(validate(trainer, state.network, tasks) - before)
     return {"ms": np.median(times[1:]), "parameters": size, "gain": gain}
 
 
@@ -88,7 +80,7 @@ def steps(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         if (work := f"A training step: {name}") in done:
             continue
         count = max(budget["steps"] // (10 if "latent" in name else 1), 1)
-        own, theirs = in_fresh_process(our_steps, name, count, seed), {"ms": np.nan, "parameters": 0}
+        ours, theirs = in_fresh_process(our_steps, name, count, seed), {"ms": np.nan, "parameters": 0}
         script, beside = (
             ("image_convcnp", "PyTorch") if name == "images" else ("neuralprocesses", "`neuralprocesses`")
         )
@@ -101,10 +93,10 @@ def steps(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 "seed": seed,
             }
             theirs = peer(budget["peer_python"], script, settings)
-        sizes = f"{own['parameters']:,} parameters, to their {theirs['parameters']:,}"
-        answer = f"{sizes}; gains {own['gain']:.2g} nats"
+        sizes = f"{ours['parameters']:,} parameters, to their {theirs['parameters']:,}"
+        answer = f"{sizes}; gains {ours['gain']:.2g} nats"
         yield [
-            Result(work, own["ms"], answer, own["gain"] > 0, beside, theirs["ms"], NETWORKS[name][1], "ms")
+            Result(work, ours["ms"], answer, ours["gain"] > 0, beside, theirs["ms"], NETWORKS[name][1], "ms")
         ]
 
 

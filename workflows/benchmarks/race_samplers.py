@@ -10,10 +10,11 @@ from arviz_stats.base import array_stats
 from common import in_fresh_process, table
 from racing import Result, Results
 
+from ppl_models.data.preprocessor import Roles
 from ppl_models.data.tables.splits import uci_split
 from ppl_models.diagnostics.convergence import Mixing, mixing_by_region
 from ppl_models.runs.config import resolve
-from ppl_models.runs.problem import Problem
+from ppl_models.runs.fit_network import Problem, read_rows
 
 NAVAL, RELU_NAVAL = "55 rows of naval", "55 rows of naval, ReLU"
 DROPOUT = {"yacht": -1.25, "energy": -1.21, "concrete": -2.93}  # Gal's published test log-likelihoods
@@ -45,7 +46,8 @@ def problem(name: str, settings: dict[str, Any], seed: int) -> Problem:
     rows = split(name)[0]
     if name == RELU_NAVAL:
         settings = THESIS | {"model.weight_scale": 2**0.5, "model.noise": 0.01} | settings
-    return Problem.of(rows, [rows.columns[-1]], None, resolve(settings=settings, seed=seed))
+    config = resolve(settings=settings, seed=seed)
+    return Problem.of(read_rows(rows, Roles([rows.columns[-1]]), config), config)
 
 
 def measured(task: Problem, f: np.ndarray, seconds: float) -> dict[str, Any]:
@@ -66,10 +68,10 @@ def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") ->
     warnings.simplefilter("ignore")
     task, test = problem(name, settings, seed), split(name)[1]
     run = task.solve(task.config.method(label))
-    found = measured(task, run.posterior.draws_at(task.data.probes.x), run.record.seconds)
-    scales = {f"model.{key}": own for key, own in run.posterior.model.fixed_scales().items()}
+    found = measured(task, run.predictor.draws_at(task.data.probes.x), run.record.seconds)
+    scales = {f"model.{key}": own for key, own in run.predictor.model.fixed_scales().items()}
     if "model.noise" in scales:
-        scales["model.noise"] *= float(run.encoding.target.scale)
+        scales["model.noise"] *= float(run.preprocessor.encoding.target.scale)
     score = None if test is None else run.score(test).log_likelihood
     return found | {"converged": run.check().converged, "scales": scales, "log_likelihood": score}
 

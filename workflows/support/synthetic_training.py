@@ -10,7 +10,7 @@ from benchmarks.common import cached_rows, digest, fitted_once
 
 import ppl_models as ppl
 from ppl_models.data.datasets.processes import KERNELS
-from ppl_models.models.processes.settings import CONVOLUTIONAL
+from ppl_models.models.processes.architecture import CONVOLUTIONAL
 from ppl_models.settings import section
 
 REGIMES = ("interpolation", "beyond", "extrapolation")

@@ -11,16 +11,16 @@ import xarray as xr
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from ppl_models.audits.comparison import Comparison
+from ppl_models.audits.measurements import Measurements
+from ppl_models.data.query import TRAINING
 from ppl_models.diagnostics.convergence import probe_r_hat
 from ppl_models.diagnostics.probes import PLACES, REGIONS
 from ppl_models.diagnostics.scores import coverage
 from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
-from ppl_models.runs.network_run import NetworkRun
-from ppl_models.runs.score import TRAINING
+from ppl_models.runs.run import PosteriorRun
 
 
-def plot_calibration(comparison: Comparison) -> Figure | None:
+def plot_calibration(comparison: Measurements) -> Figure | None:
     """Coverage less its nominal level, against the range that chance allows."""
     palette = colours(comparison.names)
     curves: list[tuple[str, Any, Any]] = [("reference", comparison.reference_score, REFERENCE_COLOUR)]
@@ -46,21 +46,23 @@ def plot_calibration(comparison: Comparison) -> Figure | None:
                 label=f"{name} ({score.basis})",
                 ax=ax,
             )
-        region = "set of the likeliest classes" if comparison.judge.classifies else "central interval"
+        region = "set of the likeliest classes" if comparison.against.classifies else "central interval"
         ax.set(xlabel=f"probability of the {region}, %", ylabel="rows covered − expected, %")
         sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
-def plot_traces(run: NetworkRun) -> Figure:
+def plot_traces(run: PosteriorRun) -> Figure:
     """The chains at the worst probe of each region, and their log density."""
-    r_hat, traces = probe_r_hat(run.function), {}
+    r_hat, traces = probe_r_hat(run.diagnostics.function), {}
     for name in REGIONS:
-        if len(here := np.flatnonzero(run.probes.region == name)):
+        if len(here := np.flatnonzero(run.diagnostics.probes.region == name)):
             worst = here[r_hat[here].argmax()]
-            traces[f"{PLACES[name]} (R-hat {r_hat[worst]:.3f})"] = _widest(run.function[:, :, worst])
-    traces["log density"] = run.posterior.stats["lp"]
-    chains, draws = run.function.shape[:2]
+            traces[f"{PLACES[name]} (R-hat {r_hat[worst]:.3f})"] = _widest(
+                run.diagnostics.function[:, :, worst]
+            )
+    traces["log density"] = run.predictor.stats["lp"]
+    chains, draws = run.diagnostics.function.shape[:2]
     posterior = xr.Dataset(
         {title: (("chain", "draw"), values) for title, values in traces.items()},
         {"chain": np.arange(chains), "draw": np.arange(draws)},
@@ -81,14 +83,14 @@ def _widest(f: np.ndarray) -> np.ndarray:
     return f if f.ndim == 2 else f[..., probe_r_hat(f).argmax()]
 
 
-def plot_progress(comparison: Comparison) -> Figure | None:
+def plot_progress(comparison: Measurements) -> Figure | None:
     """R-hat at every probe of the reference, and the objective of each optimised run."""
     reference, palette = comparison.reference_run, colours(comparison.names)
     elbos = {
-        name: run.source.posterior.elbo for name, run in zip(comparison.names, comparison.runs, strict=True)
+        name: run.source.predictor.elbo for name, run in zip(comparison.names, comparison.runs, strict=True)
     }
     elbos = {name: elbo for name, elbo in elbos.items() if len(elbo) > 1}
-    if not (panels := int(reference.posterior.is_markov) + bool(elbos)):
+    if not (panels := int(reference.predictor.is_markov) + bool(elbos)):
         return None
     with house_style():
         figure, axes = plt.subplots(
@@ -96,7 +98,10 @@ def plot_progress(comparison: Comparison) -> Figure | None:
         )
         if comparison.reference.r_hat_limit is not None:
             probes = pd.DataFrame(
-                {"R-hat": probe_r_hat(reference.function), "": map(PLACES.get, reference.probes.region)}
+                {
+                    "R-hat": probe_r_hat(reference.diagnostics.function),
+                    "": map(PLACES.get, reference.diagnostics.probes.region),
+                }
             )
             sns.stripplot(
                 probes, x="R-hat", y="", color=REFERENCE_COLOUR, alpha=0.5, jitter=False, ax=axes[0, 0]

@@ -8,8 +8,7 @@ import matplotlib.pyplot as plt
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from ppl_models.audits.comparison import Comparison
-from ppl_models.audits.latents import LatentComparison
+from ppl_models.audits.measurements import Measurements
 from ppl_models.audits.report import sentences
 from ppl_models.audits.report.diagnostic_plots import plot_calibration, plot_progress, plot_traces
 from ppl_models.audits.report.slices import plot_slice
@@ -17,17 +16,16 @@ from ppl_models.diagnostics.distances import LIMITS
 from ppl_models.diagnostics.probes import PLACES
 from ppl_models.plots.line import gap_line
 from ppl_models.plots.style import house_style
-from ppl_models.runs.storage import weight_groups
 
 
-def render(comparison: Comparison) -> str:
+def render(comparison: Measurements) -> str:
     reference = comparison.reference_run
-    line = gap_line(reference.encoding, reference.training)
-    process = comparison.process if isinstance(comparison, LatentComparison) else None
+    line = gap_line(reference.preprocessor.encoding, reference.preprocessor.training)
+    process = comparison.latent_tasks
     images = {
         "slice": _embed(plot_slice(comparison) if line or process else None),
         "calibration": _embed(plot_calibration(comparison)),
-        "traces": _embed(plot_traces(reference) if reference.posterior.is_markov else None),
+        "traces": _embed(plot_traces(reference) if reference.predictor.is_markov else None),
         "progress": _embed(plot_progress(comparison)),
     }
     environment = Environment(
@@ -41,11 +39,11 @@ def render(comparison: Comparison) -> str:
         comparison=comparison,
         reference=reference,
         process=process,
-        model=reference.posterior.model,
+        model=reference.predictor.model,
         runs=list(zip(comparison.names, comparison.runs, strict=True)),
         scales=comparison.scales(),
         ends=None if line is None or line.ends.shape[1] <= 1 else line.ends,
-        groups=weight_groups(reference),
+        groups=reference.predictor.model.weight_groups(reference.preprocessor.features),
         images=images,
         sentences=sentences,
         places=PLACES,

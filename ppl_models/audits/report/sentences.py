@@ -1,7 +1,7 @@
 """The verdicts in plain words, for the page and the terminal alike."""
 
-from ppl_models.audits.comparison import Comparison
-from ppl_models.audits.reference import Standing
+from ppl_models.audits.measurements import Measurements
+from ppl_models.audits.reference import Assessment
 from ppl_models.diagnostics.probes import PLACES, REGIONS
 
 
@@ -15,7 +15,7 @@ def figure(value: float | None) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:,.0f}" if value < 1e4 else ">10,000"
 
 
-def distance(run: Standing, measure: str, region: str) -> str:
+def distance(run: Assessment, measure: str, region: str) -> str:
     """One cell of the table of distances."""
     value = getattr(run, measure)[region]
     if value is None:
@@ -24,13 +24,13 @@ def distance(run: Standing, measure: str, region: str) -> str:
     return f"≥ {figure(value)}" if is_bound else figure(value)
 
 
-def headline(comparison: Comparison) -> str:
+def headline(comparison: Measurements) -> str:
     sizes = comparison.subsample
     scope = f"This audit is of a subsample: {sizes['rows']:,} of {sizes['of']:,} rows. " if sizes else ""
     return scope + _whom_to_trust(comparison)
 
 
-def _whom_to_trust(comparison: Comparison) -> str:
+def _whom_to_trust(comparison: Measurements) -> str:
     if not comparison.reference_is_exact:
         return (
             f"The reference is a run of {comparison.reference_run.record.backend}, not an exact sampler. "
@@ -56,7 +56,7 @@ def _whom_to_trust(comparison: Comparison) -> str:
     return " ".join(filter(None, sentences))
 
 
-def about_reference(comparison: Comparison) -> str:
+def about_reference(comparison: Measurements) -> str:
     check = comparison.reference
     if check.converged:
         sizes = (
@@ -66,10 +66,10 @@ def about_reference(comparison: Comparison) -> str:
         )
         return f"The reference converged{sizes}."
     failing = [PLACES[name] for name, region in (check.regions or {}).items() if not region["converged"]]
-    if any(yardstick.is_lower_bound for yardstick in comparison.judge.yardsticks.values()):
+    if any(region.is_lower_bound for region in comparison.against.regions.values()):
         power = "There it can show that a method is overconfident, but cannot clear one."
     else:
-        climbing = comparison.reference_run.posterior.is_markov
+        climbing = comparison.reference_run.predictor.is_markov
         power = "It cannot judge any method there" + (
             ", as its chains are still climbing." if climbing else "."
         )
@@ -82,11 +82,11 @@ def about_reference(comparison: Comparison) -> str:
     return " ".join(filter(None, sentences))
 
 
-def finding(run: Standing) -> str:
+def finding(run: Assessment) -> str:
     """What is wrong with a run and where, with the regions that share a verdict taken together."""
-    if run.source.posterior.info.get("degenerate"):
+    if run.source.predictor.info.get("degenerate"):
         return " ".join(run.source.check().problems)
-    if run.verdict == "overconfident" and run.source.function[:, :, 0].shape[:2] == (1, 1):
+    if run.verdict == "overconfident" and run.source.diagnostics.function[:, :, 0].shape[:2] == (1, 1):
         return " ".join(
             ["It is a single network, with no error bars on the function.", *run.source.check().problems]
         )
@@ -111,7 +111,7 @@ def finding(run: Standing) -> str:
     return " ".join([*sentences, *run.source.check().problems])
 
 
-def _amounts(run: Standing, measure: str, regions: list[str], unit: str) -> str:
+def _amounts(run: Assessment, measure: str, regions: list[str], unit: str) -> str:
     return join(
         [f"{distance(run, measure, name).replace('≥', 'at least')}{unit} {PLACES[name]}" for name in regions]
     )

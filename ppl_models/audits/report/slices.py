@@ -12,22 +12,21 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ppl_models.audits.comparison import Comparison
-from ppl_models.audits.latents import LatentComparison
+from ppl_models.audits.measurements import Measurements
 from ppl_models.audits.report.latents import plot_latents
 from ppl_models.diagnostics.distances import LIMITS
 from ppl_models.distributions.mixtures import NumericMixture
 from ppl_models.errors import InputError
 from ppl_models.plots.line import Line, gap_line
 from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
-from ppl_models.runs.network_run import NetworkRun
+from ppl_models.runs.run import PosteriorRun
 
 
-def plot_slice(comparison: Comparison) -> Figure:
-    if isinstance(comparison, LatentComparison):
-        return plot_latents(comparison)
+def plot_slice(comparison: Measurements) -> Figure:
+    if comparison.latent_tasks:
+        return plot_latents(comparison, comparison.latent_tasks)
     reference = comparison.reference_run
-    if (line := gap_line(reference.encoding, reference.training)) is None:
+    if (line := gap_line(reference.preprocessor.encoding, reference.preprocessor.training)) is None:
         raise InputError(
             "A slice needs a numeric input, and a reference that was saved with its training rows."
         )
@@ -54,7 +53,7 @@ def plot_slice(comparison: Comparison) -> Figure:
             min(exact["lower"].min(), *line.nearby[1], np.inf),
             max(exact["upper"].max(), *line.nearby[1], -np.inf),
         )
-        low, high = (0.0, 1.0) if comparison.judge.classifies else (low, high)
+        low, high = (0.0, 1.0) if comparison.against.classifies else (low, high)
         axes[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
         _draw_ratios(
             axes[len(bands) + 1],
@@ -79,21 +78,24 @@ def plot_slice(comparison: Comparison) -> Figure:
             "training rows": Line2D([], [], color="black", marker=".", linestyle=""),
             "widest gap": Patch(color="0.95"),
         }
-        if comparison.judge.classifies:
+        if comparison.against.classifies:
             del key["new observation, 95%"]
         figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=len(key))
     return figure
 
 
-def _bands(comparison: Comparison, run: NetworkRun, line: Line) -> dict[str, np.ndarray]:
-    mixture, target = run.posterior.marginals_at(comparison.judge.translate(run, line.x)), run.encoding.target
+def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str, np.ndarray]:
+    mixture, target = (
+        run.predictor.marginals_at(comparison.against.translate(run, line.x)),
+        run.preprocessor.target,
+    )
     mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12) * target.scale
     if isinstance(mixture, NumericMixture):
         lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))
     else:
         lower = upper = mean
     bands = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
-    bands["judged"] = np.hypot(sd, comparison.judge.resolution)
+    bands["judged"] = np.hypot(sd, comparison.against.resolution)
     return {name: line.shown(values) for name, values in bands.items()}
 
 

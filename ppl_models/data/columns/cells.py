@@ -1,15 +1,12 @@
 """The cells of one column as text or as labels, and how a message points to one of them."""
 
 import unicodedata
-import warnings
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_numeric_dtype
-
-from ppl_models.errors import DataWarning
 
 MISSING_MARKS = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 MISSING_CATEGORY = "(missing)"
@@ -73,7 +70,3 @@ def first_fault(column: pd.Series, faulty: np.ndarray) -> str:
     where = f"line {label}" if column.index.name == LINE else f"data row {row + 1}"
     others = f" ({faulty.sum()} such cells in all)" if faulty.sum() > 1 else ""
     return f"{where} has {str(column.iloc[position])!r}{others}"
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, is_missing, warn
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, is_missing
 from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.labels import distinct_labels, label_codes, warn_of_spellings
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.columns.numbers import as_quantities, holds_numbers, require_unit
 from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 
 MOST_CATEGORIES = 2000  # Each is a dense feature, which costs memory in every row.
 _MOST_UNLISTED = 300  # More labels are taken for identifiers, unless data.categorical lists the column.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import as_labels, folded, warn
-from ppl_models.errors import listing
+from ppl_models.data.columns.cells import as_labels, folded
+from ppl_models.errors import listing, warn
 
 
 def distinct_labels(column: pd.Series, *, exact: bool) -> list[str]:

@@ -99,19 +99,19 @@ class Classes(BaseModel, frozen=True):
 
 
 def learn_target(
-    frame: pd.DataFrame, names: Sequence[str], settings: DataSettings, likelihood: str | None
+    frame: pd.DataFrame, names: Sequence[str], settings: DataSettings, support: str | None
 ) -> Numbers | Classes:
-    """Without a `likelihood`, text means classes."""
+    """`support` is that of the likelihood, if one was chosen. Otherwise text means classes."""
     if images := [name for name in names if holds_images(frame[name])]:
         raise InputError(f"The target {listing(images)} holds images. Choose numbers or labels.")
     labelled = [name for name in names if name in settings.categorical or not holds_numbers(frame[name])]
-    if not labelled and likelihood != "categorical":
-        counts = likelihood == "poisson"
+    if not labelled and support != "classes":
+        counts = support == "counts"
         columns = tuple(_numeric(frame[name], settings, counts) for name in names)
         return Numbers(columns=columns, counts=counts)
     if len(names) > 1:
         raise InputError("Several targets must all be numbers. Fit classes one by one.")
-    if likelihood not in (None, "categorical"):
+    if support not in (None, "classes"):
         raise InputError(
             f"The target {names[0]!r} holds labels ({listing(as_labels(frame[names[0]]).unique(), 3)}), "
             "and this model predicts numbers. Choose a numeric target, or the categorical likelihood."

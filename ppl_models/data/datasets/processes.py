@@ -82,7 +82,7 @@ class Process:
             drawn = jax.device_get(jax.jit(lambda keys: jax.lax.map(self._task, keys))(keys))
         context, targets = (
             pd.DataFrame({"task": np.nonzero(one.live)[0], "x": one.x[one.live], "y": one.y[one.live]})
-            for one in drawn
+            for one in (drawn.context, drawn.target)
         )
         return context, targets
 
@@ -138,7 +138,8 @@ class Process:
         fewest, most = jnp.array([self.context, self.targets]).T
         counts = jax.random.randint(keys[4], (2,), fewest, most + 1)
         parts = zip(jnp.split(x[:, None], [split]), jnp.split(y[:, None], [split]), counts, strict=True)
-        return Task(*(Points.of(x, y, jnp.arange(len(x))[:, None] < count) for x, y, count in parts))
+        context, target = (Points.of(x, y, jnp.arange(len(x))[:, None] < count) for x, y, count in parts)
+        return Task((context,), target)
 
     def _sawtooth(self, key: PRNGKeyArray, x: Array) -> Array:
         rate, shift, kind = jax.random.uniform(key, (3,))

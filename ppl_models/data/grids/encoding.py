@@ -1,17 +1,18 @@
 """The map between the user's variables and the numbers that a process on a grid sees."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.columns.units import same_units
 from ppl_models.data.grids.lattice import Box, Lattice
 from ppl_models.data.grids.slopes import Slopes
 from ppl_models.errors import InputError
 
-Likelihood = Literal["gaussian", "bernoulli-gamma"]
-RAIN: Likelihood = "bernoulli-gamma"
+RAIN = "bernoulli-gamma"
 
 
 class Variable(BaseModel, frozen=True):
@@ -70,7 +71,7 @@ class FieldEncoding(BaseModel, frozen=True):
     dims: tuple[str, ...]
     targets: tuple[Variable, ...]
     inputs: tuple[Variable, ...]
-    likelihood: Likelihood
+    likelihood: str
     rounding: float
     calendar: str | None = None
     slopes: tuple[Slopes, ...] = ()
@@ -89,15 +90,18 @@ class FieldEncoding(BaseModel, frozen=True):
         return [target.name for target in self.targets]
 
     @property
-    def scales(self) -> np.ndarray:
-        return np.array([target.scale for target in self.targets])
+    def target(self) -> Numbers:
+        common = {"fill": 0.0, "has_gaps": False, "standardized": True}
+        return Numbers(
+            columns=[Numeric(name=v.name, centre=v.centre, scale=v.scale, **common) for v in self.targets]
+        )
 
     def positions(self, box: Box, lattice: Lattice) -> np.ndarray:
         """Rows × columns × 2, from -1 to 1 over the training grid."""
-        cells = [self.lattice.position(own, axis) for axis, own in enumerate(lattice.coordinates(box))]
+        cells = [self.lattice.position(along, axis) for axis, along in enumerate(lattice.coordinates(box))]
         if self.home != self.box:
             cells[1] = (cells[1] + 0.5) % self.lattice.period - 0.5
-        lines = [(2 * own + 1) / size - 1 for own, size in zip(cells, self.shape, strict=True)]
+        lines = [(2 * line + 1) / size - 1 for line, size in zip(cells, self.shape, strict=True)]
         return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).astype("float32")
 
 
@@ -105,13 +109,13 @@ class Background(NamedTuple):
     """What a run remembers of the training grid, each as rows × columns × channels, encoded.
 
     Attributes:
-        usual: Each target's mean, or no channels.
+        climatology: Each target's mean, or no channels.
         static: The side inputs that do not vary in time.
         domain: Whether each target is defined there, which at sea it may not be.
         positions: The latitude and longitude of a curvilinear grid, or no channels.
     """
 
-    usual: np.ndarray
+    climatology: np.ndarray
     static: np.ndarray
     domain: np.ndarray
     positions: np.ndarray

@@ -1,4 +1,4 @@
-"""What is wanted, what has been seen and the side inputs, brought onto one grid."""
+"""The targets, the context and the side inputs of one query, brought onto one grid."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,16 +10,17 @@ import numpy as np
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable, cut
-from ppl_models.data.grids.frames import Frames
 from ppl_models.data.grids.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.stations import Places, Stations
 from ppl_models.data.grids.template import Template
+from ppl_models.data.task import Cells
 from ppl_models.errors import InputError, listing
 
 Reader = Layer | Stations
 
+NEARBY = 64  # cells from the targets, within which a source counts. No default network reaches further.
 _WHOLE_FRAME = 100  # cells, which a few places in a gap do not come to
 
 
@@ -28,16 +29,16 @@ class Scene:
     """`context` and `truth` have an entry for each target, and `sides` for each input; None if not given.
 
     Attributes:
-        wanted: A field, or a table of places.
+        targets: A field, or a table of places.
         real_values: Numbers that are no codes for a missing value.
         extrapolates: Whether values far outside those in training are taken as they are.
-        extent: The cells to cover, if not those around `wanted`.
+        extent: The cells to cover, if not those around the targets.
         remarks: How many cells or frames gave each reason for a warning, so far.
     """
 
     encoding: FieldEncoding
     background: Background
-    wanted: Template | Places
+    targets: Template | Places
     truth: Sequence[Reader | None]
     context: Sequence[Reader | None]
     sides: Sequence[Layer | None]
@@ -49,28 +50,30 @@ class Scene:
 
     @property
     def keys(self) -> list[Key]:
-        return list(self.wanted.members if isinstance(self.wanted, Places) else self.wanted.layer.frames)
+        return list(self.targets.members if isinstance(self.targets, Places) else self.targets.layer.frames)
 
     @cached_property
     def box(self) -> Box:
-        own = self.wanted if isinstance(self.wanted, Places) else self.wanted.layer
-        return self.extent or own.box(self.lattice)
+        targets = self.targets if isinstance(self.targets, Places) else self.targets.layer
+        return self.extent or targets.box(self.lattice)
 
     @cached_property
     def is_at_home(self) -> bool:
-        """Whether all that is wanted lies on the training grid, or within a cell of it."""
+        """Whether every target lies on the training grid, or within a cell of it."""
         return self.lattice == self.encoding.lattice and self.box & self.encoding.home.grown(1) == self.box
 
-    def canvas(self, reach: int | None, stride: int) -> Box:
-        """What is wanted, and as much around it as is both known and within the network's reach."""
-        known = [own.box(self.lattice) for own in (*self.context, *self.sides) if own]
+    def surroundings(self, reach: int | None, stride: int) -> Box:
+        """The targets' cells, and as much around them as is both known and within the network's reach."""
+        known = [reader.box(self.lattice) for reader in (*self.context, *self.sides) if reader]
         known += [self.encoding.box] * (
-            self.is_at_home and (reach is not None or isinstance(self.wanted, Places))
+            self.is_at_home and (reach is not None or isinstance(self.targets, Places))
         )
         if reach is not None:
-            known = [self.lattice.joined(own) for own in (self.box, *known)]
-        whole = Box.around([self.box, *(own for own in known if (own & self.box.grown(reach or 64)).size)])
-        box = (whole & self.box.grown(64 if reach is None else reach + stride)).rounded(stride)
+            known = [self.lattice.joined(box) for box in (self.box, *known)]
+        whole = Box.around(
+            [self.box, *(box for box in known if (box & self.box.grown(reach or NEARBY)).size)]
+        )
+        box = (whole & self.box.grown(NEARBY if reach is None else reach + stride)).rounded(stride)
         if box.size > MOST_CELLS:
             raise InputError(
                 f"The targets span {' × '.join(map(str, self.box.shape))} cells, which is too many for one "
@@ -78,33 +81,30 @@ class Scene:
             )
         return box
 
-    def frames(self, keys: Sequence[Key], box: Box) -> Frames:
-        """With the context, and nothing wanted yet."""
+    def context_cells(self, keys: Sequence[Key], box: Box) -> Cells:
+        """The context of some frames, along a first axis."""
         sides = self.side_inputs(keys, box)
-        y, usual = (
-            self.read(self.context, keys, box, sides),
-            cut(self.background.usual, box, None, self.lattice.period),
-        )
+        y = self.read(self.context, keys, box, sides)
         for index, variable in enumerate(self.encoding.targets):
             self.require_familiar(variable, y[..., index])
-        if usual.size and self.is_at_home:  # Training never saw a value without its cell's mean.
+        climatology = cut(self.background.climatology, box, None, self.lattice.period)
+        if not self.is_at_home:
+            climatology = climatology + np.nan
+        elif climatology.size:  # Training never saw a value without its cell's mean.
             is_near = np.zeros(y.shape, bool)
             is_near[(box & self.encoding.home.grown(1)).within(box)] = True
             y = np.where(is_near, y, np.float32(np.nan))
-        x, usual = (
-            np.broadcast_to(own, (*y.shape[:3], own.shape[-1]))
-            for own in (
-                self.encoding.positions(box, self.lattice),
-                usual + (0 if self.is_at_home else np.nan),
-            )
+        x, climatology = (
+            np.broadcast_to(maps, (*y.shape[:3], maps.shape[-1]))
+            for maps in (self.encoding.positions(box, self.lattice), climatology)
         )
-        return Frames(x, sides, usual, y, ~np.isnan(y), np.zeros(y.shape, bool))
+        return Cells(x, sides, climatology, y, ~np.isnan(y))
 
     def side_inputs(self, keys: Sequence[Key], box: Box) -> np.ndarray:
         static = iter(np.moveaxis(self._remembered(self.background.static, box, np.nan), -1, 0))
         sides = np.empty((len(keys), *box.shape, len(self.sides)), "f4")
         for index, (variable, layer) in enumerate(zip(self.encoding.inputs, self.sides, strict=True)):
-            own = next(static) if variable.is_static else np.float32(np.nan)
+            side = next(static) if variable.is_static else np.float32(np.nan)
             if layer is not None:
                 is_fixed = variable.is_static and len(layer.frames) == 1
                 given = self._encoded(variable, layer, list(layer.frames) if is_fixed else keys, box)
@@ -113,8 +113,8 @@ class Scene:
                     variable,
                     np.where(self._remembered(self.background.domain, box, True).any(axis=-1), given, np.nan),
                 )
-                own = np.where(np.isnan(given), own, given)
-            sides[..., index] = own
+                side = np.where(np.isnan(given), side, given)
+            sides[..., index] = side
         return sides
 
     def read(
@@ -126,8 +126,10 @@ class Scene:
             if reader is not None:
                 values[..., index] = self._encoded(variable, reader, keys, box)
             if isinstance(reader, Stations) and self.encoding.inputs:
-                own = [self._encoded(side, reader.beside(side), keys, box) for side in self.encoding.inputs]
-                offsets = np.nan_to_num(sides - np.stack(own, axis=-1))
+                beside = [
+                    self._encoded(side, reader.beside(side), keys, box) for side in self.encoding.inputs
+                ]
+                offsets = np.nan_to_num(sides - np.stack(beside, axis=-1))
                 if slopes := self.slopes(index, offsets):
                     values[..., index] = slopes.moved(values[..., index], offsets)
         return values
@@ -142,9 +144,9 @@ class Scene:
         """None if the side inputs of some places differ from the grid's by no `offsets` to speak of."""
         if np.abs(offsets).max(initial=0) < 1e-4:
             return None
-        for variable, own in zip(self.encoding.inputs, np.moveaxis(offsets, -1, 0), strict=True):
+        for variable, offset in zip(self.encoding.inputs, np.moveaxis(offsets, -1, 0), strict=True):
             if (
-                np.abs(own).max() * variable.scale > 2 * (variable.high - variable.low) > 0
+                np.abs(offset).max() * variable.scale > 2 * (variable.high - variable.low) > 0
                 and not self.extrapolates
             ):
                 raise InputError(
@@ -154,7 +156,7 @@ class Scene:
                 )
         if not self.encoding.slopes:
             raise InputError(
-                f"The table has its own {listing(own.name for own in self.encoding.inputs)}, and this run "
+                f"The table has its own {listing(side.name for side in self.encoding.inputs)}, and this run "
                 "did not measure what difference that makes. Fit it again, or leave those columns out."
             )
         return self.encoding.slopes[target]
@@ -167,46 +169,34 @@ class Scene:
                 "where intervals would mean little. Check their units, or add --set score.extrapolate=true."
             )
 
-    def domain(self, frames: Frames, box: Box) -> np.ndarray:
+    def domain(self, context: Cells, box: Box) -> np.ndarray:
         """The cells that had values in training and, off its grid, those that have some side input."""
         is_known = self._remembered(np.ones_like(self.background.domain), box, False)
-        has_input = ~np.isnan(frames.side).all(axis=-1, keepdims=True) | (not self.sides)
+        has_input = ~np.isnan(context.side).all(axis=-1, keepdims=True) | (not self.sides)
         return (
-            np.where(is_known, self._remembered(self.background.domain, box, True), has_input) | frames.seen
+            np.where(is_known, self._remembered(self.background.domain, box, True), has_input) | context.live
         )
 
-    def unseen(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each wanted cell or row, whether the context lacks some target there, and its frame."""
-        lacks = np.array([~self.frames([key], self.box).seen[0].all(axis=-1) for key in self.keys])
-        if not isinstance(places := self.wanted, Places):
-            return lacks, np.indices(lacks.shape)[0]
-        is_new, frames = np.zeros(len(places.table), bool), np.zeros(len(places.table), int)
-        cells = places.cells(self.lattice)
-        for frame, rows in enumerate(places.members.values()):
-            nearest = np.round(cells[rows]).astype(int) - [side.start for side in self.box]
-            is_new[rows], frames[rows] = lacks[frame][tuple(nearest.T)], frame
-        return is_new, frames
-
-    def settle_wanted(self, frames: Frames, *, everywhere: bool) -> None:
-        """Take out of the wanted cells those that lack a side input, unless training had such cells."""
-        if blind := int(np.sum(~frames.seen.any(axis=(1, 2, 3)))):
-            self.remarks["{:,} frame(s) have no context within reach, and get the model's prior."] += blind
-        asked = (frames.wanted & ~frames.seen).any(axis=-1)
-        for variable, own in zip(self.encoding.inputs, np.moveaxis(frames.side, -1, 0), strict=True):
-            lacking = np.isnan(own) & asked & (not everywhere)
+    def predictable(self, context: Cells, asked: np.ndarray, *, everywhere: bool) -> np.ndarray:
+        """The values `asked` for, without those that lack a side input, unless training had such cells."""
+        if empty := int(np.sum(~context.live.any(axis=(1, 2, 3)))):
+            self.remarks["{:,} frame(s) have no context within reach, and get the model's prior."] += empty
+        unknown = (asked & ~context.live).any(axis=-1)
+        for variable, side in zip(self.encoding.inputs, np.moveaxis(context.side, -1, 0), strict=True):
+            lacking = np.isnan(side) & unknown & (not everywhere)
             if variable.has_gaps:  # Training showed what some gaps mean, but not what a frame of them does.
-                lacking &= lacking.sum(axis=(1, 2), keepdims=True) >= np.maximum(
-                    asked.sum(axis=(1, 2), keepdims=True), _WHOLE_FRAME
-                )
-            frames.wanted[...] &= ~lacking[..., None] | frames.seen
+                least = np.maximum(unknown.sum(axis=(1, 2), keepdims=True), _WHOLE_FRAME)
+                lacking &= lacking.sum(axis=(1, 2), keepdims=True) >= least
+            asked = asked & (~lacking[..., None] | context.live)
             self.remarks[
                 f"{{:,}} cell(s) lack the input {_inert(variable.name)}, unlike those in training, and are "
                 "not predicted."
             ] += int(lacking.sum())
+        return asked
 
     def _remembered(self, maps: np.ndarray, box: Box, fill: float) -> np.ndarray:
-        own = cut(maps, box, fill, self.lattice.period)
-        return own if self.lattice == self.encoding.lattice else np.full_like(own, fill)
+        part = cut(maps, box, fill, self.lattice.period)
+        return part if self.lattice == self.encoding.lattice else np.full_like(part, fill)
 
     def _encoded(self, variable: Variable, reader: Reader, keys: Sequence[Key], box: Box) -> np.ndarray:
         values = reader.values if isinstance(reader, Stations) else reader.read(keys, box, self.lattice)

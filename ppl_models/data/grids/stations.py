@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import as_labels, as_text, warn
+from ppl_models.data.columns.cells import as_labels, as_text
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.dates import CLOCK, TIME_OF_DAY
 from ppl_models.data.columns.missing_codes import refuse_codes
@@ -21,7 +21,7 @@ from ppl_models.data.grids.lattice import TURN, Box, Lattice
 from ppl_models.data.io.dataframes import Table, as_frame, require_columns
 from ppl_models.data.io.netcdf import is_gridded, opened
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError
+from ppl_models.errors import InputError, warn
 
 _DATES = (TIME, "valid_time", "date", "datetime", "date_time", "timestamp")
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.data.grids.encoding import cut
-from ppl_models.data.grids.frames import Frames
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.masks import numbers_needed, random_context
-from ppl_models.data.grids.training_fields import Split, TrainingFields
+from ppl_models.data.grids.training_data import Split, TrainingFields
+from ppl_models.data.task import Cells, Task
 from ppl_models.errors import InputError
 
 WHOLE_POOL = 2**26  # numbers
@@ -21,7 +21,7 @@ _PARTIAL_POOL = 2**24
 _WIDEST_PATCH = 96
 _FRAMES_IN_A_PATCH = 8
 _ANCHORS = 2**18
-_WITHOUT_USUAL = 0.2  # the share of tasks, so that the process works on other regions too
+_WITHOUT_CLIMATOLOGY = 0.2  # the share of tasks, so that the process works on other regions too
 
 
 class Windows(eqx.Module):
@@ -30,7 +30,7 @@ class Windows(eqx.Module):
     Attributes:
         corners: Where each frame's patch starts on the grid.
         anchors: Frame, row and column of some values that can be targets. Each window holds one.
-        x, usual, judged: Maps of the whole grid.
+        x, climatology, scored: Maps of the whole grid.
     """
 
     y: np.ndarray
@@ -38,22 +38,22 @@ class Windows(eqx.Module):
     corners: np.ndarray
     anchors: np.ndarray
     x: np.ndarray
-    usual: np.ndarray
-    judged: np.ndarray
+    climatology: np.ndarray
+    scored: np.ndarray
     shape: tuple[int, int] = eqx.field(static=True)
     shares: tuple[float, float] | None = eqx.field(static=True)
-    scores_seen: bool = eqx.field(static=True)
+    scores_context: bool = eqx.field(static=True)
     mirrors: bool = eqx.field(static=True)
 
     @property
     def needs_double_precision(self) -> bool:
         return False
 
-    def draw(self, key: PRNGKeyArray, tasks: int) -> Frames:
+    def draw(self, key: PRNGKeyArray, tasks: int) -> Task[Cells]:
         count = 7 + numbers_needed((*self.shape, self.y.shape[3]))
         return jax.vmap(self._one)(jax.random.uniform(key, (tasks, count), "float32"))
 
-    def _one(self, uniforms: Array) -> Frames:
+    def _one(self, uniforms: Array) -> Task[Cells]:
         which, shift, keeps, turns, others = jnp.split(uniforms, [1, 3, 4, 7])
         anchor = jnp.asarray(self.anchors)[(which[0] * _ANCHORS).astype("int32")]
         start = (anchor[1:] - (shift * np.array(self.shape)).astype("int32")).clip(
@@ -62,16 +62,16 @@ class Windows(eqx.Module):
 
         def window(maps: np.ndarray, *corner: Array) -> Array:
             sizes = (*[1] * (len(corner) - 2), *self.shape, maps.shape[-1])
-            own = jax.lax.dynamic_slice(maps, (*corner, jnp.int32(0)), sizes).reshape(sizes[-3:])
-            return _mirrored(own, turns < 0.5) if self.mirrors else own
+            part = jax.lax.dynamic_slice(maps, (*corner, jnp.int32(0)), sizes).reshape(sizes[-3:])
+            return _mirrored(part, turns < 0.5) if self.mirrors else part
 
         y, side = (window(maps, anchor[0], *start) for maps in (self.y, self.side))
         corner = jnp.asarray(self.corners)[anchor[0]] + start
-        x, usual, judged = (window(maps, *corner) for maps in (self.x, self.usual, self.judged))
+        x, climatology, scored = (window(maps, *corner) for maps in (self.x, self.climatology, self.scored))
         live = ~jnp.isnan(y)
-        seen = live & random_context(others, y.shape, self.shares)
-        wanted = live & judged & (~seen | self.scores_seen)
-        return Frames(x, side, jnp.where(keeps < _WITHOUT_USUAL, np.nan, usual), y, seen, wanted)
+        climatology = jnp.where(keeps < _WITHOUT_CLIMATOLOGY, np.nan, climatology)
+        context = Cells(x, side, climatology, y, live & random_context(others, y.shape, self.shares))
+        return Task((context,), context._replace(live=live & scored & (~context.live | self.scores_context)))
 
 
 def _mirrored(maps: Array, turns: Array) -> Array:
@@ -90,7 +90,7 @@ def pool(
     shape: tuple[int, int],
     rng: np.random.Generator,
     shares: tuple[float, float] | None,
-    scores_seen: bool,
+    scores_context: bool,
     mirrors: bool,
 ) -> Windows:
     """Windows of `shape`, which may be a little larger than the grid."""
@@ -101,17 +101,17 @@ def pool(
     else:
         patches = _random_patches(data, split, grid, shape, rng)
     frames, sides = sum(len(keys) for keys, _ in patches), patches[0][1].shape
-    y, side = (np.empty((frames, *sides, len(own)), "f4") for own in (data.targets, data.encoding.inputs))
+    y, side = (np.empty((frames, *sides, len(group)), "f4") for group in (data.targets, data.encoding.inputs))
     corners, start = np.empty((frames, 2), "int32"), 0
     for keys, box in patches:
         here = slice(start, start := start + len(keys))
-        (y[here], side[here]), corners[here] = data.read(keys, box), [own.start for own in box]
+        (y[here], side[here]), corners[here] = data.read(keys, box), [axis.start for axis in box]
         y[here][:, ~cut(split.visible[..., None], box, False)[..., 0]] = np.nan
 
-    judged = cut(split.judged[..., None], grid, False)
+    scored = cut(split.scored[..., None], grid, False)
     tried = rng.integers(y.shape[:3], size=(4 * _ANCHORS, 3), dtype="int32")
     places = tuple((corners[tried[:, 0]] + tried[:, 1:]).T)
-    anchors = tried[~np.isnan(y[tuple(tried.T)]).all(axis=1) & judged[places][:, 0]]
+    anchors = tried[~np.isnan(y[tuple(tried.T)]).all(axis=1) & scored[places][:, 0]]
     if not len(anchors):
         raise InputError(f"{data.targets[0].title} is almost all NaN. Crop it to where it has values.")
     return Windows(
@@ -120,11 +120,11 @@ def pool(
         corners,
         np.resize(anchors, (_ANCHORS, 3)),
         data.encoding.positions(grid, data.encoding.lattice),
-        cut(data.background.usual, grid, None),
-        judged,
+        cut(data.background.climatology, grid, None),
+        scored,
         shape,
         shares,
-        scores_seen,
+        scores_context,
         mirrors,
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import warn
+from ppl_models.errors import warn
 
 _ROUNDING = 1e-6  # relative; a few times that of single precision
 

@@ -10,10 +10,10 @@ import netCDF4
 import pandas as pd
 import xarray as xr
 
-from ppl_models.data.columns.cells import folded, warn
+from ppl_models.data.columns.cells import folded
 from ppl_models.data.io.conventions import decoded, holds_stations
 from ppl_models.data.io.missing_values import without_codes
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import PathLike, as_path, is_netcdf, is_path
 
 UNITS = "declared_units"  # the key, in a DataFrame's attrs, of each column's `units` attribute

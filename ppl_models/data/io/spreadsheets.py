@@ -8,12 +8,11 @@ from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from ppl_models.data.columns.cells import warn
 from ppl_models.data.columns.numbers import is_number
 from ppl_models.data.io.headers import HEADER_SEARCH, find_header, names_in
 from ppl_models.data.io.lines import Line
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

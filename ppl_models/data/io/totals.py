@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import LINE, as_text, is_missing, warn
+from ppl_models.data.columns.cells import LINE, as_text, is_missing
 from ppl_models.data.columns.numbers import holds_numbers, is_number, parsed
-from ppl_models.errors import listing
+from ppl_models.errors import listing, warn
 
 # These label nothing but a summary. The others are also levels, such as the `average` of a rating.
 _TOTAL = (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, warn
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Categorical, Numeric
 from ppl_models.data.columns.numbers import as_numbers
@@ -17,7 +17,7 @@ from ppl_models.data.io.dataframes import require_columns
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import ErrorBar
 from ppl_models.data.task import Points
-from ppl_models.errors import listing
+from ppl_models.errors import listing, warn
 
 Name = tuple[str, ...]
 
@@ -49,16 +49,18 @@ class SeriesEncoding(BaseModel, frozen=True):
     side_bounds: tuple[tuple[float, float], ...] = ()
 
     def encode(self, frame: pd.DataFrame, settings: DataSettings, *, observed: bool) -> Rows:
-        """Unless the targets are `observed`, any in the table are ignored, and every value is wanted."""
+        """Unless the targets are `observed`, any in the table are ignored, and every value is live."""
         require_columns(frame, [column.name for column in self.inputs], "input")
         places = read_places(frame, self.coordinates, settings)
         x = np.column_stack(
-            [axis.to_model(own) for axis, own in zip(self.coordinates, places.T, strict=True)]
+            [axis.to_model(place) for axis, place in zip(self.coordinates, places.T, strict=True)]
         )
         y = np.zeros((len(frame), len(self.target.columns)))
         if observed:
             require_columns(frame, self.target.names, "target")
-            y = np.hstack([own.encode(frame[own.name], settings.real_values) for own in self.target.columns])
+            y = np.hstack(
+                [column.encode(frame[column.name], settings.real_values) for column in self.target.columns]
+            )
         live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
         if observed and not (used := live.any(axis=1)).all():
             warn(f"Dropped {np.sum(~used)} of {len(frame)} rows, which lack a coordinate or every target.")
@@ -82,7 +84,7 @@ def row_digests(rows: Rows) -> list[int]:
     values = np.hstack([rows.points.x, rows.points.y]).astype("<f4")
     starts = {name: zlib.crc32("\0".join(name).encode()) for name in rows.members}
     return [
-        zlib.crc32(row.tobytes(), starts[name]) for name, own in rows.members.items() for row in values[own]
+        zlib.crc32(row.tobytes(), starts[name]) for name, part in rows.members.items() for row in values[part]
     ]
 
 
@@ -112,4 +114,4 @@ def members(frame: pd.DataFrame, series: Sequence[str], kept: np.ndarray) -> dic
         warn(f"Left out {nameless.sum()} row(s) with no value of {listing(series)}, and so in no series.")
     rows = np.flatnonzero(kept & ~nameless)
     groups = labels.iloc[rows].groupby(list(series)).indices
-    return {name if isinstance(name, tuple) else (name,): rows[own] for name, own in sorted(groups.items())}
+    return {name if isinstance(name, tuple) else (name,): rows[part] for name, part in sorted(groups.items())}

@@ -1,68 +1,65 @@
-"""Matching the rows that are wanted with the context of their own series."""
+"""Matching the rows to predict with the context of their series."""
 
-import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl_models.data.columns.cells import warn
 from ppl_models.data.series.encoding import Name, Rows, SeriesEncoding
-from ppl_models.data.task import Points, Task
-from ppl_models.errors import InputError, listing
+from ppl_models.data.task import Points, Seed, Task, shifted
+from ppl_models.errors import InputError, listing, warn
 
 
-class Pair(NamedTuple):
-    """A task, the positions of its targets in their table, and what was taken from its coordinates."""
+class SeriesTask(NamedTuple):
+    """A task, the `rows` of its targets in their table, and the `shift` taken from its coordinates."""
 
     name: Name
-    task: Task
+    task: Task[Points]
     rows: np.ndarray
     shift: np.ndarray
 
-    def at(self, targets: np.ndarray) -> "Pair":
+    def at(self, targets: np.ndarray) -> "SeriesTask":
         """With only some of its targets."""
-        return self._replace(
-            task=self.task._replace(target=self.task.target.at(targets)), rows=self.rows[targets]
-        )
-
-    def seed(self, run_seed: int) -> int:
-        """Its own, so that a series' result does not depend on which others are asked for."""
-        digest = zlib.crc32("\0".join(self.name).encode())
-        return int(np.random.SeedSequence([run_seed, digest]).generate_state(1)[0] // 2)
+        task = replace(self.task, target=self.task.target.at(targets))
+        return self._replace(task=task, rows=self.rows[targets])
 
 
-def pair_up(encoding: SeriesEncoding, wanted: Rows, context: Rows | None) -> list[Pair]:
+def pair_up(encoding: SeriesEncoding, targets: Rows, context: Rows | None, seed: int) -> list[SeriesTask]:
     """One task for each series, or each window on it. No result depends on the order of either table."""
-    seen = Rows(wanted.points, {}) if context is None else context
-    pairs: list[Pair] = []
-    for name, rows in wanted.members.items():
-        own = seen.points.at(_in_order(seen.points, seen.members.get(name, rows[:0])))
-        rows = _in_order(wanted.points, rows)
-        whole = Pair(name, Task(own, wanted.points.at(rows)), rows, np.zeros(len(encoding.coordinates)))
-        pairs += [whole] if encoding.window is None else _windows(whole, np.array(encoding.window))
-
-    absent = [name for name in wanted.members if not len(seen.members.get(name, ()))]
+    context = Rows(targets.points, {}) if context is None else context
+    tasks: list[SeriesTask] = []
+    for name, rows in targets.members.items():
+        given = context.points.at(_in_order(context.points, context.members.get(name, rows[:0])))
+        rows = _in_order(targets.points, rows)
+        task = Task((given,), targets.points.at(rows), Seed(seed, "\0".join(name)))
+        whole = SeriesTask(name, task, rows, np.zeros(len(encoding.coordinates)))
+        tasks += [whole] if encoding.window is None else _windows(whole, np.array(encoding.window))
+    absent = [name for name in targets.members if not len(context.members.get(name, ()))]
     if absent and encoding.series:
         names = listing(", ".join(name) for name in absent)
         warn(f"{len(absent)} series have no context, and get the model's prior: {names}.")
     elif absent:
         warn("There is no context, so these are the predictions of the model's prior.")
-    blind = [pair for pair in pairs if not len(pair.task.context.x)]
-    if far := sum(len(pair.rows) for pair in blind if pair.name[: len(encoding.series)] not in absent):
+    alone = [series for series in tasks if not len(series.task.context.x)]
+    if far := sum(len(series.rows) for series in alone if series.name[: len(encoding.series)] not in absent):
         warn(f"{far} row(s) are further from any context than the model looks, and get its prior.")
-    return pairs
+    return tasks
 
 
-def without_repeats(pairs: list[Pair]) -> list[Pair]:
+def without_repeats(tasks: list[SeriesTask]) -> list[SeriesTask]:
     """Without the targets that are in their context too, since a score on those would flatter."""
+
+    def as_bytes(points: Points) -> list[bytes]:
+        return [row.tobytes() for row in np.hstack([points.x, points.y])]
+
     kept, count = [], 0
-    for pair in pairs:
-        seen, wanted = ([row.tobytes() for row in np.hstack([own.x, own.y])] for own in pair.task)
-        is_new = ~np.array(list(map(set(seen).__contains__, wanted)), bool)
+    for series in tasks:
+        given = set(as_bytes(series.task.context))
+        is_new = np.array([row not in given for row in as_bytes(series.task.target)], bool)
         count += int(np.sum(~is_new))
         if is_new.any():
-            kept.append(pair.at(is_new))
+            kept.append(series.at(is_new))
     if not kept:
         raise InputError("Every row to score is also in the context. Score other rows, or give no context.")
     if count:
@@ -74,25 +71,25 @@ def split_at_random(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     """Half of each series as its targets, and the other half as its context."""
     rng = np.random.default_rng(seed)
     halves = {
-        name: np.array_split(rng.permutation(_in_order(rows.points, own)), 2)
-        for name, own in rows.members.items()
+        name: np.array_split(rng.permutation(_in_order(rows.points, members)), 2)
+        for name, members in rows.members.items()
     }
-    wanted, context = (
-        Rows(rows.points, {name: own[side] for name, own in halves.items()}) for side in (0, 1)
+    targets, context = (
+        Rows(rows.points, {name: two[half] for name, two in halves.items()}) for half in (0, 1)
     )
-    return wanted, context
+    return targets, context
 
 
 def _in_order(points: Points, rows: np.ndarray) -> np.ndarray:
     return rows[np.lexsort(np.hstack(points.at(rows)).T[::-1])]
 
 
-def _windows(whole: Pair, window: np.ndarray) -> Iterator[Pair]:
+def _windows(whole: SeriesTask, window: np.ndarray) -> Iterator[SeriesTask]:
     """Targets go in tiles half a window wide, each with the context in a window around it.
 
     Near the context's ends the window leans inwards, so that a forecast keeps as much context as it can.
     """
-    context, target = whole.task
+    context, target = whole.task.context, whole.task.target
     known = (context if len(context.x) else target).x
     anchor = known.max(axis=0)
     tiles, tile_of = np.unique(np.round((target.x - anchor) / (window / 2)), axis=0, return_inverse=True)
@@ -101,9 +98,9 @@ def _windows(whole: Pair, window: np.ndarray) -> Iterator[Pair]:
         middle = anchor + tile * window / 2
         inwards = np.minimum(np.maximum(middle, known.min(axis=0) + window / 2), anchor - window / 2)
         centre = np.clip(inwards, middle - window / 4, middle + window / 4)
-        band = context.at(
-            slice(*np.searchsorted(context.x[:, 0], centre[0] + window[0] * np.array([-0.5, 0.501])))
-        )
+        ends = np.searchsorted(context.x[:, 0], centre[0] + window[0] * np.array([-0.5, 0.501]))
+        band = context.at(slice(*ends))
         near = band.at(np.all(np.abs(band.x - centre) <= 0.5001 * window, axis=1))
-        task = Task(*(points._replace(x=points.x - centre) for points in (near, target.at(rows))))
-        yield Pair((*whole.name, f"window {tile.astype(int).tolist()}"), task, whole.rows[rows], centre)
+        name = (*whole.name, f"window {tile.astype(int).tolist()}")
+        task = Task((near,), target.at(rows), whole.task.seed._replace(name="\0".join(name)))
+        yield SeriesTask(name, shifted(task, centre), whole.rows[rows], centre)

@@ -50,8 +50,9 @@ class Pieces(eqx.Module):
             [first, -jnp.sum((points.x - centre) ** 2, axis=-1, keepdims=True), noise],
             noise[..., :1],
         )
-        seen = order < at_random(order, cut_key)
-        return Task(points._replace(live=points.live & seen), points._replace(live=points.live & ~seen))
+        is_context = order < at_random(order, cut_key)
+        context, target = (points._replace(live=points.live & part) for part in (is_context, ~is_context))
+        return Task((context,), target)
 
 
 class Span(NamedTuple):
@@ -70,13 +71,13 @@ def choose_span(series: list[np.ndarray], least: float | None = None) -> Span:
     extents = extents[extents.any(axis=1)] if extents.any() else extents
     whole = np.minimum(extents.max(axis=0), 2 * np.quantile(extents, 0.9, axis=0, method="higher"))
     whole = np.where(whole > 0, whole, np.ptp(np.vstack(series), axis=0))
-    wanted = int(np.clip(typical / 12, *_WINDOW_POINTS) if len(series) < FEWEST_SERIES else _WINDOW_POINTS[1])
-    if typical <= (wanted if len(series) < FEWEST_SERIES else MOST_POINTS):
+    count = int(np.clip(typical / 12, *_WINDOW_POINTS) if len(series) < FEWEST_SERIES else _WINDOW_POINTS[1])
+    if typical <= (count if len(series) < FEWEST_SERIES else MOST_POINTS):
         return Span(whole, False)
     radii = [
-        KDTree(x / whole).query(x[:: len(x) // 200 + 1] / whole, [wanted], p=np.inf)[0]
+        KDTree(x / whole).query(x[:: len(x) // 200 + 1] / whole, [count], p=np.inf)[0]
         for x in (np.unique(x, axis=0) for x in series[:200])
-        if len(x) > wanted
+        if len(x) > count
     ]
     if not radii:
         return Span(whole, False)
@@ -87,15 +88,15 @@ def cut(x: np.ndarray, series: list[np.ndarray], span: Span, rng: np.random.Gene
     """Each piece's rows and centre. A series that is too long or too full gives pieces that overlap."""
     pieces, total = [], sum(map(len, series))
     for rows in series:
-        own = x[rows] / span.size
-        if not span.is_window and np.ptp(own, axis=0).max() <= 1 + 1e-9:
+        scaled = x[rows] / span.size
+        if not span.is_window and np.ptp(scaled, axis=0).max() <= 1 + 1e-9:
             parts = np.array_split(rng.permutation(rows), -(-len(rows) // MOST_POINTS))
             pieces += [(part, (x[rows].min(axis=0) + x[rows].max(axis=0)) / 2) for part in parts]
             continue
         count = max(len(rows) // 16, 2000 * len(rows) // total if span.is_window else 0, 2)
         centres = rng.permutation(len(rows))[:count]
         for centre, near in zip(
-            centres, KDTree(own).query_ball_point(own[centres], 0.5, p=np.inf), strict=True
+            centres, KDTree(scaled).query_ball_point(scaled[centres], 0.5, p=np.inf), strict=True
         ):
             pieces.append((rng.permutation(rows[sorted(near)])[:MOST_POINTS], x[rows[centre]]))
     return pieces

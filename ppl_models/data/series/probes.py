@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from ppl_models.data.task import Points, Task
 
-_AT_DATA = 20
+_AT_DATA = 20  # With the lattice, a series then has about as many probes as a region of a table.
 _LATTICE = {1: 60, 2: 9}  # points along each axis
 
 
@@ -25,6 +25,6 @@ def around(context: Points, span: np.ndarray) -> Points:
 
 def regions(task: Task) -> np.ndarray:
     """For each target: on a point of the context, inside the box around them, or outside it."""
-    seen, x = task.context.x, task.target.x
-    inside = np.all((seen.min(axis=0) <= x) & (x <= seen.max(axis=0)), axis=1)
-    return np.where(KDTree(seen).query(x)[0] < 1e-6, "at_data", np.where(inside, "between", "outside"))
+    given, x = task.context.x, task.target.x
+    inside = np.all((given.min(axis=0) <= x) & (x <= given.max(axis=0)), axis=1)
+    return np.where(KDTree(given).query(x)[0] < 1e-6, "at_data", np.where(inside, "between", "outside"))

@@ -1,19 +1,23 @@
 """From a long table to its encoding, and to the pieces that a neural process trains and is validated on."""
 
 import hashlib
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import folded, warn
+from ppl_models.data.columns.cells import folded
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Numeric, learn_input
 from ppl_models.data.columns.numbers import as_numbers, holds_numbers
 from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.columns.targets import Numbers
-from ppl_models.data.io.dataframes import require_columns
+from ppl_models.data.datasets.processes import Process
+from ppl_models.data.io.dataframes import Table, read_table, require_columns
+from ppl_models.data.preprocessor import ModelTraits, Roles, as_names
 from ppl_models.data.series.encoding import (
     SeriesEncoding,
     members,
@@ -23,19 +27,34 @@ from ppl_models.data.series.encoding import (
     series_digest,
     with_places,
 )
-from ppl_models.data.series.layout import Layout
-from ppl_models.data.series.pieces import FEWEST_SERIES, Pieces, choose_span, cut, typical_gap
+from ppl_models.data.series.pieces import FEWEST_SERIES, Pieces, Span, choose_span, cut, typical_gap
+from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables.duplicates import without_copies
 from ppl_models.data.tables.encoding import learn_error_bars
-from ppl_models.data.task import Source, stacked
-from ppl_models.errors import InputError, listing
+from ppl_models.data.tables.summary import summary
+from ppl_models.data.task import Task, stacked, unstacked
+from ppl_models.data.training_tasks import (
+    TEST,
+    VALIDATION,
+    Layout,
+    TaskSampler,
+    TaskSettings,
+    TrainingTasks,
+    held_out_tasks,
+)
+from ppl_models.errors import InputError, listing, warn
 
-FEWEST_ROWS = 20
-
+FEWEST_ROWS = 20  # With fewer, the part that is held out has too few to choose parameters by.
 _SPAN = 4.0  # of a task in encoded coordinates, as in the thesis
+_PASSES = 500  # over the pieces of series, by which a few series have long been overfitted
+# Held-out tasks in a draw. A latent process decodes each several times, so it gets fewer.
+_HELD_OUT, _HELD_OUT_WITH_A_LATENT = 768, 192
+
+logger = logging.getLogger(__name__)
 
 
-class Roles(NamedTuple):
+class SeriesRoles(NamedTuple):
     """The names of the columns that play each part."""
 
     targets: Sequence[str]
@@ -45,42 +64,84 @@ class Roles(NamedTuple):
     error_bars: Sequence[str]
 
 
-class TrainingSeries(NamedTuple):
-    """`held_out` says in words what `validation` is made of. `digests` are of each series and row."""
-
-    encoding: SeriesEncoding
-    layout: Layout
-    training: Source
-    validation: Source
-    rows: int
-    series: int
-    held_out: str
-    fingerprint: str
-    digests: np.ndarray
-
-
-def prepare(
-    frame: pd.DataFrame,
+@contextmanager
+def series_tasks(
+    data: Table | Process,
     roles: Roles,
     settings: DataSettings,
-    *,
-    share: float,
-    centred: bool,
-    equivariant: bool,
-    receptive_field: float | None,
+    tasks: TaskSettings,
+    model: ModelTraits,
     seed: int,
-) -> TrainingSeries:
-    """Hold out a `share` of the series, or of each series' end if there are few.
+) -> Iterator[TrainingTasks]:
+    """Tasks from a long table, or fresh ones from a `Process`."""
+    names = SeriesRoles(
+        *map(as_names, (roles.target, roles.series, roles.coords, roles.inputs, roles.error_bars))
+    )
+    if isinstance(data, Process):
+        if any(names):
+            raise InputError("A Process has only the columns task, x and y. Give it without naming any.")
+        yield _from_process(data, settings, model, seed)
+        return
+    if not names.targets:
+        raise InputError("Nothing was given to predict. Name a column, as in target='y'.")
+    frame, settings = read_table(data, settings, [name for role in names for name in role])
+    distinct = without_copies(frame, names.targets, [*names.series, *names.coordinates], settings)
+    yield _from_table(distinct, len(frame), names, settings, tasks.validation_share, model, seed)
 
-    For a `centred` model the targets' unit is their sd within a piece, and not over the table.
-    """
+
+def _from_process(process: Process, settings: DataSettings, model: ModelTraits, seed: int) -> TrainingTasks:
+    validation, test = _validation_and_test(process, model, seed)
+    values = np.concatenate([task.target.y for task in test])
+    unscaled = Numeric(name="y", centre=0, scale=1, fill=0, has_gaps=False, standardized=False)
+    encoding = SeriesEncoding(
+        series=("task",),
+        coordinates=(Coordinate(name="x", low=process.extent[0], high=process.extent[1]),),
+        target=Numbers(columns=(unscaled,)),
+        bounds=((float(values.min()), float(values.max())),),
+    )
+    return TrainingTasks(
+        preprocessor=SeriesPreprocessor(encoding, np.zeros(0, int), is_synthetic=True),
+        settings=settings,
+        layout=process_layout(process),
+        sampler=process,
+        validation=validation,
+        test=test,
+        ample=None,
+        description=process.name,
+        held_out="fresh tasks",
+        rows=0,
+        fingerprint=hashlib.sha256(repr(process).encode()).hexdigest()[:16],
+    )
+
+
+def process_layout(process: Process) -> Layout:
+    span, points = process.extent[1] - process.extent[0], process.context[1] + process.targets[1]
+    return Layout(points, span=(span,), gap=(span / points / 3,), unit=(1.0,), is_synthetic=True)
+
+
+def _validation_and_test(sampler: TaskSampler, model: ModelTraits, seed: int) -> tuple[Task, list[Task]]:
+    count = _HELD_OUT_WITH_A_LATENT if model.has_latent else _HELD_OUT
+    validation, test = (held_out_tasks(sampler, count, seed, purpose) for purpose in (VALIDATION, TEST))
+    return validation, [task.map(lambda points: points.at(points.present)) for task in unstacked(test)]
+
+
+def _from_table(
+    frame: pd.DataFrame,
+    rows_read: int,
+    roles: SeriesRoles,
+    settings: DataSettings,
+    share: float,
+    model: ModelTraits,
+    seed: int,
+) -> TrainingTasks:
+    """Hold out a `share` of the series, or of each series' end if there are few."""
     frame, axes = _usable(frame, roles, settings)
     places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
-    series, rng = (
-        list(members(frame, roles.series, np.ones(len(frame), bool)).values()),
+    series = list(members(frame, roles.series, np.ones(len(frame), bool)).values())
+    span, rng = (
+        choose_span([places[rows] for rows in series], model.receptive_field),
         np.random.default_rng(seed),
     )
-    span = choose_span([places[rows] for rows in series], receptive_field)
     if not roles.series and np.unique(places, axis=0, return_counts=True)[1].max() > max(
         len(places) / 20, 10
     ):
@@ -89,65 +150,97 @@ def prepare(
         )
     *parts, held_out = _held_out(places, series, share, rng)
     training, validation = (cut(places, part, span, rng) for part in parts)
+    encoding = _learn_encoding(frame, roles, axes, span, training if model.is_centred else [], settings)
+    points = (encoded := encoding.encode(frame, settings, observed=True)).points
+    side_bounds = tuple((float(side.min()), float(side.max())) for side in points.side.T)
+    encoding = encoding.model_copy(update={"side_bounds": side_bounds})
+    origin, units = np.array([[axis.centre, axis.unit] for axis in encoding.coordinates]).T
+    size = max(len(rows) for rows, _ in training + validation)
 
-    units = span.size / _SPAN if settings.standardize else np.ones(len(axes))
-    scaled = [
-        {"low": own.min(), "high": own.max(), "centre": settings.standardize * (own.min() + own.max()) / 2}
-        for own in places.T
-    ]
-    columns = tuple(
-        _target(frame[name], own, training if centred else [], settings)
-        for name, own in zip(roles.targets, values.T, strict=True)
+    def sampler(pieces: list[tuple]) -> Pieces:
+        shifts = [
+            (centre - origin) / units * (model.is_equivariant or span.is_window) for _, centre in pieces
+        ]
+        sets = [points.at(rows) for rows, _ in pieces]
+        return Pieces(
+            stacked([one._replace(x=one.x - shift) for one, shift in zip(sets, shifts, strict=True)], size)
+        )
+
+    steps = [np.diff(np.unique(y[live])).min() for y, live in zip(points.y.T, points.live.T, strict=True)]
+    layout = Layout(
+        most_points=size,
+        targets=len(roles.targets),
+        sides=points.side.shape[1],
+        rounding=0.0 if roles.error_bars else float(min(steps) / 12**0.5),
+        span=tuple(span.size / units),
+        gap=tuple(typical_gap([places[rows] / span.size for rows, _ in training]) * span.size / units),
+        unit=tuple(units),
+        level_sd=tuple(np.nanstd(values, axis=0) / encoding.target.scale),
+        known_noise=bool(roles.error_bars),
     )
+    _log_summary(encoding, len(frame), rows_read)
+    digests = [*(series_digest(points.at(rows)) for rows in series), *row_digests(encoded)]
+    chosen_by, checked_by = _validation_and_test(sampler(validation), model, seed)
+    return TrainingTasks(
+        preprocessor=SeriesPreprocessor(encoding, np.unique(digests).astype("u4")),
+        settings=settings,
+        layout=layout,
+        sampler=sampler(training),
+        validation=chosen_by,
+        test=checked_by,
+        ample=_PASSES * len(training),
+        description=f"{len(series):,} series of {len(frame):,} rows in all",
+        held_out=held_out,
+        rows=len(frame),
+        fingerprint=hashlib.sha256(
+            b"".join(part[np.concatenate(series)].tobytes() for part in points)
+        ).hexdigest()[:16],
+    )
+
+
+def _learn_encoding(
+    frame: pd.DataFrame,
+    roles: SeriesRoles,
+    axes: list[Coordinate],
+    span: Span,
+    pieces: list[tuple],
+    settings: DataSettings,
+) -> SeriesEncoding:
+    """Given `pieces`, a target's unit is its sd within one, and not over the table."""
+    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
+    units = span.size / _SPAN if settings.standardize else np.ones(len(axes))
+    coordinates = []
+    for axis, low, high, unit in zip(axes, places.min(axis=0), places.max(axis=0), units, strict=True):
+        scaling = {"low": low, "high": high, "centre": settings.standardize * (low + high) / 2, "unit": unit}
+        coordinates.append(Coordinate(**axis.model_dump() | scaling))
+    columns = [
+        _target(frame[name], y, pieces, settings) for name, y in zip(roles.targets, values.T, strict=True)
+    ]
+    ranges = np.column_stack([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
     numbered, target = with_places(frame, axes, places), Numbers(columns=columns)
-    encoding = SeriesEncoding(
+    return SeriesEncoding(
         series=roles.series,
-        coordinates=[
-            Coordinate(**axis.model_dump() | own | {"unit": unit})
-            for axis, own, unit in zip(axes, scaled, units, strict=True)
-        ],
+        coordinates=coordinates,
         inputs=filter(None, [learn_input(numbered[name], settings) for name in roles.inputs]),
         target=target,
         error_bars=learn_error_bars(frame, roles.error_bars, target, settings),
         window=span.size / units if span.is_window else None,
-        bounds=[
-            column.to_model(np.array([np.nanmin(own), np.nanmax(own)]))
-            for column, own in zip(columns, values.T, strict=True)
-        ],
+        bounds=[column.to_model(ends) for column, ends in zip(columns, ranges, strict=True)],
     )
-    points = (encoded := encoding.encode(frame, settings, observed=True)).points
-    side_bounds = tuple((float(own.min()), float(own.max())) for own in points.side.T)
-    encoding = encoding.model_copy(update={"side_bounds": side_bounds})
-    size, origin = max(len(rows) for rows, _ in training + validation), [own["centre"] for own in scaled]
 
-    def batch(pieces: list[tuple]) -> Pieces:
-        shifts = [(centre - origin) / units * (equivariant or span.is_window) for _, centre in pieces]
-        sets = [points.at(rows) for rows, _ in pieces]
-        moved = [own._replace(x=own.x - shift) for own, shift in zip(sets, shifts, strict=True)]
-        return Pieces(stacked(moved, size))
 
-    steps = [np.diff(np.unique(own[live])).min() for own, live in zip(points.y.T, points.live.T, strict=True)]
-    layout = Layout(
-        span=tuple(span.size / units),
-        gap=tuple(typical_gap([places[rows] / span.size for rows, _ in training]) * span.size / units),
-        unit=tuple(units),
-        most_points=size,
-        level_sd=tuple(np.nanstd(values, axis=0) / target.scale),
-        sides=points.side.shape[1],
-        known_noise=bool(roles.error_bars),
-        rounding=0.0 if roles.error_bars else float(min(steps) / 12**0.5),
-        is_table=True,
-    )
-    digest = hashlib.sha256(b"".join(part[np.concatenate(series)].tobytes() for part in points))
-    digests = np.unique([*(series_digest(points.at(rows)) for rows in series), *row_digests(encoded)]).astype(
-        "u4"
-    )
-    counts = (len(frame), len(series), held_out, digest.hexdigest()[:16])
-    return TrainingSeries(encoding, layout, batch(training), batch(validation), *counts, digests)
+def _log_summary(encoding: SeriesEncoding, kept: int, read: int) -> None:
+    others = {
+        "series": encoding.series,
+        "coordinates, numbers": [axis.name for axis in encoding.coordinates if not axis.is_date],
+        "coordinates, dates": [axis.name for axis in encoding.coordinates if axis.is_date],
+        "error bars": [bar.name for bar in encoding.error_bars],
+    }
+    logger.info("%s", summary(kept, read, encoding.target, encoding.inputs, others=others))
 
 
 def _usable(
-    frame: pd.DataFrame, roles: Roles, settings: DataSettings
+    frame: pd.DataFrame, roles: SeriesRoles, settings: DataSettings
 ) -> tuple[pd.DataFrame, list[Coordinate]]:
     """The rows with a series, a place and a target, in an order that does not depend on the table's."""
     for role, names in zip(("target", "series", "coordinate", "input", "noise"), roles, strict=True):
@@ -175,7 +268,7 @@ def _usable(
     if len(rows) < FEWEST_ROWS:
         raise InputError(f"Too few rows: {len(rows)} are usable, and training needs {FEWEST_ROWS}. Add more.")
     columns = zip((*roles.coordinates, *roles.targets), np.hstack([places, values])[rows].T, strict=True)
-    if flat := [name for name, own in columns if is_constant(own)]:
+    if flat := [name for name, column in columns if is_constant(column)]:
         raise InputError(f"{listing(flat)} is the same in every usable row. Choose a column that varies.")
     errors = [as_numbers(frame[name])[rows] for name in roles.error_bars]
     return frame.iloc[rows[np.lexsort([*errors, *values[rows].T, *places[rows].T])]], axes
@@ -197,6 +290,6 @@ def _held_out(
 def _target(cells: pd.Series, values: np.ndarray, pieces: list[tuple], settings: DataSettings) -> Numeric:
     column, standardize = Numeric.from_column(cells, settings), settings.standardize
     assert column is not None
-    within = [own - own.mean() for rows, _ in pieces if len(own := values[rows][~np.isnan(values[rows])]) > 1]
+    within = [y - y.mean() for rows, _ in pieces if len(y := values[rows][~np.isnan(values[rows])]) > 1]
     spread = np.sqrt(np.mean(np.concatenate(within) ** 2)) if within and standardize else column.scale
     return column.model_copy(update={"has_gaps": False, "scale": float(max(spread, column.scale / 100))})

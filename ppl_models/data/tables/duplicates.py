@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ppl_models.data.columns.cells import UNNAMED, warn
+from ppl_models.data.columns.cells import UNNAMED
 from ppl_models.data.columns.images import holds_images
 from ppl_models.data.columns.numbers import parsed
 from ppl_models.data.settings import DataSettings
+from ppl_models.errors import warn
 
 # A target's value is common, as a class, a zero or a detection limit is, if so many settings of the inputs
 # share it. Replicates then agree on it by chance.

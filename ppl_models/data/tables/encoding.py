@@ -1,12 +1,13 @@
 """The map between a user's table and the arrays that a model sees."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import LINE, UNNAMED, is_missing, warn
+from ppl_models.data.columns.cells import LINE, UNNAMED, is_missing
 from ppl_models.data.columns.dates import as_days, holds_dates, time_scale
 from ppl_models.data.columns.features import Feature, Numeric, learn_input
 from ppl_models.data.columns.images import Image, holds_images
@@ -15,9 +16,9 @@ from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Classes, Numbers, learn_target
 from ppl_models.data.io.dataframes import require_columns, require_size
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 
-FEWEST_ROWS = 5
+FEWEST_ROWS = 5  # With fewer, a column's scale and the noise can hardly be told at all.
 
 
 class ErrorBar(BaseModel, frozen=True):
@@ -47,7 +48,8 @@ class Encoding(BaseModel, frozen=True):
 
     A row of `x` is the features and then any `error_bars`. `unused` names the training table's other columns,
     and `dates` the inputs whose numbers are days since 1970, each with its `time_scale` if that is known.
-    `date_format` and `real_values` are the settings of those names.
+    `date_format` and `real_values` are the settings of those names. `imputed` names the inputs whose gaps in
+    training were at random.
     """
 
     inputs: tuple[Feature, ...]
@@ -57,6 +59,13 @@ class Encoding(BaseModel, frozen=True):
     dates: dict[str, str | None] = {}
     date_format: str | None = None
     real_values: tuple[float, ...] = ()
+    imputed: tuple[str, ...] = ()
+
+    def reading(self, settings: DataSettings) -> Self:
+        """For further data, which may be written otherwise."""
+        return self.model_copy(
+            update={"date_format": settings.date_format, "real_values": settings.real_values}
+        )
 
     @property
     def names(self) -> list[str]:
@@ -126,7 +135,7 @@ def learn_encoding(
     inputs: Sequence[str] | None,
     settings: DataSettings,
     *,
-    likelihood: str | None = None,
+    support: str | None = None,
     noise_columns: Sequence[str] = (),
 ) -> Encoding:
     """Check training rows, all of which have a target, and work out how to encode them."""
@@ -145,7 +154,7 @@ def learn_encoding(
         raise InputError(
             f"Too few rows: {len(frame)} with a target, and a fit needs at least {FEWEST_ROWS}. Add more."
         )
-    target = learn_target(frame, targets, settings, likelihood)
+    target = learn_target(frame, targets, settings, support)
     free = [name for name in inputs if name not in settings.categorical and not holds_images(frame[name])]
     dates = {name: time_scale(frame[name]) for name in free if holds_dates(frame[name], settings.date_format)}
     frame = with_days(frame, dates, settings.date_format)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import ndtri
 
+from ppl_models.data.columns.cells import MISSING_CATEGORY
 from ppl_models.data.columns.features import Categorical, Feature, Numeric
-from ppl_models.data.series.encoding import SeriesEncoding
-from ppl_models.data.task import Task
+from ppl_models.data.tables.encoding import Encoding
 
 _MOST_PREDICTORS = 500  # features; the rest do not help to impute
-_FEWEST_OWN = 5  # values of a series that can stand for its blank ones
+FEWEST_DONORS = 5  # Fewer say too little of how an input varies.
 
 
 def feature_slices(inputs: Sequence[Feature]) -> list[slice]:
@@ -34,7 +33,7 @@ class Imputer:
             if (blank := np.isnan(donors[:, part.start])).any():
                 self.donors[blank, part] = 0 if blank.all() else rng.choice(donors[~blank, part], blank.sum())
         self.numbers = [
-            part.start for part, own in zip(slices, inputs, strict=True) if isinstance(own, Numeric)
+            part.start for part, column in zip(slices, inputs, strict=True) if isinstance(column, Numeric)
         ]
         self.unsure = np.isnan(donors)
         self.centre, self.scale = self.donors.mean(axis=0), self.donors.std(axis=0)
@@ -53,8 +52,8 @@ class Imputer:
         versions[:, blank] = chosen
         versions[:, numbers] += (row[known] - self.centre[known]) / self.scale[known] @ slopes
         for place in numbers:
-            seen = np.unique(self.donors[:, place])
-            versions[:, place] = seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, versions[:, place])]
+            values = np.unique(self.donors[:, place])
+            versions[:, place] = values[np.searchsorted((values[1:] + values[:-1]) / 2, versions[:, place])]
         return versions
 
     def _regression(self, blank: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -62,7 +61,7 @@ class Imputer:
         known = np.flatnonzero(self.varies & ~blank)[:_MOST_PREDICTORS]
         numbers = np.intersect1d(self.numbers, np.flatnonzero(blank)).astype(int)
         complete = ~self.unsure[:, blank].any(axis=1)
-        donors = self.donors[complete] if complete.sum() >= _FEWEST_OWN else self.donors
+        donors = self.donors[complete] if complete.sum() >= FEWEST_DONORS else self.donors
         x = (donors[:, known] - self.centre[known]) / self.scale[known]
         y = donors[:, numbers] - self.centre[numbers]
         left, values, right = np.linalg.svd(x, full_matrices=False)
@@ -78,34 +77,28 @@ class Imputer:
         return known, numbers, slopes, residuals[np.lexsort(residuals.T[::-1])]
 
 
-def task_versions(task: Task, encoding: SeriesEncoding, count: int, seed: int) -> list[Task]:
-    """The task itself if its side inputs are known, and otherwise `count` equally likely completions.
+def with_unknowns(encoding: Encoding, x: np.ndarray) -> np.ndarray:
+    """Encoded rows with NaN for the marked gaps in those inputs that are `imputed`."""
+    if not encoding.imputed:
+        return x
+    for column, block in encoding.blocks(x := x.copy()):
+        if column.name in encoding.imputed:
+            block[marked_gaps(column, block)] = np.nan
+    return x
 
-    A run keeps no training rows. So a blank takes the series' own values, if they are all one or are many,
-    and otherwise any category, or a number from a normal distribution with the training rows' mean and sd.
-    """
-    side = np.vstack([task.context.side, task.target.side])
-    if not np.isnan(side).any():
-        return [task]
-    rng, sides = np.random.default_rng(seed), np.tile(side, (count, 1, 1))
-    for column, part in zip(encoding.inputs, feature_slices(encoding.inputs), strict=True):
-        blank = np.isnan(side[:, part.start])
-        own, levels = side[~blank, part], (np.arange(count) + 0.5) / count
-        distinct = len(np.unique(own, axis=0))
-        if len(own) >= (2 if distinct == 1 else _FEWEST_OWN):
-            values = own[np.lexsort(own.T)][(levels * len(own)).astype(int)]
-        elif isinstance(column, Categorical):
-            size = len(column.categories)
-            values = np.eye(size)[rng.permutation(size)[(levels * size).astype(int)]]
-        else:
-            low, high = encoding.side_bounds[part.start]
-            values = (ndtri(levels).clip(low, high) if column.standardized else low + levels * (high - low))[
-                :, None
-            ]
-        # An input that is not seen to vary within the series is taken to belong to the series.
-        order = rng.random((count, blank.sum() if distinct > 1 else 1)).argsort(axis=0)
-        sides[:, blank, part] = values[order]
-    split = len(task.context.x)
-    return [
-        Task(task.context._replace(side=own[:split]), task.target._replace(side=own[split:])) for own in sides
-    ]
+
+def marked_gaps(column: Feature, block: np.ndarray) -> np.ndarray:
+    """Which rows of an input's features say that it is missing."""
+    if isinstance(column, Numeric) and column.has_gaps:
+        return block[:, 1] > 0.5
+    if isinstance(column, Categorical) and MISSING_CATEGORY in column.categories:
+        return block[:, column.categories.index(MISSING_CATEGORY)] > 0.5
+    return np.zeros(len(block), bool)
+
+
+def spread_out(encoding: Encoding, probes: np.ndarray) -> np.ndarray:
+    """Probes as donors, with the mean and the sd that the training rows had."""
+    for column, block in encoding.blocks(donors := probes.copy()):
+        if isinstance(column, Numeric) and column.standardized and block[:, 0].std() > 0:
+            block[:, 0] = (block[:, 0] - block[:, 0].mean()) / block[:, 0].std()
+    return donors

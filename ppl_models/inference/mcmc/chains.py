@@ -16,15 +16,11 @@ from threadpoolctl import threadpool_limits
 
 from ppl_models.checkpoints import strongly_typed
 from ppl_models.compilation import jit
-from ppl_models.devices import AXIS, cores, current_mesh, gathered, on_accelerator
+from ppl_models.devices import AXIS, current_mesh, gathered, on_accelerator, thread_count
 from ppl_models.progress import progress_bar
 
 Rows = tuple[jax.Array, jax.Array]  # x and y
 Calls = Sequence[tuple[Any, ...]]  # each chain's arguments
-
-
-def thread_count(chains: int) -> int:
-    return 1 if on_accelerator() or current_mesh() else min(chains, len(cores()))
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,52 @@
-"""The settings under `model` for a neural process."""
+"""The settings under `model` for a neural process, and the architecture that they give on some tasks."""
 
-from typing import Annotated, Literal, Self
+import math
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+import numpy as np
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import as_list
+from ppl_models.data.training_tasks import Layout
+from ppl_models.distributions.registry import LIKELIHOODS, grid_likelihoods
+from ppl_models.errors import InputError, listing
+from ppl_models.models.processes.architecture import ATTENTIVE, CONVOLUTIONAL, LATENT, Architecture
+from ppl_models.models.processes.gridded import THESIS_SIZES, GriddedArchitecture
+from ppl_models.models.processes.scattered import ScatteredArchitecture
+from ppl_models.nn.grids.unet import STRIDE
 from ppl_models.nn.set_networks import HEADS
 from ppl_models.settings import Count, Positive, Settings
 
-PROCESSES = {
-    "cnp": "a conditional neural process: a deep set",
-    "acnp": "a conditional neural process with attention",
-    "lnp": "a deep set and a latent vector",
-    "anp": "attention and a latent vector",
-    "convcnp": "a convolutional conditional neural process, and the first to try on series",
-    "convlnp": "convolutional, with a latent in each cell of its grid",
-    "convgnp": "convolutional, with a covariance between targets",
-}
-LATENT = ("lnp", "anp", "convlnp")
-CONVOLUTIONAL = ("convcnp", "convlnp", "convgnp")
+_MOST_TRAINING_CELLS = 2**14  # in a task, beyond which training would take days on a CPU
+_THESIS_DENSITY, _THESIS_FIELD = 64.0, 2.0
+_NOISE_FLOOR = 0.002  # of the target's sd. Without one, the likelihood of a noiseless value has no bound.
+_FOR_GRIDS = (
+    "train.window",
+    "train.mirror",
+    "train.context_share",
+    "score.blocks",
+    "score.components",
+    "score.seen_cells",
+    "score.everywhere",
+)
+_FOR_A_LATENT = (
+    "train.objective",
+    "train.particles",
+    "score.estimator",
+    "score.particles",
+    "score.temperatures",
+)
 
 
 class ProcessSettings(Settings):
+    """What neural processes share. `place` says what they are on, and `train_defaults` differ by it."""
+
+    is_trained: ClassVar[bool] = True
+    place: ClassVar[str]
+    train_defaults: ClassVar[dict[str, str]] = {}
+
     name: Literal["cnp", "acnp", "lnp", "anp", "convcnp", "convlnp", "convgnp"] = Field(
         "convcnp", description="the model"
     )
@@ -33,6 +58,49 @@ class ProcessSettings(Settings):
     width: Count | None = Field(None, description="channels or units in each layer")
     depth: Count | None = Field(None, description="layers in each perceptron, or blocks in a thesis CNN")
     latent: Count | None = Field(None, description="the size of a latent, or its channels on a grid")
+    noise_floor: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if self.preset not in (None, "thesis") and self.name != "convcnp":
+            raise ValueError(f"the preset {self.preset} is for convcnp; use thesis")
+        if self.name in ATTENTIVE and (self.width or 0) % HEADS:
+            raise ValueError(f"attention has {HEADS} heads, so give a width that is a multiple of that")
+        return self
+
+    def has_effect(self, key: str, given: object) -> bool:
+        return self.effects().get(key, True)
+
+    def describe(self, given: object) -> str:
+        return f"this {self.name} on {self.place}"
+
+    def why_no_latent(self) -> str | None:
+        """Why a backend cannot infer its latent, if so."""
+        if self.name not in LATENT:
+            return f"{self.name} has no latent to infer. Leave out the inference, or fit {listing(LATENT)}."
+        return None
+
+    def effects(self) -> dict[str, bool]:
+        """For some settings, by dotted key, whether they have any effect on this model."""
+        has_latent = self.name in LATENT
+        return dict.fromkeys(("model.latent", *_FOR_A_LATENT), has_latent) | {
+            "score.autoregressive": not has_latent
+        }
+
+    @abstractmethod
+    def traits(self) -> ModelTraits:
+        """Those that are known before the network is built."""
+
+    @abstractmethod
+    def build(self, layout: Layout, objective: str) -> Architecture: ...
+
+    def _floor(self, layout: Layout, least: float) -> float:
+        return max(layout.rounding, least) if self.noise_floor is None else max(self.noise_floor, 1e-6)
+
+
+class SeriesSettings(ProcessSettings):
+    place = "series"
+
     rank: Count = Field(64, ge=4, description="the rank of a convgnp's covariance")
     spacing: Positive | tuple[Positive, ...] | None = Field(
         None,
@@ -50,19 +118,183 @@ class ProcessSettings(Settings):
         "on tables, unless it is a preset",
     )
     noise_column: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
-    noise_floor: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     @model_validator(mode="after")
-    def _each_has_an_effect(self) -> Self:
-        if self.preset in ("thesis-small", "thesis-xl") and self.name != "convcnp":
-            raise ValueError(f"the preset {self.preset} is for convcnp; use thesis")
+    def _is_in_the_thesis(self) -> Self:
         if self.preset and (self.name == "convgnp" or self.centre):
             raise ValueError("the thesis has no convgnp, and does not centre; leave out the preset")
-        convolutional, fixed = self.name in CONVOLUTIONAL, self.preset not in (None, "thesis")
-        applies = {"latent": self.name in LATENT, "rank": self.name == "convgnp", "spacing": convolutional}
-        applies |= {"receptive_field": convolutional and not fixed, "width": not fixed, "depth": not fixed}
-        if idle := [key for key in self.model_dump(exclude_defaults=True) if not applies.get(key, True)]:
-            raise ValueError(f"{idle[0]} has no effect on this {self.name}; leave it out")
-        if self.name in ("acnp", "anp") and (self.width or 0) % HEADS:
-            raise ValueError(f"attention has {HEADS} heads, so give a width that is a multiple of that")
         return self
+
+    def effects(self) -> dict[str, bool]:
+        convolutional, is_sized = self.name in CONVOLUTIONAL, self.preset in (None, "thesis")
+        return (
+            super().effects()
+            | dict.fromkeys(_FOR_GRIDS, False)
+            | {
+                "model.rank": self.name == "convgnp",
+                "model.spacing": convolutional,
+                "model.receptive_field": convolutional and is_sized,
+                "model.width": is_sized,
+                "model.depth": is_sized,
+                "train.low_noise_share": self.name in LATENT,
+            }
+        )
+
+    def traits(self) -> ModelTraits:
+        return ModelTraits(
+            has_latent=self.name in LATENT,
+            is_centred=not self.preset if self.centre is None else self.centre,
+            is_equivariant=self.name in CONVOLUTIONAL,
+            receptive_field=self.receptive_field,
+        )
+
+    def build(self, layout: Layout, objective: str = "ml") -> ScatteredArchitecture:
+        name, preset, convolutional = self.name, self.preset, self.name in CONVOLUTIONAL
+        if preset and convolutional and (layout.sides or layout.targets > 1 or layout.known_noise):
+            raise InputError(
+                "The thesis's convolutional models take one target, with no side input or error bar. "
+                "Leave out model.preset."
+            )
+        if preset:
+            width, depth = (64, 8) if convolutional else (128, 6 if name in LATENT else 3)
+        else:
+            width, depth = (32, 3) if convolutional else (64 if name in ATTENTIVE else 128, 3)
+        width, density = self.width or width, self._density(layout) if convolutional else ()
+        latent = (16 if preset else 8) if convolutional else width if preset else 32
+        field = _THESIS_FIELD if preset else layout.span[0]
+        field = self.receptive_field / layout.unit[0] if self.receptive_field else field
+        is_centred = not (preset or layout.is_synthetic) if self.centre is None else self.centre
+        return ScatteredArchitecture(
+            name=name,
+            preset=preset,
+            axes=len(layout.span),
+            sides=layout.sides,
+            targets=layout.targets,
+            known_noise=layout.known_noise,
+            width=width,
+            depth=self.depth or depth,
+            latent=(self.latent or latent) if name in LATENT else 0,
+            rank=self.rank if name == "convgnp" else 0,
+            span=layout.span,
+            density=density,
+            field=min(round(field * density[0]), 4 * math.ceil(layout.span[0] * density[0]))
+            if density
+            else 0,
+            level_sd=layout.level_sd if is_centred else None,
+            noise_floor=self._floor(layout, 1e-4 if preset else 0.01 if name == "convgnp" else _NOISE_FLOOR),
+            most_points=layout.most_points,
+        )
+
+    def _density(self, layout: Layout) -> tuple[float, ...]:
+        """Two cells to the typical gap between points, within what two cores can train."""
+        span = np.array(layout.span)
+        if self.spacing is None:
+            cells = np.clip(2 * span / layout.gap, *((32, 128) if len(span) == 1 else (12, 24)))
+            return (_THESIS_DENSITY,) * len(span) if self.preset else tuple((cells / span).round(6))
+        if np.size(self.spacing) not in (1, len(span)):
+            raise InputError(f"model.spacing takes one number, or one for each of {len(span)} coordinate(s).")
+        density = np.array(layout.unit) / self.spacing
+        if (count := np.prod(density * span)) > _MOST_TRAINING_CELLS:
+            raise InputError(
+                f"That model.spacing gives each task {count:,.0f} cells, and the most is "
+                f"{_MOST_TRAINING_CELLS:,}. Raise it."
+            )
+        return tuple(density.round(6))
+
+
+class GridSettings(ProcessSettings):
+    place, train_defaults = "a grid", {"objective": "npvi"}
+    names: ClassVar[tuple[str, ...]] = ("convcnp", "convlnp", "acnp", "anp", "cnp", "lnp")
+
+    preset: Literal["thesis", "thesis-xl"] | None = None
+    likelihood: str | None = None
+    climatology: bool | None = Field(
+        None,
+        description="on a grid, whether each cell's mean in training is an input. Unset, it is where there "
+        "are enough frames, unless the model is a preset",
+    )
+    global_latent: bool = Field(
+        False, description="on a grid, pool part of a convlnp's latent over the frame"
+    )
+    circular: bool = Field(False, description="on a grid, join each edge of a frame to the opposite one")
+    homoskedastic: bool = Field(
+        False, description="on a grid, give all cells of a frame one noise sd, those in the context too"
+    )
+
+    @field_validator("likelihood")
+    @classmethod
+    def _has_a_head(cls, given: str | None) -> str | None:
+        choices = grid_likelihoods()
+        if (name := given and given.lower().replace("_", "-").replace("–", "-")) not in (None, *choices):
+            raise ValueError(f"on a grid it should be one of {listing(choices)}")
+        return name
+
+    @model_validator(mode="after")
+    def _is_in_the_thesis(self) -> Self:
+        if self.preset and self.name not in CONVOLUTIONAL:
+            raise ValueError("on a grid only convcnp and convlnp have presets; leave it out")
+        return self
+
+    def why_no_latent(self) -> str | None:
+        return (
+            "On a grid a process predicts in one pass, so a backend has nothing to infer. Leave out the "
+            "inference, or to fit a network to the cells as rows, name the model bnn."
+        )
+
+    def effects(self) -> dict[str, bool]:
+        has_noise = "scale" in LIKELIHOODS[self.likelihood or "gaussian"].parameter_names
+        return super().effects() | {
+            "model.latent": self.name in LATENT and not self.preset,
+            "model.global_latent": self.name == "convlnp",
+            "model.circular": self.name in CONVOLUTIONAL,
+            "model.climatology": not self.preset,
+            "model.homoskedastic": has_noise,
+            "model.noise_floor": has_noise,
+            "train.low_noise_share": False,
+            "score.blocks": self.name not in LATENT,
+            "score.components": self.name in LATENT,
+            "inference.prior_share": False,
+        }
+
+    def traits(self) -> ModelTraits:
+        """A setting about the noise implies a Gaussian."""
+        sets_noise, convolutional = (
+            self.homoskedastic or self.noise_floor is not None,
+            self.name in CONVOLUTIONAL,
+        )
+        return ModelTraits(
+            likelihood=self.likelihood or ("gaussian" if sets_noise else None),
+            has_latent=self.name in LATENT,
+            is_equivariant=convolutional,
+            climatology=False if self.preset else self.climatology,
+            trusts_context=not (self.preset or self.homoskedastic),
+            stride=STRIDE if convolutional and not self.preset else 1,
+        )
+
+    def build(self, layout: Layout, objective: str = "npvi") -> GriddedArchitecture:
+        name, preset = self.name, self.preset
+        if preset:
+            width = latent = self.width or 128
+            depth, shared = THESIS_SIZES[name, preset][3], width // 2
+        elif name in CONVOLUTIONAL:
+            width, depth, latent = 32, 4, self.latent or min(16 + 8 * layout.targets, 48)
+            latent, shared = latent + latent // 3 * self.global_latent, latent // 3
+        else:
+            width, depth, latent, shared = 64, 3, self.latent or 32, 0
+        return GriddedArchitecture(
+            name=name,
+            preset=preset,
+            targets=layout.targets,
+            sides=layout.sides,
+            has_climatology=layout.has_climatology,
+            likelihood=layout.likelihood,
+            noise_floor=self._floor(layout, _NOISE_FLOOR),
+            width=self.width or width,
+            depth=self.depth or depth,
+            latent=latent if name in LATENT else 0,
+            shared=shared if self.global_latent else 0,
+            has_guide=objective == "npvi" and name in LATENT,
+            circular=self.circular,
+            homoskedastic=self.homoskedastic,
+            shares=layout.context_share,
+        )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-_SURE = 15.0  # a logit
+_SURE = 15.0  # a logit whose probability is one, to about single precision
 _WIDEST_LOG_SHAPE = 6.0  # Rain is recorded in steps, so without a bound its density would have none.
 
 
@@ -37,7 +37,7 @@ class Head(eqx.Module):
 
     @abstractmethod
     def certain(self, y: Array) -> Array:
-        """The parameters for values that have been seen."""
+        """The parameters for values that the context holds."""
 
 
 class GaussianHead(Head):

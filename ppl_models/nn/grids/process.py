@@ -1,36 +1,29 @@
-"""A neural process on a grid as a network: from frames, through any latent, to a likelihood's parameters."""
+"""A neural process on the cells of a grid, with a head for its likelihood."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ppl_models.data.grids.frames import Frames
+from ppl_models.data.task import Cells, Task
 from ppl_models.nn.grids.heads import Head
+from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
+from ppl_models.nn.set_convolution import Grid
 
 
-class Encoded(NamedTuple):
-    """What was made of a context: any latent's `location` and `scale`, and any first `guess` without it."""
-
-    memory: Any
-    location: Any = None
-    scale: Any = None
-    guess: Any = None
-
-
-class FieldBody(eqx.Module):
-    @abstractmethod
-    def encode(self, frames: Frames, head: Head) -> Encoded: ...
+class GriddedBody(eqx.Module):
+    """The part between the context's maps and the raw outputs. It takes cleaned sets."""
 
     @abstractmethod
-    def decode(self, encoded: Encoded, latent: Array | None, frames: Frames, head: Head) -> Array:
+    def encode(self, context: Cells, head: Head) -> Encoded: ...
+
+    @abstractmethod
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
         """Raw outputs for each cell and target. Draws of the latent give a first axis."""
 
-    def guide(self, encoded: Encoded, frames: Frames, head: Head) -> Encoded:
-        """The latent, given the wanted values too."""
-        return self.encode(frames._replace(seen=frames.seen | frames.wanted), head)
+    def guide(self, prior: Encoded, task: Task, head: Head) -> Encoded:
+        return self.encode(task.given(task.target).context, head)
 
     @property
     def reach(self) -> int | None:
@@ -48,26 +41,27 @@ class FieldBody(eqx.Module):
         return None
 
 
-class FieldProcess(eqx.Module):
-    """If it `trusts_context`, a value that was seen is its own prediction."""
-
-    body: FieldBody
+class GriddedProcess(NeuralProcess):
+    body: GriddedBody
     head: Head
-    trusts_context: bool = eqx.field(static=True)
 
-    def encode(self, frames: Frames) -> Encoded:
-        """It reads only the values that are seen."""
-        return self.body.encode(frames, self.head)
+    def encode(self, task: Task, grid: Grid | None = None) -> Encoded:
+        return self.body.encode(task.context.cleaned(), self.head)
 
-    def guide(self, encoded: Encoded, frames: Frames) -> Encoded:
-        return self.body.guide(encoded, frames, self.head)
+    def guide(self, prior: Encoded, task: Task) -> Encoded:
+        return self.body.guide(prior, task.map(Cells.cleaned), self.head)
 
-    def decode(self, encoded: Encoded, latent: Array | None, frames: Frames) -> Array:
-        """Frames × rows × columns × targets × parameters."""
-        parameters = self.head.parameters(self.body.decode(encoded, latent, frames, self.head))
-        if not self.trusts_context:
-            return parameters
-        return jnp.where(frames.seen[..., None], self.head.certain(frames.values(frames.seen)), parameters)
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells) -> Predictive:
+        parameters = self.head.parameters(self.body.decode(encoded, latent, target, self.head))
+        if target.known is not None:
+            certain = self.head.certain(jnp.where(target.known, target.y, 0))
+            parameters = jnp.where(target.known[..., None], certain, parameters)
+        return Predictive(tuple(jnp.moveaxis(parameters, -1, 0)))
+
+    def first_guess(self, encoded: Encoded) -> Predictive | None:
+        if encoded.guess is None:
+            return None
+        return Predictive(tuple(jnp.moveaxis(self.head.parameters(encoded.guess), -1, 0)))
 
 
 def by_target(outputs: Array, head: Head) -> Array:

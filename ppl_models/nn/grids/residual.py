@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.data.grids.frames import Frames
+from ppl_models.data.task import Cells
 from ppl_models.nn.convolutions import depthwise
 from ppl_models.nn.dense import Dense, Parameter, Perceptron, filled, normal
 from ppl_models.nn.grids.heads import Head
 from ppl_models.nn.grids.layers import convolved, flagged, through
-from ppl_models.nn.grids.process import Encoded, FieldBody, by_target
+from ppl_models.nn.grids.process import GriddedBody, by_target
+from ppl_models.nn.neural_process import Encoded
 
 
 class SeparableBlock(eqx.Module):
@@ -38,7 +39,7 @@ class SeparableBlock(eqx.Module):
         return hidden
 
 
-class ResidualBody(FieldBody):
+class ResidualBody(GriddedBody):
     """With a `latent` layer, the `later` blocks see only its draws, of which `shared` channels are pooled."""
 
     kernel: Parameter
@@ -50,13 +51,13 @@ class ResidualBody(FieldBody):
     shared: int = eqx.field(static=True)
     circular: bool = eqx.field(static=True)
 
-    def encode(self, frames: Frames, head: Head) -> Encoded:
+    def encode(self, context: Cells, head: Head) -> Encoded:
         density, signal = (
-            convolved(depthwise, own, jnp.abs(self.kernel), self.circular)
-            for own in (frames.seen.astype("float32"), head.signal(frames.values(frames.seen)))
+            convolved(depthwise, maps, jnp.abs(self.kernel), self.circular)
+            for maps in (context.live.astype("float32"), head.signal(context.y))
         )
         inputs = jnp.concatenate(
-            [signal / jnp.maximum(density, 1e-5), density, flagged(frames.side)], axis=-1
+            [signal / jnp.maximum(density, 1e-5), density, flagged(context.side)], axis=-1
         )
         maps = through(self.blocks, self.lift(inputs))
         if self.latent is None:
@@ -64,7 +65,7 @@ class ResidualBody(FieldBody):
         location, spread = jnp.split(self.latent(maps), 2, axis=-1)
         return Encoded(None, location, 0.001 + 0.999 * jax.nn.sigmoid(spread - 2))
 
-    def decode(self, encoded: Encoded, latent: Array | None, frames: Frames, head: Head) -> Array:
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
         if latent is None:
             return by_target(self.readout(encoded.memory), head)
         pooled, local = jnp.split(latent, [self.shared], axis=-1)
@@ -73,8 +74,11 @@ class ResidualBody(FieldBody):
 
     @property
     def reach(self) -> int | None:
-        filters = [self.kernel, *(own for block in (*self.blocks, *self.later) for own in block.filters)]
-        reach = sum(len(own) // 2 for own in filters)
+        filters = [
+            self.kernel,
+            *(weight for block in (*self.blocks, *self.later) for weight in block.filters),
+        ]
+        reach = sum(len(weight) // 2 for weight in filters)
         return None if self.circular or self.shared else reach
 
     @property

@@ -6,44 +6,47 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.data.grids.frames import Frames
+from ppl_models.data.task import Cells, Task
 from ppl_models.nn.dense import Dense, Perceptron, leaky_relu
 from ppl_models.nn.grids.heads import Head
 from ppl_models.nn.grids.layers import Block, blurred, flagged, folded, through, unfolded
-from ppl_models.nn.grids.process import Encoded, FieldBody, by_target
+from ppl_models.nn.grids.process import GriddedBody, by_target
+from ppl_models.nn.neural_process import Encoded
 
-STRIDE = 4
+STRIDE = 4  # The U-Net halves the resolution twice.
 
 _BLURS = ((6.0, 15), (2.5, 7), (1.0, 3))  # width and reach, in cells
 _WEAK = 0.03  # Where the context is thinner than this, a wider blur takes over.
-_LATENT_BLOCKS = 3
+_LATENT_BLOCKS = (
+    3  # in the decoder and in the guide. Each lets a draw of the latent reach four cells further.
+)
 
 
-def context_channels(targets: int, sides: int, has_usual: bool) -> int:
-    return targets * (2 + 2 * len(_BLURS) + 2 * has_usual) + 3 * sides
+def context_channels(targets: int, sides: int, has_climatology: bool) -> int:
+    return targets * (2 + 2 * len(_BLURS) + 2 * has_climatology) + 3 * sides
 
 
-def summarise(frames: Frames, head: Head, circular: bool) -> tuple[Array, Array]:
+def summarise(context: Cells, head: Head, circular: bool) -> tuple[Array, Array]:
     """The network's inputs, and a plain interpolation of the context for it to improve on."""
-    usual, seen = head.signal(frames.usual), frames.seen.astype("float32")
-    level = jnp.nan_to_num(usual) if usual.shape[-1] else 0 * seen
-    anomaly = seen * (head.signal(frames.values(frames.seen)) - level)
-    parts, smooth = [seen, flagged(usual), flagged(frames.side)], 0 * seen
+    climatology, live = head.signal(context.climatology), context.live.astype("float32")
+    level = jnp.nan_to_num(climatology) if climatology.shape[-1] else 0 * live
+    anomaly = live * (head.signal(context.y) - level)
+    parts, smooth = [live, flagged(climatology), flagged(context.side)], 0 * live
     for index, (width, reach) in enumerate(_BLURS):
         density, total = jnp.split(
-            blurred(jnp.concatenate([seen, anomaly], -1), width, reach, circular), 2, -1
+            blurred(jnp.concatenate([live, anomaly], -1), width, reach, circular), 2, -1
         )
         change = (total - density * smooth) / (density + _WEAK)
         parts += [jnp.log1p(2 * density) / (3 - index), change * (3 if index else 1)]
         smooth += change
 
     # How a cell's side inputs differ from those of the context around it.
-    side, weight = jnp.nan_to_num(frames.side), seen.max(axis=-1, keepdims=True) * ~jnp.isnan(frames.side)
+    side, weight = jnp.nan_to_num(context.side), live.max(axis=-1, keepdims=True) * ~jnp.isnan(context.side)
     density, total = jnp.split(
         blurred(jnp.concatenate([weight, weight * side], -1), *_BLURS[1], circular), 2, -1
     )
-    contrast = ~jnp.isnan(frames.side) * (density * side - total) / (density + _WEAK)
-    return jnp.concatenate([*parts, 2 * contrast, 5 * (anomaly - seen * smooth)], axis=-1), level + smooth
+    contrast = ~jnp.isnan(context.side) * (density * side - total) / (density + _WEAK)
+    return jnp.concatenate([*parts, 2 * contrast, 5 * (anomaly - live * smooth)], axis=-1), level + smooth
 
 
 def _blocks(count: int, channels: int, circular: bool, rng: np.random.Generator) -> tuple[Block, ...]:
@@ -64,7 +67,9 @@ class UNet(eqx.Module):
         self.lift = Dense(inputs, widths[0], rng)
         self.down = tuple(Dense(4 * widths[level], widths[level + 1], rng) for level in (0, 1))
         self.up = tuple(Dense(widths[level + 1], 4 * widths[level], rng, gain=0.3) for level in (0, 1))
-        self.before, self.after = (tuple(Block(own, circular, rng) for own in widths[:2]) for _ in range(2))
+        self.before, self.after = (
+            tuple(Block(width, circular, rng) for width in widths[:2]) for _ in range(2)
+        )
         self.bottom = _blocks(depth, widths[2], circular, rng)
 
     def __call__(self, inputs: Array) -> tuple[Array, Array, Array]:
@@ -98,12 +103,15 @@ class Decoder(eqx.Module):
         self, widths: tuple[int, ...], sizes: tuple[int, int, int], circular: bool, rng: np.random.Generator
     ) -> None:
         latent, self.shared, outputs = sizes
-        own = (max(widths[0] // 2, 1), widths[0], widths[2])
-        self.hints = tuple(Dense(*pair, rng, gain=0.1) for pair in zip(widths, own, strict=True))
-        self.lift, self.bottom = Dense(latent, own[2], rng), _blocks(_LATENT_BLOCKS, own[2], circular, rng)
-        self.up = tuple(Dense(own[level + 1], 4 * own[level], rng, gain=0.7) for level in (0, 1))
-        self.after = tuple(Block(width, circular, rng) for width in own[:2])
-        self.last = Dense(own[0], outputs, rng, gain=0.05)
+        channels = (max(widths[0] // 2, 1), widths[0], widths[2])
+        self.hints = tuple(Dense(*pair, rng, gain=0.1) for pair in zip(widths, channels, strict=True))
+        self.lift, self.bottom = (
+            Dense(latent, channels[2], rng),
+            _blocks(_LATENT_BLOCKS, channels[2], circular, rng),
+        )
+        self.up = tuple(Dense(channels[level + 1], 4 * channels[level], rng, gain=0.7) for level in (0, 1))
+        self.after = tuple(Block(width, circular, rng) for width in channels[:2])
+        self.last = Dense(channels[0], outputs, rng, gain=0.05)
 
     def __call__(self, latent: Array, memory: tuple[Array, ...]) -> Array:
         if self.shared:
@@ -139,15 +147,15 @@ class Guide(eqx.Module):
         return location, 1e-3 + jax.nn.softplus(spread)
 
 
-class UNetBody(FieldBody):
+class UNetBody(GriddedBody):
     network: UNet
     readout: Perceptron
     decoder: Decoder | None
     informed: Guide | None
     circular: bool = eqx.field(static=True)
 
-    def encode(self, frames: Frames, head: Head) -> Encoded:
-        inputs, smooth = summarise(frames, head, self.circular)
+    def encode(self, context: Cells, head: Head) -> Encoded:
+        inputs, smooth = summarise(context, head, self.circular)
         maps = self.network(inputs)
         guess = head.around(smooth, by_target(self.readout(leaky_relu(maps[0])), head))
         if self.decoder is None:
@@ -155,17 +163,19 @@ class UNetBody(FieldBody):
         zeros = jnp.zeros((*maps[2].shape[:-1], len(self.decoder.lift.weight)), "float32")
         return Encoded(maps, zeros, zeros + 1, guess)
 
-    def decode(self, encoded: Encoded, latent: Array | None, frames: Frames, head: Head) -> Array:
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
         if self.decoder is None or latent is None:
             return encoded.guess
         change = by_target(self.decoder(latent, encoded.memory), head)
         return head.moved(jax.lax.stop_gradient(encoded.guess), change)
 
-    def guide(self, encoded: Encoded, frames: Frames, head: Head) -> Encoded:
+    def guide(self, prior: Encoded, task: Task, head: Head) -> Encoded:
         assert self.informed is not None
-        surprise = head.surprise(jax.lax.stop_gradient(encoded.guess), frames.values(frames.wanted))
-        marked = frames.wanted[..., None] * jnp.concatenate([surprise, 0.5 + 0 * surprise[..., :1]], axis=-1)
-        return Encoded(None, *self.informed(marked.reshape(*marked.shape[:-2], -1), encoded.memory[2]))
+        surprise = head.surprise(jax.lax.stop_gradient(prior.guess), task.target.y)
+        marked = task.target.live[..., None] * jnp.concatenate(
+            [surprise, 0.5 + 0 * surprise[..., :1]], axis=-1
+        )
+        return Encoded(None, *self.informed(marked.reshape(*marked.shape[:-2], -1), prior.memory[2]))
 
     @property
     def reach(self) -> int | None:

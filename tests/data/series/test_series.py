@@ -4,37 +4,42 @@ import pandas as pd
 import pytest
 
 from ppl_models import DataWarning, InputError, example
+from ppl_models.data.preprocessor import ModelTraits, Roles
 from ppl_models.data.series.pairing import pair_up
-from ppl_models.data.series.training_data import Roles, prepare
+from ppl_models.data.series.training_data import series_tasks
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.training_tasks import TaskSettings
 
 VISITS = example("visits").query("patient <= 30")
 
 
 def prepared(frame, series=("patient",), coordinates=("day",), field=None, **settings):
-    roles = Roles(["marker"], series, coordinates, [], [])
-    return prepare(
-        frame,
-        roles,
-        DataSettings(**settings),
-        share=0.2,
-        centred=True,
-        equivariant=True,
-        receptive_field=field,
-        seed=0,
+    roles, model = (
+        Roles("marker", None, series, coordinates),
+        ModelTraits(is_centred=True, is_equivariant=True, receptive_field=field),
     )
+    with series_tasks(
+        frame, roles, DataSettings(**settings), TaskSettings(validation_share=0.2), model, 0
+    ) as tasks:
+        return tasks
+
+
+def counts(points):
+    return np.asarray(points.live.sum(axis=(1, 2)))
 
 
 def assert_same_pieces(first, second):
-    for a, b in zip(first.training.points, second.training.points, strict=True):
+    for a, b in zip(first.sampler.points, second.sampler.points, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
 def test_validation_holds_out_whole_series():
     result = prepared(VISITS)
-    sizes = [own.points.count.tolist() for own in (result.training, result.validation)]
-    assert len(sizes[1]) == 6
-    assert sorted(sizes[0] + sizes[1]) == sorted(VISITS.groupby("patient").size())
+    tasks = result.validation
+    _, first = np.unique(tasks.target.y, axis=0, return_index=True)
+    held_out = (counts(tasks.context) + counts(tasks.target))[first]
+    assert len(held_out) == 6
+    assert sorted([*counts(result.sampler.points), *held_out]) == sorted(VISITS.groupby("patient").size())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -55,19 +60,23 @@ def test_dates_count_as_days(written):
 
 def test_one_long_series_is_cut_into_tasks_and_its_end_is_held_out():
     result = prepared(pd.DataFrame({"day": np.arange(3000), "marker": np.arange(3000.0)}), series=())
-    training, validation = (own.points.y[own.points.live] for own in (result.training, result.validation))
+    training, validation = (
+        points.y[points.live]
+        for points in (result.sampler.points, result.validation.given(result.validation.target).context)
+    )
     assert training.max() < validation.min()
-    assert len(result.training.points.x) > 100
+    assert len(result.sampler.points.x) > 100
     assert 50 < result.layout.most_points <= 256
 
 
 def test_a_task_splits_a_series_into_parts_that_share_nothing():
-    pieces = prepared(VISITS).training
-    context, target = jax.jit(lambda key: pieces.draw(key, 500))(jax.random.key(0))
+    pieces = prepared(VISITS).sampler
+    task = jax.jit(lambda key: pieces.draw(key, 500))(jax.random.key(0))
+    context, target = task.context, task.target
     assert not (context.live & target.live).any()
-    assert target.count.min() >= 1
-    assert context.count.min() == 0
-    assert set(np.asarray(context.count + target.count).tolist()) == set(pieces.points.count.tolist())
+    assert counts(target).min() >= 1
+    assert counts(context).min() == 0
+    assert set(counts(context) + counts(target)) == set(counts(pieces.points))
 
 
 def test_rows_without_a_value_or_a_place_are_counted_and_dropped():
@@ -96,17 +105,17 @@ def test_unusable_tables_are_refused(frame, roles, message):
 
 def test_a_receptive_field_widens_the_window():
     frame = pd.DataFrame({"day": np.arange(3000), "marker": np.arange(3000.0)})
-    encoding = prepared(frame, series=(), field=365).encoding
+    encoding = prepared(frame, series=(), field=365).preprocessor.encoding
     assert encoding.window[0] * encoding.coordinates[0].unit == pytest.approx(365)
 
 
 def test_a_forecast_keeps_a_quarter_of_a_window_of_context():
     frame = pd.DataFrame({"day": np.arange(3000), "marker": np.arange(3000.0)})
-    encoding = prepared(frame[:2000], series=()).encoding
-    seen, wanted = (
-        encoding.encode(own, DataSettings(), observed=True) for own in (frame[:2000], frame[2000:2090])
+    encoding = prepared(frame[:2000], series=()).preprocessor.encoding
+    context, targets = (
+        encoding.encode(part, DataSettings(), observed=True) for part in (frame[:2000], frame[2000:2090])
     )
-    assert min(len(pair.task.context.x) for pair in pair_up(encoding, wanted, seen)) >= 30
+    assert min(len(one.task.context.x) for one in pair_up(encoding, targets, context, 0)) >= 30
 
 
 def test_a_placeholder_date_is_refused():

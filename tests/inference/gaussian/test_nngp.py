@@ -27,7 +27,10 @@ def test_a_wide_network_comes_close_to_it():
 
 def test_its_draws_have_its_mean_and_sd():
     run = ppl.fit(ppl.example("gap"), "response", inference="nngp")
-    exact, draws = run.posterior.marginals_at(run.probes.x), run.posterior.draws_at(run.probes.x)[0]
+    exact, draws = (
+        run.predictor.marginals_at(run.diagnostics.probes.x),
+        run.predictor.draws_at(run.diagnostics.probes.x)[0],
+    )
     error = len(draws) ** -0.5
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - exact.mean) / exact.sd_function, 4.5 * error)
     assert draws.std(axis=0) == pytest.approx(exact.sd_function, rel=4.5 * error / np.sqrt(2))

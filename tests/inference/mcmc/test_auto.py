@@ -24,9 +24,9 @@ def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():
     probes = np.linspace(0, auto.function.shape[2] - 1, 12).astype(int)
     centre = nuts.function[..., probes].mean(axis=(0, 1))
     assert_same_mean(auto.function[..., probes], nuts.function[..., probes])
-    assert_same_mean(*(np.abs(run.function[..., probes] - centre) for run in (auto, nuts)))
+    assert_same_mean(*(np.abs(run.diagnostics.function[..., probes] - centre) for run in (auto, nuts)))
     for name in ("weight_scale", "bias_scale", "noise"):
-        assert_same_mean(*(np.log(run.posterior.sites[name]) for run in (auto, nuts)))
+        assert_same_mean(*(np.log(run.predictor.sites[name]) for run in (auto, nuts)))
 
 
 def test_at_its_cap_it_says_so_and_what_more_would_buy():
@@ -35,7 +35,7 @@ def test_at_its_cap_it_says_so_and_what_more_would_buy():
         run = ppl.fit(sine_table(), "y", model={"width": 5, "activation": "relu"}, settings=settings)
     check = run.check()
     assert not check.converged
-    assert run.function.shape[0] == 4
+    assert run.diagnostics.function.shape[0] == 4
     assert "--set inference.auto.max_evaluations=" in check.advice
     with pytest.warns(ppl.ConvergenceWarning):
         run.predict(sine_table(3))
@@ -47,7 +47,7 @@ def test_a_pilot_that_does_not_converge_fixes_the_scales_and_says_if_it_never_se
     monkeypatch.setattr(pilot, "levelled_off", lambda _: settled)
     settings = {"inference.auto.max_evaluations": 6000, "inference.auto.fix_scales": True}
     run = ppl.fit(sine_table(), "y", model={"width": 5, "activation": "relu"}, settings=settings)
-    assert run.posterior.model.inferred == ()
+    assert run.predictor.model.inferred == ()
     assert run.check().facts["fixed_by_pilot"]
     assert "pilot" in run.check().notes[0]
     assert ("still climbing" in " ".join(run.check().notes)) != settled

@@ -50,7 +50,7 @@ def test_each_likelihood_and_prior_gives_the_posterior_on_a_grid(case):
     y, model, log_likelihood = CASES[case]
     log_prior = UNIT_PRIORS[model.get("prior", "gaussian")](GRID).sum(axis=1)
     mass = softmax((log_likelihood.sum(axis=1) + log_prior) / model.get("temperature", 1))
-    sites = fit_line(y, model).posterior.sites
+    sites = fit_line(y, model).predictor.sites
     draws = np.stack([sites["raw_weight_0"][:, :, 0, 0], sites["raw_bias_0"][:, :, 0]], axis=2)
     assert_mean(draws, mass @ GRID)
     assert_mean(np.abs(draws), mass @ np.abs(GRID))
@@ -70,7 +70,7 @@ def test_two_classes_give_the_probabilities_of_logistic_regression():
     probability = expit(F)  # The difference of two outputs has twice the prior variance.
     log_likelihood = np.log(np.where(labels == "yes", probability, 1 - probability)).sum(axis=1)
     mass = softmax(log_likelihood + stats.norm(scale=2**0.5).logpdf(GRID).sum(axis=1))
-    assert_mean(fit_line(labels, {}).posterior.draws_at(X[:, None])[..., 1], mass @ probability)
+    assert_mean(fit_line(labels, {}).predictor.draws_at(X[:, None])[..., 1], mass @ probability)
 
 
 @pytest.mark.parametrize("input_scales", [True, False])
@@ -83,9 +83,9 @@ def test_it_agrees_with_the_collapsed_sampler_when_scales_and_noise_are_inferred
     runs = [ppl.fit(table, "y", model=model, inference=name, settings=settings) for name in ("auto", "mclmc")]
     assert [run.check().facts["sampler"] for run in runs] == ["collapsed HMC", "adjusted MCLMC"]
     assert [run.check().problems for run in runs] == [(), ()]
-    assert_same_mean(*(run.function[..., ::12] for run in runs))
+    assert_same_mean(*(run.diagnostics.function[..., ::12] for run in runs))
     for name in ("weight_scale", "bias_scale", "noise"):
-        assert_same_mean(*(np.log(run.posterior.sites[name]) for run in runs))
+        assert_same_mean(*(np.log(run.predictor.sites[name]) for run in runs))
 
 
 def test_chains_cut_short_say_so():
@@ -107,12 +107,12 @@ def test_chains_that_explore_first_still_end_at_the_exact_posterior():
     table = pd.DataFrame({"x": X, "y": NUMBERS})
     runs = [ppl.fit(table, "y", model=model, inference=name) for name in ("auto", "nuts")]
     assert len(runs[0].function) == 16
-    assert_same_mean(*(run.function[..., ::12] for run in runs))
-    assert_same_mean(*(run.function[..., ::12] ** 2 for run in runs))
+    assert_same_mean(*(run.diagnostics.function[..., ::12] for run in runs))
+    assert_same_mean(*(run.diagnostics.function[..., ::12] ** 2 for run in runs))
 
 
 def test_chains_batched_as_for_an_accelerator_give_the_same_posterior(monkeypatch):
     y, model, log_likelihood = CASES["counts"]
     monkeypatch.setattr("ppl_models.inference.mcmc.chains.on_accelerator", lambda: True)
     mass = softmax(log_likelihood.sum(axis=1) + UNIT_PRIORS["gaussian"](GRID).sum(axis=1))
-    assert_mean(fit_line(y, model).posterior.sites["raw_weight_0"][:, :, 0, 0], mass @ GRID[:, 0])
+    assert_mean(fit_line(y, model).predictor.sites["raw_weight_0"][:, :, 0, 0], mass @ GRID[:, 0])

@@ -47,5 +47,5 @@ def test_with_inputs_dropped_the_variance_at_the_origin_is_bounded_as_in_theorem
     model = QUICK | {"activation": "relu"}
     run = ppl.fit(ppl.example("two-clusters"), "y", model=model, inference="dropout", settings=settings)
     sd = run.predict(pd.DataFrame({"x1": [0, 1, -1], "x2": [0, 1, -1]}))["sd_function"]
-    assert np.mean(run.posterior.sites["raw_weight_0"] == 0) == pytest.approx(0.05, abs=0.015)
+    assert np.mean(run.predictor.sites["raw_weight_0"] == 0) == pytest.approx(0.05, abs=0.015)
     assert 0 < sd[0] <= sd[1:].max()

@@ -1,0 +1,120 @@
+"""The tasks of a query on a grid, a few frames at a time, whether the targets are a field or places."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.grids.dimensions import TIME, Key
+from ppl_models.data.grids.encoding import RAIN
+from ppl_models.data.grids.lattice import Box
+from ppl_models.data.grids.scene import Scene
+from ppl_models.data.preprocessor import Request
+from ppl_models.data.query import SUMMARIES, TEST, TRAINING, UNKNOWN, Batch, Predict, Query, in_user_units
+from ppl_models.data.task import Cells, Seed, Task
+from ppl_models.errors import InputError, warn
+
+_CELLS_AT_ONCE = 2**19  # The maps of a batch then take tens of megabytes.
+
+
+@dataclass(frozen=True)
+class GridQuery(Query):
+    """`scored` gathers the frames that `batches` has found something to score in."""
+
+    scene: Scene
+    request: Request
+    training_times: np.ndarray
+    scored: list[Key] = field(default_factory=list)
+
+    @property
+    def target(self) -> Numbers:
+        return self.scene.encoding.target
+
+    @cached_property
+    def box(self) -> Box:
+        """The cells of each task."""
+        return self.scene.surroundings(self.request.model.reach, self.request.model.stride)
+
+    @property
+    def summaries(self) -> list[str]:
+        return [*SUMMARIES, *(["p_dry"] if self.scene.encoding.likelihood == RAIN else [])]
+
+    def contexts(self) -> Iterator[tuple[Sequence[Key], Cells]]:
+        """Some frames and their context. The count is a power of four, so that few sizes are compiled."""
+        keys = self.scene.keys
+        size = 4 ** int(np.log2(max(_CELLS_AT_ONCE // self.box.size, 1)) / 2) if keys else 1
+        for start in range(0, len(keys), size):
+            yield keys[start : start + size], self.scene.context_cells(keys[start : start + size], self.box)
+
+    def maps(
+        self, predict: Predict, keys: Sequence[Key], context: Cells, asked: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Each summary and draw in the user's units, NaN where it is not `asked` for or cannot be given."""
+        batch, live = self._batch(keys, context, asked)
+        prediction, blank = predict(batch), np.broadcast_to(np.nan, live.size)
+        summaries = {name: prediction.summaries.get(name, blank) for name in self.summaries}
+        # Rain that was measured is its own mean and interval, which a narrow gamma would only come near.
+        exact = (
+            ("mean", "lower", "upper") if "p_dry" in summaries and self.request.model.trusts_context else ()
+        )
+        for name, values in prediction._replace(summaries=summaries).items():
+            values = values.reshape(live.shape)
+            values = np.where(context.live & live, context.y, values) if name in exact else values
+            yield name, in_user_units(self.target, name, values)
+
+    def batches(self) -> Iterator[Batch]:
+        has_context = any(self.scene.context)
+        if not has_context:
+            warn("There is no context, so a random half of each frame is that, and the other half is scored.")
+        for keys, context in self.contexts():
+            truth = self.scene.true_values(keys, self.box, context.side)
+            known, given = ~np.isnan(truth), context.live
+            if not has_context:
+                rngs = [np.random.default_rng(self._seed(key).value()) for key in keys]
+                given = known & np.stack([rng.random((*self.box.shape, 1)) < 0.5 for rng in rngs])
+            context = context._replace(y=np.where(context.live, context.y, truth), live=given)
+            batch, live = self._batch(keys, context, known & (~given | self.request.seen_cells))
+            self.scored.extend(key for key, frame in zip(keys, live, strict=True) if frame.any())
+            yield batch
+        if not self.scored:
+            raise InputError(
+                "There is nothing to score: every target is NaN, or is in the context. Give the true values "
+                "of cells that the context lacks."
+            )
+
+    def basis(self) -> str:
+        times = pd.Series([dict(key).get(TIME) for key in self.scored])
+        if (self.scene.box & self.scene.encoding.home).size and times.isin(self.training_times).mean() > 0.5:
+            return TRAINING
+        return TEST if times.notna().any() and len(self.training_times) else UNKNOWN
+
+    def candidates(self) -> list[np.ndarray]:
+        """A cell that the context holds is no candidate."""
+        scene = self.scene
+        lacks = np.array([~scene.context_cells([key], scene.box).live[0].all(axis=-1) for key in scene.keys])
+        rows = np.flatnonzero(self._by_row(lacks))
+        frames = self._by_row(np.broadcast_to(np.arange(len(lacks))[:, None, None], lacks.shape))[rows]
+        return [rows[group] for group in pd.Series(rows).groupby(frames).indices.values()]
+
+    @abstractmethod
+    def _by_row(self, maps: np.ndarray) -> np.ndarray:
+        """From frames × the targets' cells to a value for each row."""
+
+    def _batch(self, keys: Sequence[Key], context: Cells, asked: np.ndarray) -> tuple[Batch, np.ndarray]:
+        """The frames' tasks, and which of their values are live."""
+        target = context._replace(
+            live=self.scene.predictable(context, asked, everywhere=self.request.everywhere)
+        )
+        corner = self.box.rows.start, self.box.columns.start
+        tasks = [
+            Task((context.at(index),), target.at(index), self._seed(key), corner)
+            for index, key in enumerate(keys)
+        ]
+        return Batch(tasks, [dict(key) for key in keys]), target.live
+
+    def _seed(self, key: Key) -> Seed:
+        return Seed(self.request.seed, repr(key))

@@ -1,0 +1,61 @@
+"""The kinds of data, and which of them the user has."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from ppl_models.data.datasets.processes import Process
+from ppl_models.data.grids.preprocessor import GridPreprocessor
+from ppl_models.data.grids.training_tasks import grid_tasks
+from ppl_models.data.io.netcdf import is_field, is_stored, opened
+from ppl_models.data.preprocessor import Preprocessor, Roles, as_names
+from ppl_models.data.series.preprocessor import SeriesPreprocessor
+from ppl_models.data.series.training_data import series_tasks
+from ppl_models.data.tables.preprocessor import TablePreprocessor
+from ppl_models.data.training_tasks import TrainingTasks
+from ppl_models.errors import InputError
+from ppl_models.files import several
+
+TABLE, SERIES, GRID = TablePreprocessor.kind, SeriesPreprocessor.kind, GridPreprocessor.kind
+PREPROCESSORS: dict[str, type[Preprocessor]] = {
+    TABLE: TablePreprocessor,
+    SERIES: SeriesPreprocessor,
+    GRID: GridPreprocessor,
+}
+TRAINING_TASKS: dict[str, Callable[..., AbstractContextManager[TrainingTasks]]] = {
+    SERIES: series_tasks,
+    GRID: grid_tasks,
+}
+
+
+def kind_of(data: object, roles: Roles, takes_context: bool | None) -> str:
+    """`takes_context` is whether the user named a neural process, or None if they named no model."""
+    if takes_context is not False and _is_grid(data, roles, is_named=bool(takes_context)):
+        return GRID
+    return SERIES if takes_context or roles.series or roles.coords or isinstance(data, Process) else TABLE
+
+
+def _is_grid(data: object, roles: Roles, is_named: bool) -> bool:
+    """Fields are fitted as such unless they hold series or, with no model named, a target that is no map."""
+    if roles.series or len(as_names(roles.coords)) not in (0, 2):
+        return False
+    fields = [source for source in several(data) if is_field(source)]
+    if not fields or not (is_named or _holds_maps(fields, roles)):
+        return False
+    if len(fields) < len(several(data)):
+        raise InputError(
+            "The data mix a grid with a table or with stations, and a fit takes one kind. Fit the grid alone "
+            "and give the stations as --context when you predict, or fit the stations with --series and "
+            "--coords."
+        )
+    return True
+
+
+def _holds_maps(fields: list[object], roles: Roles) -> bool:
+    """A target that a stored file lacks counts too, so that the error lists the file's variables."""
+    if not roles.target_is_named:
+        return False
+    with opened(fields, "data", str(roles.target)) as sources:
+        found = [
+            file.dataset[name] for file in sources for name in as_names(roles.target) if name in file.dataset
+        ]
+        return found[0].ndim > 1 if found else any(map(is_stored, fields))

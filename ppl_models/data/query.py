@@ -1,0 +1,141 @@
+"""A query: the tasks for one call of `predict` or `score`, and the way back to the user's rows or cells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_models.data.columns.cells import LINE
+from ppl_models.data.columns.targets import Classes, Numbers
+from ppl_models.data.task import Task
+
+SUMMARIES = ("mean", "sd", "sd_function", "sd_noise", "lower", "upper")
+TEST, LEAVE_ONE_OUT, TRAINING, UNKNOWN = "test", "leave-one-out", "training", "unknown"  # a score's basis
+
+Columns = dict[str, np.ndarray]
+
+
+class Batch(NamedTuple):
+    """Tasks that are predicted together. `labels` say which series or frame each is."""
+
+    tasks: Sequence[Task]
+    labels: Sequence[Mapping[str, str]] = ()
+
+
+class Prediction(NamedTuple):
+    """Encoded arrays by position in a batch, NaN where a value is not live. Draws come one at a time."""
+
+    summaries: Columns
+    draws: Iterable[np.ndarray] = ()
+
+    def items(self) -> Iterator[tuple[str, np.ndarray]]:
+        yield from self.summaries.items()
+        yield from ((f"draw_{index}", values) for index, values in enumerate(self.draws))
+
+
+@dataclass(frozen=True)
+class Predict:
+    """A function from a batch to its prediction, with intervals of probability `level` and so many `draws`.
+
+    Without a `level`, the bounds are NaN.
+    """
+
+    function: Callable[[Batch], Prediction]
+    level: float | None
+    draws: int
+
+    def __call__(self, batch: Batch) -> Prediction:
+        return self.function(batch)
+
+
+class Query(ABC):
+    """Its rows are those of the user's table, or the cells of their field."""
+
+    @property
+    @abstractmethod
+    def target(self) -> Numbers | Classes: ...
+
+    @property
+    @abstractmethod
+    def rows(self) -> pd.DataFrame:
+        """The user's own columns."""
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """The tasks to score."""
+
+    @abstractmethod
+    def basis(self) -> str:
+        """Once all batches are scored, whether they were of `TEST` or `TRAINING` data, or `UNKNOWN`."""
+
+    @abstractmethod
+    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+        """Each summary and draw as rows × outputs, in the user's units: for all the rows, or for some."""
+
+    @abstractmethod
+    def candidates(self) -> list[np.ndarray]:
+        """For each series or frame, the rows at which something new could be measured."""
+
+    def result(self, predict: Predict) -> pd.DataFrame | xr.Dataset:
+        """The predictions in the container that the user gave."""
+        return self.table(self.columns(predict))
+
+    def table(self, columns: Columns, rows: np.ndarray | None = None) -> pd.DataFrame:
+        """The user's rows, or some of them, with `columns` under the names that the manual gives."""
+        frame = self.rows.reset_index(drop=True) if self.rows.index.name == LINE else self.rows
+        return with_columns(frame if rows is None else frame.iloc[rows], _named(self.target, columns))
+
+
+def in_user_units(target: Numbers | Classes, name: str, values: np.ndarray) -> np.ndarray:
+    """A summary or a draw, with the outputs along its last axis. A probability has no unit."""
+    if name.startswith("p_"):
+        return values
+    return values * target.scale if name.startswith("sd") else target.to_user(values)
+
+
+def scattered(target: Numbers | Classes, prediction: Prediction, rows: np.ndarray, count: int) -> Columns:
+    """A prediction for the given `rows` as columns of `count` rows, in which the others are NaN."""
+    columns, outputs = {}, len(target.outputs or target.names)
+    for name, values in prediction.items():
+        columns[name] = np.full((count, outputs), np.nan)
+        columns[name][rows] = in_user_units(target, name, values.reshape(len(rows), outputs))
+    return columns
+
+
+def prefixes(targets: Sequence[str]) -> list[str]:
+    """Of each target's columns."""
+    return [f"{name}_" for name in targets] if len(targets) > 1 else [""]
+
+
+def with_columns(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """The user's columns and then the new ones. A name that collides gets the suffix `_input`."""
+    for name in columns:
+        spare = name
+        while spare in frame.columns or (spare != name and spare in columns):
+            spare += "_input"
+        frame = frame.rename(columns={name: spare})
+    return pd.concat([frame, pd.DataFrame(columns, index=frame.index)], axis=1)
+
+
+def _named(target: Numbers | Classes, columns: Columns) -> Columns:
+    """Each target's summaries, and then each target's draws."""
+    draws = {name: values for name, values in columns.items() if name.startswith("draw_")}
+    summaries = {name: values for name, values in columns.items() if name not in draws}
+    named, starts = {}, prefixes(target.names)
+    if isinstance(target, Classes):
+        named["label"], starts = (
+            target.labels[columns["mean"].argmax(axis=1)],
+            [f"p_{c}_" for c in target.outputs],
+        )
+        named |= {
+            f"p_{label}": values for label, values in zip(target.outputs, columns["mean"].T, strict=True)
+        }
+        summaries = {}
+    for group in (summaries, draws):
+        for output, prefix in enumerate(starts):
+            named |= {prefix + name: values[:, output] for name, values in group.items()}
+    return named

@@ -1,0 +1,193 @@
+"""The preprocessor of a long table of series, which gives a task for each series."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_models.data.columns.numbers import as_numbers
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.contexts import sort_sources
+from ppl_models.data.io.dataframes import Table, as_frame
+from ppl_models.data.preprocessor import Imputation, ModelTraits, Preprocessor, Request
+from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, Predict, Query, scattered
+from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
+from ppl_models.data.series.imputation import task_versions
+from ppl_models.data.series.novelty import familiar, thinned
+from ppl_models.data.series.pairing import SeriesTask, pair_up, split_at_random, without_repeats
+from ppl_models.data.settings import DataSettings
+from ppl_models.data.tables.duplicates import without_copies
+from ppl_models.data.task import Task, starts
+from ppl_models.errors import InputError, warn
+from ppl_models.files import is_path
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesPreprocessor(Preprocessor):
+    """The encoding of the columns, and `digests` of the training series and rows.
+
+    There are none if the run was saved without them, or if it `is_synthetic`: trained on a `Process`.
+    """
+
+    kind = "series"
+    imputations = imputations_in_draws = (
+        32  # Each costs a pass of the network, so there are fewer than for a table's row.
+    )
+
+    encoding: SeriesEncoding
+    digests: np.ndarray
+    is_synthetic: bool = False
+
+    @property
+    def target(self) -> Numbers:
+        return self.encoding.target
+
+    def read(self, data: Table, settings: DataSettings) -> pd.DataFrame:
+        encoding = self.encoding
+        columns = (*encoding.coordinates, *encoding.inputs, *encoding.error_bars, *encoding.target.columns)
+        return as_frame(
+            data, settings, [*(column.name for column in columns), *encoding.series], may_be_empty=True
+        )
+
+    def read_context(self, context: Table, settings: DataSettings) -> pd.DataFrame:
+        """All its sources as one table. A field gives a row for each of its cells."""
+        sources = [source for kind in sort_sources(context) for source in kind]
+        if all(map(is_path, sources)):
+            return self.read(sources, settings)
+        frames = [self.read(source, settings) for source in sources]
+        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+
+    @contextmanager
+    def query(self, request: Request) -> Iterator["SeriesQuery"]:
+        frame, context = self.read(request.data, request.settings), None
+        targets = self.encoding.encode(frame, request.settings, observed=request.is_scored)
+        if request.context is not None:
+            context = self.encode_context(request.context, request.settings)
+        if request.is_scored and not targets.members:
+            raise InputError("No row has a series, a place and a target. Give rows where it was measured.")
+        if request.is_scored and context is None:
+            warn(
+                "There is no context, so a random half of each series is that, and the other half is scored."
+            )
+            targets, context = split_at_random(targets, request.seed)
+        if is_path(request.data):  # A file's cells are text, so its numbers are restored.
+            numbers = [axis.name for axis in self.encoding.coordinates if not axis.is_date]
+            frame = frame.assign(**{name: as_numbers(frame[name]) for name in numbers})
+        yield SeriesQuery(self, request, frame, targets, context)
+
+    def impute(self, tasks: Sequence[Task], count: int) -> Iterator[Imputation]:
+        versions, ends = [task_versions(task, self.encoding, count) for task in tasks], starts(tasks)
+        complete = [index for index, found in enumerate(versions) if len(found) == 1]
+        for group in filter(
+            None, [complete, *([index] for index, found in enumerate(versions) if found[1:])]
+        ):
+            positions = np.concatenate([np.arange(ends[index], ends[index + 1]) for index in group])
+            yield Imputation(positions, group, list(zip(*(versions[index] for index in group), strict=True)))
+
+    def describe(self, model: ModelTraits) -> tuple[dict[str, object], list[str]]:
+        axes, window = self.encoding.coordinates, self.encoding.window
+        units, figures, notes = np.array([axis.unit for axis in axes]), dict[str, object](), []
+        if model.reach is not None:
+            spacing = units / model.density
+            widths = spacing * np.minimum(2 * model.reach + 1, np.multiply(window or np.inf, model.density))
+            figures |= {"grid_spacing": spacing.tolist(), "receptive_field": widths.tolist()}
+            notes += [
+                f"Along {axis.name} the grid has a cell every {step:.3g}, and the network sees {width:.3g}"
+                + (" (days)." if axis.is_date else ".")
+                for axis, step, width in zip(axes, spacing, widths, strict=True)
+            ]
+        if window is not None:
+            figures["window"] = (units * window).tolist()
+            notes.append(
+                f"Series are cut into windows of {' × '.join(f'{size:.3g}' for size in window * units)}, and "
+                "no context is seen from beyond one."
+                + (" To widen them, set model.receptive_field." if model.is_equivariant else "")
+            )
+        return figures, notes
+
+    def without_rows(self) -> Self:
+        return replace(self, digests=np.zeros(0, "u4"))
+
+    def to_tree(self) -> xr.DataTree:
+        root = xr.Dataset(attrs={"encoding": self.encoding.model_dump_json()})
+        return xr.DataTree.from_dict(
+            {"/": root, "constant_data": xr.Dataset({"digest": ("series", self.digests)})}
+        )
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> Self:
+        encoding = SeriesEncoding.model_validate_json(tree.attrs["encoding"])
+        return cls(encoding, tree["constant_data"]["digest"].to_numpy(), int(tree.attrs["rows"]) == 0)
+
+    def encode_context(self, context: Table, settings: DataSettings) -> Rows:
+        encoding = self.encoding
+        places = [*encoding.series, *(axis.name for axis in encoding.coordinates)]
+        try:
+            frame = without_copies(self.read_context(context, settings), self.target.names, places, settings)
+            return encoding.encode(frame, settings, observed=True)
+        except InputError as error:
+            raise InputError(f"In the context: {error}") from None
+
+
+@dataclass(frozen=True)
+class SeriesQuery(Query):
+    preprocessor: SeriesPreprocessor
+    request: Request
+    frame: pd.DataFrame
+    targets: Rows
+    context: Rows | None
+
+    @property
+    def target(self) -> Numbers:
+        return self.preprocessor.target
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return self.frame
+
+    @cached_property
+    def tasks(self) -> list[SeriesTask]:
+        """Those that can be scored, or predicted with honest intervals."""
+        encoding, request = self.preprocessor.encoding, self.request
+        tasks = pair_up(encoding, self.targets, self.context, request.seed)
+        if request.is_scored:
+            return thinned(request.model, without_repeats(tasks))
+        if blank := len(self.frame) - sum(len(series.rows) for series in tasks):
+            warn(f"{blank} row(s) lack a series or a coordinate, so their predictions are empty.")
+        return thinned(
+            request.model, tasks if request.extrapolate else familiar(request.model, encoding, tasks)
+        )
+
+    def batches(self) -> Iterator[Batch]:
+        yield as_batch(self.tasks)
+
+    def basis(self) -> str:
+        assert self.context is not None
+        targets, context, known = self.targets, self.context, self.preprocessor.digests
+        whole = [
+            series_digest(targets.points.at(rows), context.points.at(context.members.get(name, rows[:0])))
+            for name, rows in targets.members.items()
+        ]
+        if max(np.isin(digests, known).mean() for digests in (whole, row_digests(targets))) > 0.5:
+            return TRAINING
+        return TEST if len(known) or self.preprocessor.is_synthetic else UNKNOWN
+
+    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+        if rows is not None:
+            frame = self.frame.iloc[rows]
+            targets = self.preprocessor.encoding.encode(frame, self.request.settings, observed=False)
+            return replace(self, frame=frame, targets=targets).columns(predict)
+        predicted = np.concatenate([np.zeros(0, int), *(series.rows for series in self.tasks)])
+        return scattered(self.target, predict(as_batch(self.tasks)), predicted, len(self.frame))
+
+    def candidates(self) -> list[np.ndarray]:
+        return list(self.targets.members.values())
+
+
+def as_batch(tasks: Sequence[SeriesTask]) -> Batch:
+    return Batch([series.task for series in tasks], [{"series": ", ".join(series.name)} for series in tasks])

@@ -1,0 +1,121 @@
+"""What series and grids alike give to the training of a neural process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Protocol, Self
+
+import jax
+from jaxtyping import PRNGKeyArray
+from pydantic import Field, model_validator
+
+from ppl_models.compilation import jit
+from ppl_models.data.preprocessor import Preprocessor
+from ppl_models.data.settings import DataSettings
+from ppl_models.data.task import Task
+from ppl_models.settings import Count, Settings
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+VALIDATION, TEST = 1, 2  # One draw of held-out tasks chooses the parameters, and another checks them.
+
+
+class TaskSettings(Settings):
+    """The settings under `train` that say how tasks are made."""
+
+    validation_share: float = Field(0.15, gt=0, lt=1, description="the share of series that is held out")
+    window: Count = Field(
+        32, ge=4, description="on a grid, the most cells along each side of a training task"
+    )
+    mirror: bool = Field(
+        False,
+        description="on a grid, flip training tasks at random, which helps if data are few or places new",
+    )
+    context_share: tuple[Fraction, Fraction] | None = Field(
+        None,
+        description="on a grid, the least and the greatest share of cells that a training task sees, as in "
+        "[0.01, 0.5]. Unset, a mixture of scattered cells, clouds and blocks",
+    )
+
+    @model_validator(mode="after")
+    def _shares_rise(self) -> Self:
+        low, high = self.context_share or (0, 1)
+        if not (low <= high and low < 1 and high > 0):
+            raise ValueError("context_share should be a lower and a higher share, as in [0.01, 0.5]")
+        return self
+
+
+class TaskSampler(Protocol):
+    """An endless supply of tasks, which can be drawn inside a compiled loop."""
+
+    @property
+    def needs_double_precision(self) -> bool: ...
+
+    def draw(self, key: PRNGKeyArray, tasks: int) -> Task: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sizes of the tasks, from which a network is built.
+
+    Attributes:
+        most_points: The points or cells in a task, context and targets together.
+        targets, sides: How many target columns and side features a point has.
+        rounding: The sd of the targets' rounding error.
+        likelihood: The one that suits the targets.
+        span: For series, the greatest extent of a task along each encoded coordinate.
+        gap: Likewise, the typical distance from a point to its nearest neighbour.
+        unit: Likewise, an encoded unit in the user's units.
+        level_sd: For series, how much the mean of a task varies, for each target column.
+        known_noise: Whether values have error bars.
+        is_synthetic: Whether the tasks are those of a `Process`.
+        has_climatology: On a grid, whether each cell's mean in training is known.
+        context_share: On a grid, the setting of that name.
+    """
+
+    most_points: int
+    targets: int = 1
+    sides: int = 0
+    rounding: float = 0.0
+    likelihood: str = "gaussian"
+    span: tuple[float, ...] = ()
+    gap: tuple[float, ...] = ()
+    unit: tuple[float, ...] = ()
+    level_sd: tuple[float, ...] = (1.0,)
+    known_noise: bool = False
+    is_synthetic: bool = False
+    has_climatology: bool = False
+    context_share: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class TrainingTasks:
+    """Data that are ready for training.
+
+    Attributes:
+        settings: The user's, with what the files showed of themselves.
+        sampler: Of training tasks. If the data are too large to hold, it is a function that gives a sampler
+            on part of them for each stretch of steps.
+        validation: A batch of held-out tasks, by which the parameters are chosen.
+        test: Other held-out tasks, by which the result is checked.
+        ample: How many training tasks are enough for this much data, or None if the data have no end.
+        description, held_out: What the training tasks and the others are made of, in words.
+        rows, fingerprint: How many rows or values there are, and their digest.
+    """
+
+    preprocessor: Preprocessor
+    settings: DataSettings
+    layout: Layout
+    sampler: TaskSampler | Callable[[int], TaskSampler]
+    validation: Task
+    test: list[Task]
+    ample: float | None
+    description: str
+    held_out: str
+    rows: int
+    fingerprint: str
+
+
+def held_out_tasks(sampler: TaskSampler, count: int, seed: int, purpose: int) -> Task:
+    """A batch for `VALIDATION` or `TEST`, from a key that no training step has."""
+    key = jax.random.fold_in(jax.random.key(seed), 2**31 + purpose)
+    with jax.enable_x64(sampler.needs_double_precision):
+        return jax.device_get(jit(lambda sampler: sampler.draw(key, count))(sampler))

@@ -1,1 +1,0 @@
-"""Meta-training a neural process, and inference with a trained one."""

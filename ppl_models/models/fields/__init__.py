@@ -1,1 +1,0 @@
-"""Neural processes on grids: their settings, their architectures and their NumPyro model."""

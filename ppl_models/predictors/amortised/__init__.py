@@ -1,0 +1,1 @@
+"""Trained neural processes, which answer a task in a pass of their network."""

@@ -1,0 +1,182 @@
+"""A trained process on scattered points, which takes ragged tasks in padded batches of a few sizes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ppl_models.compilation import jit
+from ppl_models.data.task import Points, Seed, Task, shifted, stacked, starts
+from ppl_models.devices import on_accelerator
+from ppl_models.distributions.mixtures import GaussianMixture
+from ppl_models.errors import InputError
+from ppl_models.models.processes.discretisation import Discretisation
+from ppl_models.models.processes.model import log_likelihood
+from ppl_models.models.processes.scattered import ScatteredArchitecture
+from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.nn.set_convolution import Grid
+from ppl_models.predictors.amortised.autoregression import unroll
+from ppl_models.predictors.amortised.batches import TaskBatch, as_keys, decode_components, normals
+from ppl_models.predictors.amortised.predictor import Amortised
+from ppl_models.predictors.predictor import Joint, Marginals
+
+_COMPONENTS = 256  # draws of a latent. A mean is then within a sixteenth of the function's sd.
+_TARGETS_AT_ONCE = 4096  # of one task, so that memory does not grow as components × targets
+_CELLS_AT_ONCE = 2**13  # on a CPU, so that a batch's activations stay in its cache
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScatteredPredictor(Amortised):
+    kind, architecture_type = "neural_process", ScatteredArchitecture
+    particles = {"ml": 512, "importance": 512, "annealed": 16}  # noqa: RUF012
+
+    architecture: ScatteredArchitecture
+
+    def marginals(self, tasks: Sequence[Task]) -> Marginals:
+        """A conditional model's one sd counts as the function's, and only an error bar as noise."""
+        pieces, firsts = [], []
+        for task, start in zip(tasks, starts(tasks), strict=False):
+            for first in range(0, len(task.target.x), _TARGETS_AT_ONCE):
+                pieces.append(replace(task, target=task.target.at(slice(first, first + _TARGETS_AT_ONCE))))
+                firsts.append(start + first * self.architecture.targets)
+        copies = TaskBatch.at_once if self.architecture.latent else 1
+        for index, results in self._each(decode_components, pieces, _COMPONENTS, copies=copies):
+            target = pieces[index].target
+            mean, sd, *shared = (values[:, : len(target.x)][:, target.live] for values in results)
+            function, noise = (
+                (sum(shared, 0 * sd[:1]), sd**2) if shared or self.architecture.latent else (sd**2, 0 * sd)
+            )
+            log_weight = np.full((len(mean), 1), -np.log(len(mean)))
+            mixture = GaussianMixture(log_weight, mean, function, noise + target.error[target.live] ** 2)
+            yield firsts[index] + np.flatnonzero(target.live), mixture
+
+    def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
+        if smooth and not self.settings.autoregressive:
+            raise InputError(
+                "Without autoregression every smooth draw is the mean. Leave out one of the two."
+            )
+        seeds = [
+            np.random.default_rng(task.seed.value()).integers(2**31, size=max(numbers) + 1) for task in tasks
+        ]
+        copies = [
+            replace(task, seed=Seed(int(each[n])))
+            for task, each in zip(tasks, seeds, strict=True)
+            for n in numbers
+        ]
+        ends, values = starts(tasks), np.empty((len(numbers), starts(tasks)[-1]))
+        for index, (observed, function) in self._each(_draw, copies, self._most_fed_back):
+            task, draw = divmod(index, len(numbers))
+            values[draw, ends[task] : ends[task + 1]] = (function if smooth else observed)[
+                : len(tasks[task].target.x)
+            ].ravel()
+        return iter(values)
+
+    def placed(self, task: Task[Points]) -> tuple[Task[Points], Grid | None]:
+        """A task moved so that its grid starts at zero, and that grid, if the network has one."""
+        if (cells := self._discretisation) is None:
+            return task, None
+        origin, shape = cells.place(task)
+        return shifted(task, origin), Grid(np.zeros(len(shape), "float32"), shape, cells.density)
+
+    @cached_property
+    def _discretisation(self) -> Discretisation | None:
+        return self.architecture.discretisation(self.network)
+
+    @property
+    def _most_fed_back(self) -> int:
+        return self.architecture.most_points * self.settings.autoregressive
+
+    def _conditional_joint(self, tasks: Sequence[Task]) -> Joint:
+        is_chained = self.settings.autoregressive and not self.architecture.rank
+        results = (
+            self._each(_exact, tasks)
+            if self.architecture.rank
+            else self._each(_chained, tasks, self._most_fed_back)
+        )
+        return Joint.without_error("autoregressive" if is_chained else "exact", _in_order(results))
+
+    def _log_weights(
+        self,
+        function: Callable[..., Array],
+        tasks: Sequence[Task],
+        particles: int,
+        *options: int,
+        at_once: bool = False,
+    ) -> np.ndarray:
+        copies = 2 * particles if at_once else TaskBatch.at_once
+        return _in_order(self._each(function, tasks, particles, *options, copies=copies))
+
+    def _each(
+        self, function: Callable[..., Any], tasks: Sequence[Task], *options: int, copies: int = 1
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's index and its part of `function(network, batch, *options)`, in any order.
+
+        The results have tasks as their first axis. `copies` is how many versions of a task are held at once.
+        """
+        groups, grids = defaultdict(list), {}
+        for index, (task, grid) in enumerate(map(self.placed, tasks)):
+            orders = [
+                math.ceil(math.log(max(len(points.x), 64), 4) - 3) for points in (task.context, task.target)
+            ]
+            grids[shape := grid.shape if grid else ()] = grid
+            groups[shape, tuple(orders)].append((index, task))
+        compiled = jit(function, static_argnums=tuple(range(2, 2 + len(options))))
+        network = jax.device_put(self.network)
+        for (shape, _), group in groups.items():
+            sizes = _padded([task.context for _, task in group]), _padded([task.target for _, task in group])
+            load = copies * max(math.prod(shape), sum(sizes)) * math.ceil(max(sizes) / 256)
+            size = int(np.clip(_CELLS_AT_ONCE * (64 if on_accelerator() else 1) // load, 1, 256))
+            size = min(size, 4 ** math.ceil(math.log(len(group), 4)))
+            for start in range(0, len(group), size):
+                indices, some = zip(*group[start : start + size], strict=True)
+                some += some[-1:] * (size - len(some))
+                context, target = (
+                    stacked([t.context for t in some], sizes[0]),
+                    stacked([t.target for t in some], sizes[1]),
+                )
+                keys = as_keys(np.array([task.seed.value() for task in some], "i4"))
+                with jax.default_matmul_precision("highest"):
+                    results = compiled(
+                        network, TaskBatch(Task((context,), target), keys, grids[shape]), *options
+                    )
+                results = jax.device_get(results)
+                for row, index in enumerate(indices):
+                    yield index, jax.tree.map(lambda leaf, row=row: leaf[row].astype(float), results)
+
+
+def _padded(sets: Sequence[Points]) -> int:
+    """A power of two that holds each of the sets."""
+    return 2 ** math.ceil(math.log2(max(16, *(len(points.x) for points in sets))))
+
+
+def _in_order(results: Iterator[tuple[int, Array]]) -> np.ndarray:
+    return np.array([result for _, result in sorted(results, key=lambda pair: pair[0])])
+
+
+def _draw(network: NeuralProcess, batch: TaskBatch, most_points: int) -> tuple[Array, Array]:
+    """New observations, and the function under them."""
+    encoded, target, latent = batch.encode(network), batch.task.target, None
+    if encoded.location is not None:
+        latent = encoded.location + encoded.scale * batch.latent_normals(encoded, 0, 1)[0]
+    (function, sd), factor = network.decode(encoded, latent, target)
+    if latent is None and factor is None:
+        unrolled = unroll(network, batch, most_points, draw=True)
+        return unrolled.y, unrolled.smooth
+    if factor is not None:
+        function += jnp.einsum("bptr,br->bpt", factor, normals(batch.keys, factor.shape[-1:], 0))
+    return function + jnp.hypot(sd, target.error) * normals(batch.keys, sd.shape[1:], 1), function
+
+
+def _exact(network: NeuralProcess, batch: TaskBatch) -> Array:
+    return log_likelihood(network, batch.encode(network), None, batch.task.target)
+
+
+def _chained(network: NeuralProcess, batch: TaskBatch, most_points: int) -> Array:
+    return unroll(network, batch, most_points, draw=False).log_density.sum(axis=(1, 2))

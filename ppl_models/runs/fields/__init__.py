@@ -1,1 +1,0 @@
-"""The run of a neural process on a grid."""

@@ -1,0 +1,61 @@
+"""Fitting a neural process: from series or fields to tasks, an architecture, training and a run."""
+
+import logging
+import time
+from dataclasses import replace
+
+from ppl_models.checkpoints import Checkpoint
+from ppl_models.data.datasets.processes import Process
+from ppl_models.data.io.dataframes import Table
+from ppl_models.data.kinds import TRAINING_TASKS
+from ppl_models.data.preprocessor import Roles
+from ppl_models.files import PathLike
+from ppl_models.inference.method import ENCODER
+from ppl_models.models.processes.settings import ProcessSettings
+from ppl_models.predictors.registry import amortised
+from ppl_models.runs.config import Config
+from ppl_models.runs.diagnostics import Diagnostics
+from ppl_models.runs.record import Record
+from ppl_models.runs.run import Run
+from ppl_models.training.check import check_training
+from ppl_models.training.loop import default_steps, train
+from ppl_models.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+def fit_process(
+    data: Table | Process, roles: Roles, config: Config[ProcessSettings], checkpoint: PathLike | None
+) -> Run:
+    start, settings, seed = time.perf_counter(), config.train, config.seed
+    roles = roles._replace(error_bars=getattr(config.model, "noise_column", ()))
+    with TRAINING_TASKS[config.kind](
+        data, roles, config.data, settings, config.model.traits(), seed
+    ) as tasks:
+        architecture = config.model.build(tasks.layout, settings.objective)
+        steps = settings.steps or default_steps(architecture, settings, tasks)
+        logger.info(
+            "Training %s on %s, for up to %s steps.", architecture.describe(), tasks.description, f"{steps:,}"
+        )
+        identity = [tasks.fingerprint, architecture.model_dump(), settings.model_dump(), steps, seed]
+        kept = Checkpoint(checkpoint, "training", identity)
+        progress = train(Trainer(architecture, settings, steps), tasks.sampler, tasks.validation, seed, kept)
+    predictor = amortised(architecture)(
+        architecture=architecture,
+        network=progress.best,
+        objective=settings.objective,
+        settings=config.score,
+        history=progress.history,
+    )
+    check, method = check_training(predictor, tasks, progress, steps), config.latent_method()
+    record = Record(
+        inference=config.label(ENCODER),
+        backend=method.backend.name if method else ENCODER,
+        config=replace(config, data=tasks.settings).stored(),
+        seed=seed,
+        fingerprint=tasks.fingerprint,
+        rows=tasks.rows,
+        seconds=kept.earlier_seconds + time.perf_counter() - start,
+    )
+    predictor = replace(predictor, info=check.facts, problems=check.problems, notes=check.notes)
+    return Run(record, tasks.preprocessor, predictor, Diagnostics(check))

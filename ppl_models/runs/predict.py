@@ -1,0 +1,72 @@
+"""Marginals, summaries and joint draws from any predictor, averaged over the inputs that are not known."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ppl_models.data.preprocessor import Preprocessor
+from ppl_models.data.query import SUMMARIES, Columns
+from ppl_models.data.task import Task, starts
+from ppl_models.distributions.mixtures import Mixture, NumericMixture
+from ppl_models.predictors.predictor import Marginals, Predictor
+
+_IMPUTED_DRAWS = 256  # of a posterior, for each version. Such a row then costs as much as eight or so others.
+
+
+def marginals(predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task]) -> Marginals:
+    thinned = None
+    for positions, _, versions in preprocessor.impute(tasks, preprocessor.imputations):
+        if len(versions) == 1:
+            found = predictor.marginals(versions[0])
+        else:
+            thinned = thinned or predictor.thinned(_IMPUTED_DRAWS)
+            every = thinned.marginals([task for version in versions for task in version])
+            parts, mixtures = zip(*sorted(every, key=lambda pair: pair[0][0]), strict=True)
+            first = np.split(np.concatenate(parts), len(versions))[0]
+            found = iter([(first, Mixture.concatenate(mixtures).pooled(len(versions)))])
+        for part, mixture in found:
+            yield part if positions is None else positions[part], mixture
+
+
+def summaries(
+    predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task], level: float | None
+) -> Columns:
+    """By position. Any that cannot be given is NaN, and so are the bounds if there is no `level`."""
+    size, found = starts(tasks)[-1], dict[str, np.ndarray]()
+    precision = np.float32 if tasks and tasks[0].target.y.dtype == np.float32 else float
+    for positions, mixture in marginals(predictor, preprocessor, tasks):
+        for name, values in _summaries(mixture, level, predictor.traits.splits_sd).items():
+            if name not in found:
+                found[name] = np.full((size, *values.shape[1:]), np.nan, precision)
+            found[name][positions] = values
+    return dict.fromkeys(SUMMARIES, np.broadcast_to(np.nan, found["mean"].shape if found else size)) | found
+
+
+def draws(
+    predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task], count: int, smooth: bool
+) -> Iterator[np.ndarray]:
+    """By position. Where an input is unknown, the draws take its versions in turn."""
+    if not count or not starts(tasks)[-1]:
+        return iter(np.zeros((count, 0)))
+    groups = list(preprocessor.impute(tasks, preprocessor.imputations_in_draws))
+    if (turns := max(len(group.versions) for group in groups)) == 1:
+        return predictor.draws(tasks, range(count), smooth)
+    order = np.argsort(np.hstack([group.positions for group in groups if group.positions is not None]))
+    drawn = dict[int, np.ndarray]()
+    for turn in range(min(turns, count)):
+        versions = [task for group in groups for task in group.versions[turn % len(group.versions)]]
+        drawn |= dict(
+            zip(numbers := range(turn, count, turns), predictor.draws(versions, numbers, smooth), strict=True)
+        )
+    return (drawn[number][order] for number in range(count))
+
+
+def _summaries(mixture: Mixture, level: float | None, splits_sd: bool) -> Columns:
+    if not isinstance(mixture, NumericMixture):
+        return {"mean": mixture.mean, "sd_function": mixture.sd_function}
+    found = {"mean": mixture.mean, "sd": mixture.sd, **mixture.extra_summaries}
+    if splits_sd:
+        found |= {"sd_function": mixture.sd_function, "sd_noise": mixture.sd_noise}
+    if level:
+        found |= {"lower": mixture.quantile((1 - level) / 2), "upper": mixture.quantile((1 + level) / 2)}
+    return found
