@@ -69,3 +69,22 @@ def test_opening_executes_nothing_whatever_the_attributes_say(name, tmp_path):
             with pytest.raises(ppl.InputError):
                 ppl.load(path)
     assert not trap.exists()
+
+
+@pytest.mark.parametrize(
+    "stored",
+    json.loads((FIXTURES / "format-1/parameters.json").read_text()),
+    ids=lambda stored: f"{stored['posterior_kind']}-{stored['model']['name']}-{stored['model']['preset']}",
+)
+def test_every_architecture_of_format_1_finds_its_parameters(stored, tmp_path):
+    """The file lists each parameter's name and shape, as that release stored them."""
+    name = "series" if stored["posterior_kind"] == "neural_process" else "field"
+    tree, rng = xr.load_datatree(FIXTURES / f"format-1/{name}-conditional.nc"), np.random.default_rng(0)
+    shapes = dict(entry.split(":") for entry in stored["parameters"].split())
+    values = {path: rng.random(tuple(map(int, shape.split("x"))), "f") for path, shape in shapes.items()}
+    tree["parameters"] = xr.Dataset(
+        {path: ([f"{path}_dim_{axis}" for axis in range(array.ndim)], array) for path, array in values.items()}
+    )
+    tree.attrs["model"] = json.dumps(stored["model"])
+    tree.to_netcdf(tmp_path / "run.nc")
+    xr.testing.assert_equal(ppl.load(tmp_path / "run.nc").datatree["parameters"].to_dataset(), tree["parameters"].to_dataset())
