@@ -60,9 +60,11 @@ def test_its_examples_use_names_and_flags_that_exist(page):
                 and (name := ast.unparse(call.func)).startswith("ppl.")
                 and name.count(".") == 1
             ):
-                arguments = dict.fromkeys(own.arg for own in call.keywords if own.arg)
+                arguments = dict.fromkeys(keyword.arg for keyword in call.keywords if keyword.arg)
                 inspect.signature(getattr(ppl, name[4:])).bind_partial(*call.args, **arguments)
         for line in text.splitlines() if kind == "sh" else ():
             _, verb, *arguments = shlex.split(line, comments=True)
             given = verbs[verb].make_context(verb, arguments).params
-            assert {own.partition("=")[0] for own in given.get("assignments") or ()} <= set(settings)
+            assert {assignment.partition("=")[0] for assignment in given.get("assignments") or ()} <= set(
+                settings
+            )

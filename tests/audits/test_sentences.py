@@ -13,8 +13,8 @@ def test_the_headline_says_which_methods_to_trust_and_where():
         "d": ["unknown", "unknown", "unknown"],
     }
     runs = [
-        SimpleNamespace(verdict=worst_verdict(own), verdicts=dict(zip(REGIONS, own, strict=True)))
-        for own in verdicts.values()
+        SimpleNamespace(verdict=worst_verdict(by_region), verdicts=dict(zip(REGIONS, by_region, strict=True)))
+        for by_region in verdicts.values()
     ]
     comparison = SimpleNamespace(
         names=list(verdicts), runs=runs, reference_is_exact=True, reference=SimpleNamespace(converged=False)

@@ -17,7 +17,7 @@ def visits(ppl):
     new = (
         example("visits", seed=1)
         .query("patient <= 2")
-        .assign(patient=lambda own: own.patient.map({1: "<b>", 2: "=A1"}))
+        .assign(patient=lambda frame: frame.patient.map({1: "<b>", 2: "=A1"}))
     )
     new[::2].to_csv("seen.csv", index=False)
     new[1::2].to_csv("wanted.csv", index=False)

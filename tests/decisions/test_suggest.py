@@ -39,13 +39,13 @@ def test_a_batch_is_spread_out(run, strategy):
 
 
 def test_one_point_is_the_best_by_its_score(run):
-    own = run.predict(POOL)
-    assert ppl.suggest(run, POOL).index == [own.sd_function.idxmax()]
+    predicted = run.predict(POOL)
+    assert ppl.suggest(run, POOL).index == [predicted.sd_function.idxmax()]
     assert ppl.suggest(run, POOL, strategy="ucb").score.item() == pytest.approx(
-        (own["mean"] + 2 * own.sd_function).max()
+        (predicted["mean"] + 2 * predicted.sd_function).max()
     )
     lowest = ppl.suggest(run, POOL, strategy="ucb", minimize=True, exploration=1)
-    assert lowest.score.item() == pytest.approx((own["mean"] - own.sd_function).min())
+    assert lowest.score.item() == pytest.approx((predicted["mean"] - predicted.sd_function).min())
 
 
 def test_the_whole_of_a_pool_can_be_taken(run):

@@ -49,7 +49,7 @@ def test_summaries_agree_with_draws(components):
     for level in (0.05, 0.5, 0.95):
         below = np.mean(draws <= mixture.quantile(level), axis=0)
         np.testing.assert_allclose(below, np.maximum(level, mixture.p_dry), atol=0.01)
-    pit = RowScores.joined([RowScores.of(mixture, own) for own in draws[:500]]).pit
+    pit = RowScores.joined([RowScores.of(mixture, draw) for draw in draws[:500]]).pit
     assert coverage(pit, 0.9) == pytest.approx(0.9, abs=0.016)
 
 

@@ -24,7 +24,9 @@ def forgotten():
 
 def test_the_manuals_backend_is_exact_and_its_run_opens_without_it(tmp_path, monkeypatch):
     (code,) = [
-        own for own in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S) if "register_" in own
+        block
+        for block in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)
+        if "register_" in block
     ]
     (tmp_path / "mine.py").write_text(code)
     monkeypatch.setenv("PPL_BACKENDS", str(tmp_path / "mine.py"))

@@ -23,15 +23,15 @@ def test_exact_samplers_match_the_closed_form(inference):
 
 def test_importance_matches_the_evidence_and_the_posterior():
     run = fit("importance")
-    facts = run.check().facts
-    assert not facts["degenerate"]
-    assert facts["pareto_k"] < 0.7
-    assert 0 < facts["log_evidence_se"] < 0.01
-    assert abs(facts["log_evidence"] - LINEAR.log_evidence) < 4 * facts["log_evidence_se"]
+    diagnostics = run.check().facts
+    assert not diagnostics["degenerate"]
+    assert diagnostics["pareto_k"] < 0.7
+    assert 0 < diagnostics["log_evidence_se"] < 0.01
+    assert abs(diagnostics["log_evidence"] - LINEAR.log_evidence) < 4 * diagnostics["log_evidence_se"]
     predicted = run.predict(LINEAR.table)
     design = np.c_[LINEAR.table[["a", "b"]], np.ones(len(predicted))]
     sd = np.sqrt(np.sum(design @ LINEAR.covariance * design, axis=1))
-    error = facts["effective_draws"] ** -0.5
+    error = diagnostics["effective_draws"] ** -0.5
     np.testing.assert_array_less(np.abs(predicted["mean"] - design @ LINEAR.mean) / sd, 4 * error)
     np.testing.assert_allclose(predicted["sd_function"], sd, rtol=4 * error / np.sqrt(2))
 

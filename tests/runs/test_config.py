@@ -48,12 +48,12 @@ def test_a_bad_setting_is_named_with_its_remedy(settings, message):
 def test_every_listed_default_is_accepted():
     defaults = {key: entry["default"] for key, entry in catalogue()["settings"].items()}
     of_networks = {f"model.{name}" for name in ModelSettings.model_fields}
-    own = {
+    settings = {
         key: value
         for key, value in defaults.items()
         if key in of_networks or key.startswith(("seed", "data.")) or key.count(".") > 1
     }
-    assert resolve(settings=own).model == resolve().model
+    assert resolve(settings=settings).model == resolve().model
 
 
 @given(st.integers(-(10**9), 10**9) | st.floats(allow_nan=False, allow_infinity=False) | st.booleans())

@@ -49,15 +49,15 @@ def test_gaps_are_filled_on_land_with_honest_intervals(run, filled):
 
 
 def test_the_output_has_the_layout_of_the_input(run, filled):
-    def stored(own):
-        own = own.isel(latitude=slice(None, None, -1)).transpose(..., "longitude", "time", "latitude")
-        return own.rename(latitude="lat", time="valid_time").assign_coords(
-            number=0, longitude=own.longitude.astype("f")
+    def stored(field):
+        field = field.isel(latitude=slice(None, None, -1)).transpose(..., "longitude", "time", "latitude")
+        return field.rename(latitude="lat", time="valid_time").assign_coords(
+            number=0, longitude=field.longitude.astype("f")
         )
 
     result = run.predict(stored(GAPPY), context=GAPPY, draws=1)
-    for name, own in stored(GAPPY).coords.items():
-        xr.testing.assert_identical(result[name], own)
+    for name, coordinate in stored(GAPPY).coords.items():
+        xr.testing.assert_identical(result[name], coordinate)
     xr.testing.assert_allclose(result, stored(filled))
     assert result.longitude.dtype == "float32"
 
@@ -89,7 +89,7 @@ def test_places_are_interpolated_without_a_ripple(run, filled):
 
 
 def test_another_region_needs_its_own_side_inputs(run):
-    truth, moved = (own.assign_coords(longitude=own.longitude + 100.1) for own in (NEW, GAPPY))
+    truth, moved = (field.assign_coords(longitude=field.longitude + 100.1) for field in (NEW, GAPPY))
     assert run.score(truth, context=moved).rmse < 0.4 * NEW.temperature.std()
     with pytest.raises(ppl.InputError, match="only on the training grid"):
         run.predict(moved.temperature, context=moved.temperature)
@@ -202,7 +202,7 @@ def test_thompson_sampling_without_a_latent_is_not_greedy(run):
     places = pd.DataFrame({"time": NEW.time[0].to_numpy(), "latitude": [42.6, 43.1], "longitude": 3})
     context = GAPPY.where(GAPPY.longitude > 4)
     chosen = [ppl.suggest(run, places, context=context, strategy="thompson", seed=seed) for seed in range(3)]
-    assert all(abs(own.score - own["mean"]).item() > 1e-3 for own in chosen)
+    assert all(abs(suggestion.score - suggestion["mean"]).item() > 1e-3 for suggestion in chosen)
 
 
 @pytest.mark.parametrize(("value", "message"), [(-9999, "holds -9999"), (-1, "goes down to -1")])
@@ -260,12 +260,12 @@ def test_a_global_grid_has_no_seam(run):
     """The island's 32 columns are stretched round the globe, with Greenwich through its middle."""
     lattice = run.preprocessor.encoding.lattice.model_copy(update={"step": (0.25, 11.25), "middle": 174.375})
     rolled = run.preprocessor.background._make(
-        np.roll(own, 16, axis=1) for own in run.preprocessor.background
+        np.roll(layer, 16, axis=1) for layer in run.preprocessor.background
     )
     world = on_another_grid(run, lattice, rolled)
     east = GAPPY.roll(longitude=16).assign_coords(longitude=11.25 * np.arange(32))
     west = east.assign_coords(longitude=(east.longitude + 180) % 360 - 180).sortby("longitude")
-    first, second = (world.predict(own, context=own) for own in (east, west))
+    first, second = (world.predict(field, context=field) for field in (east, west))
     np.testing.assert_allclose(first["mean"].roll(longitude=16), second["mean"], atol=1e-5)
     inland = {"latitude": slice(6, 18), "longitude": slice(12, 20)}
     np.testing.assert_allclose(

@@ -24,9 +24,9 @@ def fit(table):
 @pytest.mark.parametrize("inference", ["nngp", "laplace", "svi"])
 def test_a_linear_model_gives_the_conditional_mean_and_variance(inference):
     """Given b, a has the mean 0.5 + 0.8 b and the sd 0.6, and its slope is 1."""
-    wanted = pd.DataFrame({"a": np.nan, "b": [-1.0, 0.0, 1.0]})
-    predicted = LINEAR.fit(inference).predict(wanted)
-    np.testing.assert_allclose(predicted["mean"], 0.5 + 0.8 * wanted.b - 2 * wanted.b + 0.5, atol=0.08)
+    targets = pd.DataFrame({"a": np.nan, "b": [-1.0, 0.0, 1.0]})
+    predicted = LINEAR.fit(inference).predict(targets)
+    np.testing.assert_allclose(predicted["mean"], 0.5 + 0.8 * targets.b - 2 * targets.b + 0.5, atol=0.08)
     np.testing.assert_allclose(predicted.sd, np.hypot(0.6, FIXED["noise"]), rtol=0.07)
 
 
@@ -54,8 +54,8 @@ def test_a_run_without_its_rows_and_a_classifier_average_too(tmp_path):
     table = sine_table().assign(y=lambda rows: rows.x > 1)
     run = ppl.fit(table, "y", model={"depth": 0, "weight_scale": 5, "bias_scale": 5}, inference="laplace")
     run.save(tmp_path / "run.nc", training_rows=False)
-    for own in (run, ppl.load(tmp_path / "run.nc")):
-        assert own.predict({"x": [np.nan]}).p_true.item() == pytest.approx(table.y.mean(), abs=0.07)
+    for classifier in (run, ppl.load(tmp_path / "run.nc")):
+        assert classifier.predict({"x": [np.nan]}).p_true.item() == pytest.approx(table.y.mean(), abs=0.07)
 
 
 def test_a_blank_is_no_candidate_and_no_point_to_compare_at():

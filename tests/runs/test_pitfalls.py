@@ -67,8 +67,8 @@ def test_netcdf_rows_in_other_units_are_refused_at_training_and_by_a_stored_run(
 def test_jitter_is_added_and_recorded_only_where_the_covariance_needs_it():
     table = sine_table(50).assign(y=lambda rows: rows.x)
     runs = [
-        ppl.fit(table, "y", model=QUICK | {"depth": 0, "noise": own}, inference="nngp")
-        for own in (0.1, 1e-10)
+        ppl.fit(table, "y", model=QUICK | {"depth": 0, "noise": noise}, inference="nngp")
+        for noise in (0.1, 1e-10)
     ]
     assert runs[0].check().facts["jitter"] == 0 < runs[1].check().facts["jitter"] < 1e-8
     assert runs[1].score(table).rmse < 1e-4
@@ -84,7 +84,7 @@ def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the
         return value
 
     with chain_pool(4, "Test", 1) as pool:
-        pool.map(lambda own: jax.pure_callback(slowly, own, own), [(jnp.zeros(()),)] * 4)
+        pool.map(lambda state: jax.pure_callback(slowly, state, state), [(jnp.zeros(()),)] * 4)
     run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7})
     assert run.check().converged
     assert run.check().facts["threads"] == len(threads) == min(len(cores()), 4)

@@ -52,7 +52,7 @@ def test_a_series_is_predicted_alike_whatever_else_is_asked(run):
 
 def test_many_targets_are_predicted_in_pieces_that_agree(run):
     targets = pd.DataFrame({"patient": 3, "day": np.linspace(0, 365, 9000)})
-    many, few = (run.predict(own, context=CONTEXT) for own in (targets, targets[::450]))
+    many, few = (run.predict(rows, context=CONTEXT) for rows in (targets, targets[::450]))
     pd.testing.assert_frame_equal(many[::450], few, atol=1e-3)
 
 
@@ -121,7 +121,7 @@ def test_the_file_opens_in_arviz_and_predicts_again(run, tmp_path):
     run.save(tmp_path / "np.nc")
     loaded = ppl.load(tmp_path / "np.nc")
     assert loaded.check() == run.check()
-    pd.testing.assert_frame_equal(*(own.predict(TARGETS, context=CONTEXT) for own in (loaded, run)))
+    pd.testing.assert_frame_equal(*(fitted.predict(TARGETS, context=CONTEXT) for fitted in (loaded, run)))
     assert "parameters" in arviz.from_netcdf(tmp_path / "np.nc")
     with pytest.raises(ppl.InputError, match="cannot change"):
         loaded.using({"model.width": 16})

@@ -59,12 +59,12 @@ def test_a_loss_that_is_not_finite_stops_training_and_says_so():
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_overfitting_stops_early_and_the_best_parameters_are_kept():
     noise = VISITS.query("patient <= 10").assign(
-        marker=lambda own: np.random.default_rng(0).normal(size=len(own))
+        marker=lambda frame: np.random.default_rng(0).normal(size=len(frame))
     )
     run = fit(noise, **{"model.width": 64, "train.steps": 4000, "train.patience": 3})
-    facts, validation = run.check().facts, run.datatree["training"]["validation"]
-    assert facts["stopped_early"]
-    assert facts["best_step"] == validation.idxmax() == validation.step[-4]
+    diagnostics, validation = run.check().facts, run.datatree["training"]["validation"]
+    assert diagnostics["stopped_early"]
+    assert diagnostics["best_step"] == validation.idxmax() == validation.step[-4]
 
 
 @pytest.mark.slow

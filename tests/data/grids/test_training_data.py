@@ -19,7 +19,7 @@ INPUTS = ("elevation", "rain")
 
 
 def assert_same(data, atol=1e-5):
-    expected, found = (prepared(own, "temperature", INPUTS)[1] for own in (WEATHER, data))
+    expected, found = (prepared(source, "temperature", INPUTS)[1] for source in (WEATHER, data))
     for first, second in zip(expected, found, strict=True):
         np.testing.assert_allclose(first, second, atol=atol)
 
@@ -27,20 +27,26 @@ def assert_same(data, atol=1e-5):
 @pytest.mark.parametrize(
     "stored",
     [
-        lambda own: own.isel(latitude=slice(None, None, -1)),
-        lambda own: own.isel(time=np.random.default_rng(0).permutation(120)),
-        lambda own: own.transpose("longitude", "time", "latitude"),
-        lambda own: own.rename(latitude="lat", longitude="lon", time="valid_time").assign_coords(number=0),
-        lambda own: own.expand_dims(level=[850]).assign_coords(expver=("time", ["0001"] * 120)),
-        lambda own: own.convert_calendar("all_leap"),
-        lambda own: own.assign_coords(time=np.arange(120)),
-        lambda own: own.assign_coords(
+        lambda weather: weather.isel(latitude=slice(None, None, -1)),
+        lambda weather: weather.isel(time=np.random.default_rng(0).permutation(120)),
+        lambda weather: weather.transpose("longitude", "time", "latitude"),
+        lambda weather: weather.rename(latitude="lat", longitude="lon", time="valid_time").assign_coords(
+            number=0
+        ),
+        lambda weather: weather.expand_dims(level=[850]).assign_coords(expver=("time", ["0001"] * 120)),
+        lambda weather: weather.convert_calendar("all_leap"),
+        lambda weather: weather.assign_coords(time=np.arange(120)),
+        lambda weather: weather.assign_coords(
             time=("time", np.arange(120) + 0.5, {"units": "months since 1960-01-01"})
         ),
-        lambda own: own.assign_coords(longitude=(own.longitude - 3) % 360),
-        lambda own: own.assign_coords(longitude=(own.longitude + 357) % 360 - 180).sortby("longitude"),
-        lambda own: own.assign_coords(longitude=(own.longitude * 0.4 + 170).astype("float32")),
-        lambda own: own.assign(temperature=own.temperature * 1.8 + 32, elevation=own.elevation / 1000),
+        lambda weather: weather.assign_coords(longitude=(weather.longitude - 3) % 360),
+        lambda weather: weather.assign_coords(longitude=(weather.longitude + 357) % 360 - 180).sortby(
+            "longitude"
+        ),
+        lambda weather: weather.assign_coords(longitude=(weather.longitude * 0.4 + 170).astype("float32")),
+        lambda weather: weather.assign(
+            temperature=weather.temperature * 1.8 + 32, elevation=weather.elevation / 1000
+        ),
     ],
 )
 def test_how_a_field_is_stored_does_not_matter(stored, tmp_path):
@@ -87,7 +93,7 @@ def test_codes_of_your_own_are_missing_in_a_field():
 
 def test_several_files_are_one_field(tmp_path):
     wider = WEATHER.elevation.reindex(longitude=np.arange(-4, 40) / 4).rename(latitude="lat")
-    parts = [WEATHER[["temperature"]].isel(time=own) for own in (slice(70, None), slice(70))]
+    parts = [WEATHER[["temperature"]].isel(time=days) for days in (slice(70, None), slice(70))]
     parts += [
         WEATHER.rain.rename(time="valid_time"),
         wider.expand_dims(time=pd.date_range("1950", periods=1)),
@@ -100,41 +106,43 @@ def test_several_files_are_one_field(tmp_path):
 def test_packed_rain_keeps_its_dry_days(tmp_path):
     packing = {"dtype": "int16", "scale_factor": 0.00137, "add_offset": 40.0003, "_FillValue": -32767}
     WEATHER.to_netcdf(tmp_path / "packed.nc", encoding={"rain": packing}, format="NETCDF3_64BIT")
-    (own, (y, _)), (_, (expected, _)) = (prepared(data, "rain") for data in (tmp_path / "packed.nc", WEATHER))
-    assert own.encoding.likelihood == "bernoulli-gamma"
+    (fields, (y, _)), (_, (expected, _)) = (
+        prepared(data, "rain") for data in (tmp_path / "packed.nc", WEATHER)
+    )
+    assert fields.encoding.likelihood == "bernoulli-gamma"
     np.testing.assert_array_equal(y == 0, expected == 0)
     assert np.nanmin(y) == 0
 
 
 def test_blocks_of_time_are_held_out_and_inform_nothing():
-    own = prepared(WEATHER, "temperature")[0]
-    days = pd.to_datetime([dict(key)["time"] for key in own.validation.keys])
+    fields = prepared(WEATHER, "temperature")[0]
+    days = pd.to_datetime([dict(key)["time"] for key in fields.validation.keys])
     assert len(days) == 18
     assert np.sum(np.diff(days) > pd.Timedelta(days=1)) == 5
-    assert not set(own.training.keys) & set(own.validation.keys)
+    assert not set(fields.training.keys) & set(fields.validation.keys)
     other = prepared(WEATHER + 100 * WEATHER.time.isin(days), "temperature")[0]
-    assert other.encoding.targets[0].centre == own.encoding.targets[0].centre
-    np.testing.assert_array_equal(other.background.climatology, own.background.climatology)
+    assert other.encoding.targets[0].centre == fields.encoding.targets[0].centre
+    np.testing.assert_array_equal(other.background.climatology, fields.background.climatology)
 
 
 def test_a_single_frame_holds_out_patches_and_has_no_sea():
-    own = prepared(WEATHER.isel(time=0), "temperature")[0]
-    assert not (own.training.visible & own.validation.scored).any()
-    assert own.background.domain.all()
-    assert not own.background.climatology.size
-    pool = windows.pool(own, own.training, (24, 32), np.random.default_rng(0), None, False, False)
-    assert np.isnan(pool.y[0][own.validation.scored]).all()
+    fields = prepared(WEATHER.isel(time=0), "temperature")[0]
+    assert not (fields.training.visible & fields.validation.scored).any()
+    assert fields.background.domain.all()
+    assert not fields.background.climatology.size
+    pool = windows.pool(fields, fields.training, (24, 32), np.random.default_rng(0), None, False, False)
+    assert np.isnan(pool.y[0][fields.validation.scored]).all()
 
 
 def test_a_large_field_is_read_in_patches_that_line_up(monkeypatch):
     rows, columns = np.indices((150, 200))
     place = xr.DataArray(1000.0 * rows + columns, dims=("y", "x"))
     data = xr.Dataset({"v": place.expand_dims(frame=40), "place": place})
-    own, sizes, read = prepared(data, "v", ["place"])[0], [], Part.read
+    fields, sizes, read = prepared(data, "v", ["place"])[0], [], Part.read
     monkeypatch.setattr(windows, "WHOLE_POOL", 2**16)
     monkeypatch.setattr(windows, "_PARTIAL_POOL", 2**19)
     monkeypatch.setattr(Part, "read", lambda *given: (sizes.append((found := read(*given)).size), found)[1])
-    pool = windows.pool(own, own.training, (16, 16), np.random.default_rng(0), None, False, True)
+    pool = windows.pool(fields, fields.training, (16, 16), np.random.default_rng(0), None, False, True)
     task = jax.jit(lambda key: pool.draw(key, 64))(jax.random.key(0))
     frames = task.context
     assert sum(sizes) < data.v.size / 3
@@ -159,40 +167,61 @@ def test_a_large_field_is_read_in_patches_that_line_up(monkeypatch):
     ],
 )
 def test_public_files_are_read_as_they_are(name, target, likelihood):
-    own, (y, _) = prepared(public_file(f"climate/{name}.nc"), target)
-    assert own.encoding.likelihood == likelihood
-    assert own.encoding.lattice.names == ("latitude", "longitude")
+    fields, (y, _) = prepared(public_file(f"climate/{name}.nc"), target)
+    assert fields.encoding.likelihood == likelihood
+    assert fields.encoding.lattice.names == ("latitude", "longitude")
     assert np.nanmean(y**2) == pytest.approx(1, rel=0.15)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: own.rename(temperature="temp"), "not among.*'elevation', 'temp', 'rain'"),
-        (lambda own: own.drop_isel(latitude=5), "uneven"),
-        (lambda own: own.assign(temperature=own.temperature * np.nan), "all NaN"),
-        (lambda own: own.assign(temperature=own.temperature.fillna(9.97e36)), "data.na_values"),
-        (lambda own: own.assign(temperature=own.temperature.fillna(-9999)), "data.na_values=-9999"),
-        (lambda own: own.assign(rain=own.rain.where(own.time < own.time[-1], -999)), "data.na_values=-999"),
+        (lambda weather: weather.rename(temperature="temp"), "not among.*'elevation', 'temp', 'rain'"),
+        (lambda weather: weather.drop_isel(latitude=5), "uneven"),
+        (lambda weather: weather.assign(temperature=weather.temperature * np.nan), "all NaN"),
+        (lambda weather: weather.assign(temperature=weather.temperature.fillna(9.97e36)), "data.na_values"),
         (
-            lambda own: [own.temperature, own.drop_vars("temperature").convert_calendar("all_leap")],
+            lambda weather: weather.assign(temperature=weather.temperature.fillna(-9999)),
+            "data.na_values=-9999",
+        ),
+        (
+            lambda weather: weather.assign(rain=weather.rain.where(weather.time < weather.time[-1], -999)),
+            "data.na_values=-999",
+        ),
+        (
+            lambda weather: [
+                weather.temperature,
+                weather.drop_vars("temperature").convert_calendar("all_leap"),
+            ],
             "all_leap",
         ),
-        (lambda own: [own, own.isel(time=[3])], "twice"),
+        (lambda weather: [weather, weather.isel(time=[3])], "twice"),
         (
-            lambda own: [own.drop_vars("rain"), own.rain.assign_coords(latitude=own.latitude + 0.1)],
+            lambda weather: [
+                weather.drop_vars("rain"),
+                weather.rain.assign_coords(latitude=weather.latitude + 0.1),
+            ],
             "do not align",
         ),
         (
-            lambda own: [own.drop_vars("rain"), own.rain.assign_coords(latitude=own.latitude + 50)],
+            lambda weather: [
+                weather.drop_vars("rain"),
+                weather.rain.assign_coords(latitude=weather.latitude + 50),
+            ],
             "do not align",
         ),
-        (lambda own: [own.drop_vars("rain"), own.rain[:, ::2]], "do not align"),
+        (lambda weather: [weather.drop_vars("rain"), weather.rain[:, ::2]], "do not align"),
         (
-            lambda own: [own.drop_vars("rain"), own.rain.assign_coords(time=own.time + pd.Timedelta("12h"))],
+            lambda weather: [
+                weather.drop_vars("rain"),
+                weather.rain.assign_coords(time=weather.time + pd.Timedelta("12h")),
+            ],
             "and not time",
         ),
-        (lambda own: [own.isel(time=[0]), own.temperature[1:].assign_attrs(units="K")], "Convert"),
+        (
+            lambda weather: [weather.isel(time=[0]), weather.temperature[1:].assign_attrs(units="K")],
+            "Convert",
+        ),
     ],
 )
 def test_bad_fields_are_refused(change, message):

@@ -47,7 +47,7 @@ def test_an_unseen_category_or_gap_is_unknown():
         (0.3, float(np.float32(0.3))),
         (0.0, 0.1 + 0.2 - 0.3),
         (1e20, 1e20 + 16384),
-        *(np.diff(np.arange(0, 150, 5, dtype=own) * own(0.02)) for own in (np.float32, np.float64)),
+        *(np.diff(np.arange(0, 150, 5, dtype=dtype) * dtype(0.02)) for dtype in (np.float32, np.float64)),
         np.diff(1000 + 0.1 * np.arange(30)),
     ],
 )
@@ -66,7 +66,7 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant(values):
         1.6e-19 * np.arange(30),
         np.resize([1e9, 1e9 + 1], 30),
         np.resize([99.999, 100.001], 30),
-        *(np.resize(np.random.default_rng(0).normal(50, 1e-3, own), 30) for own in (5, 30)),
+        *(np.resize(np.random.default_rng(0).normal(50, 1e-3, count), 30) for count in (5, 30)),
     ],
 )
 def test_small_differences_that_are_real_stay(values):
@@ -153,6 +153,6 @@ def test_the_fingerprint_knows_which_cells_share_a_row():
 
 def test_a_date_is_an_input_that_counts_days():
     dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(days := np.arange(30) ** 2, "D")
-    tables = [TABLE.assign(dose=own) for own in (days, dates, dates.strftime("%d/%m/%Y"))]
+    tables = [TABLE.assign(dose=column) for column in (days, dates, dates.strftime("%d/%m/%Y"))]
     first, *others = (learn(table).encode_inputs(table) for table in tables)
     np.testing.assert_allclose(others, [first, first], atol=1e-7)

@@ -60,9 +60,9 @@ def test_for_one_row_kronecker_factors_are_each_layers_own_block():
     point, x, index = rng.normal(size=density.size), rng.normal(size=(1, 2)), np.arange(density.size)
     factored = gauss_newton(density, point, x, "kronecker", index)
     for block in factored.blocks:
-        own = block.entries.ravel()
-        dense = gauss_newton(density, point, x, "full", own)
-        np.testing.assert_allclose(factored.variances()[own], dense.variances()[own], rtol=1e-8)
+        entries = block.entries.ravel()
+        dense = gauss_newton(density, point, x, "full", entries)
+        np.testing.assert_allclose(factored.variances()[entries], dense.variances()[entries], rtol=1e-8)
 
 
 def test_its_scales_are_the_most_probable_ones_on_a_linear_model():
@@ -87,9 +87,9 @@ def test_full_curvature_on_a_large_network_is_refused_and_diagonal_runs(monkeypa
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 16e9}))
     model = {"depth": 2, "width": 222, **FIXED}
 
-    def fit(**own):
+    def fit(**options):
         return ppl.fit(
-            sine_table(), "y", model=model, inference="laplace", settings={"inference.laplace": own}
+            sine_table(), "y", model=model, inference="laplace", settings={"inference.laplace": options}
         )
 
     with pytest.raises(ppl.InputError, match=r"50,173 weights would take 10\d\.\d GB.*kronecker or diagonal"):

@@ -21,8 +21,8 @@ def test_it_is_the_elbo_of_the_numpyro_model(depth, activation, float64):
     expected = drawn.mean() + np.sum(np.log(sd * np.sqrt(2 * np.pi * np.e)))
 
     parameters = [
-        [(own[f"raw_weight_{index}"], own[f"raw_bias_{index}"]) for index in range(depth + 1)]
-        for own in map(density.split, (mean, np.log(sd)))
+        [(sites[f"raw_weight_{index}"], sites[f"raw_bias_{index}"]) for index in range(depth + 1)]
+        for sites in map(density.split, (mean, np.log(sd)))
     ]
     for batch in (Batch(x, y, 1.0), filled_up(x, y, 16)):
         found = -jax.jit(NegativeELBO(model, 40_000, True))(parameters, batch, jax.random.key(0))

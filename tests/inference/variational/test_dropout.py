@@ -28,8 +28,8 @@ def test_the_objective_is_the_models_expected_negative_log_density(depth, drop_i
     def dropped_energy(kept):
         """Dropping a unit zeroes the weights that leave it."""
         masked = sites | {f"raw_weight_{i}": sites[f"raw_weight_{i}"] * keep for i, keep in enumerate(kept)}
-        why_unsuitable = -model.observe(model.outputs(masked, x), {}, x).log_prob(y).sum()
-        return why_unsuitable + sum(jnp.sum(value**2) for value in masked.values()) / 2
+        negative_log_likelihood = -model.observe(model.outputs(masked, x), {}, x).log_prob(y).sum()
+        return negative_log_likelihood + sum(jnp.sum(value**2) for value in masked.values()) / 2
 
     kept = [
         rng.random((masks, shape[1])) >= rate for shape, rate in zip(model.layer_shapes, rates, strict=True)
