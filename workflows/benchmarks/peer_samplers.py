@@ -89,8 +89,8 @@ def blackjax(model: Any, x: Any, y: Any, seed: int, draws: int) -> Draws:
     @_each_chain
     def advance(state: Any, tuned: Any, key: Any) -> Any:
         def step(state: Any, key: Any) -> Any:
-            own = tuned.step_size, jnp.inf, tuned.inverse_mass_matrix, (tuned.L / tuned.step_size,)
-            return kernel(key, state, log_density, *own)[0], None
+            parameters = tuned.step_size, jnp.inf, tuned.inverse_mass_matrix, (tuned.L / tuned.step_size,)
+            return kernel(key, state, log_density, *parameters)[0], None
 
         def draw(state: Any, keys: Any) -> Any:
             return (state := jax.lax.scan(step, state, keys)[0]), state.position

@@ -33,7 +33,7 @@ def prediction(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             continue
         with tempfile.TemporaryDirectory() as folder:
             expected = in_fresh_process(prepared, name, seed, Path(folder))
-            environment = {key: own for key, own in os.environ.items() if "COMPILATION_CACHE" not in key}
+            environment = {key: value for key, value in os.environ.items() if "COMPILATION_CACHE" not in key}
             commands = (
                 ["-m", "ppl_models", "predict", "run.nc", "rows.csv", "--out", "out.csv"],
                 ["-c", "import jax, numpyro, xarray"],
@@ -45,6 +45,6 @@ def prediction(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 subprocess.run([sys.executable, *command], check=True, capture_output=True, **options)
                 times.append(time.perf_counter() - start)
             is_right = np.allclose(pd.read_csv(Path(folder) / "out.csv").upper, expected)
-        own, bare = np.median(np.reshape(times[2:], (-1, 2)), axis=0)
+        ours, bare = np.median(np.reshape(times[2:], (-1, 2)), axis=0)
         answer = f"{'as' if is_right else 'NOT as'} in Python; the first call took {times[0]:.1f} s"
-        yield [Result(work, own, answer, is_right, "importing JAX, NumPyro and xarray", bare, 0.5)]
+        yield [Result(work, ours, answer, is_right, "importing JAX, NumPyro and xarray", bare, 0.5)]

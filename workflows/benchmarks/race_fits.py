@@ -31,14 +31,14 @@ def beside_bde(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         split = _FIRST_SPLIT + seed
         theirs = peer(budget["bde_python"], "bde", BDE, **split_arrays(*uci_split(table(name), split)))
         for chains, cap in budget["efforts"]:
-            own = in_fresh_process(
+            ours = in_fresh_process(
                 fitted, name, split, {"inference.auto": {"chains": chains, "max_evaluations": cap}}
             )
-            if is_there := own["log_likelihood"] >= theirs["log_likelihood"]:
+            if is_there := ours["log_likelihood"] >= theirs["log_likelihood"]:
                 break
         effort = f"{chains} chains of {cap:,} gradients"
-        answer = f"{own['log_likelihood']:.2f} from {effort}; theirs {theirs['log_likelihood']:.2f}"
-        yield [Result(work, own["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"], 3)]
+        answer = f"{ours['log_likelihood']:.2f} from {effort}; theirs {theirs['log_likelihood']:.2f}"
+        yield [Result(work, ours["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"], 3)]
 
 
 def laplace(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
@@ -47,14 +47,16 @@ def laplace(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for structure in ("full", "kronecker"):
         if (work := f"Laplace, {structure}: fit, tune and predict {name}") not in done:
             settings = {"inference.name": "laplace", "inference.laplace.curvature": structure}
-            own = in_fresh_process(fitted, name, split, settings | {"model.likelihood": "gaussian"})
+            ours = in_fresh_process(fitted, name, split, settings | {"model.likelihood": "gaussian"})
             arrays = split_arrays(*uci_split(table(name), split))
             theirs = peer(
                 budget["peer_python"], "laplace_torch", {"structure": structure, "seed": seed}, **arrays
             )
-            answer = f"test log-likelihood {own['log_likelihood']:.2f}; theirs {theirs['log_likelihood']:.2f}"
-            is_right = own["log_likelihood"] > theirs["log_likelihood"] - theirs["standard_error"]
-            yield [Result(work, own["in_all"], answer, is_right, "`laplace-torch`", theirs["seconds"], 3)]
+            answer = (
+                f"test log-likelihood {ours['log_likelihood']:.2f}; theirs {theirs['log_likelihood']:.2f}"
+            )
+            is_right = ours["log_likelihood"] > theirs["log_likelihood"] - theirs["standard_error"]
+            yield [Result(work, ours["in_all"], answer, is_right, "`laplace-torch`", theirs["seconds"], 3)]
 
 
 def our_elbos(name: str, depth: int, seed: int, steps: int) -> tuple[float, np.ndarray]:
@@ -77,7 +79,7 @@ def their_elbos(name: str, depth: int, seed: int, steps: int, particles: int) ->
     state = svi.init(jax.random.key(seed), task.data.x, task.data.y)
     window = jax.jit(
         lambda state: jax.lax.scan(
-            lambda own, _: svi.update(own, task.data.x, task.data.y), state, length=_WINDOW
+            lambda carry, _: svi.update(carry, task.data.x, task.data.y), state, length=_WINDOW
         )
     )
     for _ in range(steps // _WINDOW):
@@ -98,11 +100,11 @@ def variational(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             seconds, theirs = in_fresh_process(their_elbos, *given, budget["svi_steps"], particles).T
             level = theirs.max() - 1
             windows = 1 + np.argmax(elbos >= min(level, elbos.max()))
-            own, reached = in_fresh_process(our_elbos, *given, int(windows * _WINDOW))
+            our_seconds, reached = in_fresh_process(our_elbos, *given, int(windows * _WINDOW))
             answer, beside = (
                 f"ELBO {reached[-1]:.1f}; theirs {level:.1f}",
                 f"NumPyro SVI, {particles} draw(s)",
             )
             times = seconds[np.argmax(theirs >= level)], {1: 20, 2: 5}[depth]
-            results.append(Result(work, own, answer, bool(reached[-1] >= level), beside, *times))
+            results.append(Result(work, our_seconds, answer, bool(reached[-1] >= level), beside, *times))
         yield results

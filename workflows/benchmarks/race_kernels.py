@@ -34,7 +34,11 @@ def gradient(name: str) -> Kernel:
     task = problem(name, {"model.likelihood": "heteroscedastic"}, 0)
     density, (x, y) = Density(task.model, len(task.data.y)), jax.device_put((task.data.x, task.data.y))
     start = jnp.asarray(density.start(task.data, jax.random.key(0)))
-    return lambda own: jax.grad(density)(own, x, y), start, {"float32": 6 * len(y) * task.model.weight_count}
+    return (
+        lambda position: jax.grad(density)(position, x, y),
+        start,
+        {"float32": 6 * len(y) * task.model.weight_count},
+    )
 
 
 def training(name: str) -> Kernel:
@@ -45,8 +49,8 @@ def training(name: str) -> Kernel:
     count = jax.jit(stepper.loss_and_gradient).lower(network, one, key).cost_analysis()["flops"]
     parts, values = stepper.divide(tasks, key)
 
-    def gradient(own: Any) -> Any:
-        each = jax.lax.map(lambda part: stepper.share(own, part, values, np.inf)[1], parts)
+    def gradient(parameters: Any) -> Any:
+        each = jax.lax.map(lambda part: stepper.share(parameters, part, values, np.inf)[1], parts)
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
     return gradient, network, {"float32": 16 * count}
@@ -57,8 +61,8 @@ def seconds(function: Callable[[Any], Any], start: Any) -> tuple[float, bool]:
 
     @jit
     def loop(start: Any, calls: int) -> Any:
-        def step(_: int, own: Any) -> Any:
-            return jax.tree.map(lambda old, new: old + 1e-12 * new, own, function(own))
+        def step(_: int, state: Any) -> Any:
+            return jax.tree.map(lambda old, new: old + 1e-12 * new, state, function(state))
 
         return jax.lax.fori_loop(0, calls, step, start)
 
@@ -77,10 +81,16 @@ def timed(kernel: Callable[[str], Kernel], name: str) -> tuple[float, float, flo
     with jax.enable_x64(kernel is collapsed), threadpool_limits(1):
         function, start, counts = kernel(name)
         rates = {
-            own: 2 * 1024**3 / seconds(lambda a: a @ a, jnp.ones((1024, 1024), own))[0] for own in counts
+            dtype: 2 * 1024**3 / seconds(lambda a: a @ a, jnp.ones((1024, 1024), dtype))[0]
+            for dtype in counts
         }
         taken, is_finite = seconds(function, start)
-    return taken, sum(count / rates[own] for own, count in counts.items()), sum(counts.values()), is_finite
+    return (
+        taken,
+        sum(count / rates[dtype] for dtype, count in counts.items()),
+        sum(counts.values()),
+        is_finite,
+    )
 
 
 def kernels(budget: dict[str, Any], seed: int, done: set[str]) -> Results:

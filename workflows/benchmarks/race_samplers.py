@@ -69,7 +69,7 @@ def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") ->
     task, test = problem(name, settings, seed), split(name)[1]
     run = task.solve(task.config.method(label))
     found = measured(task, run.predictor.draws_at(task.data.probes.x), run.record.seconds)
-    scales = {f"model.{key}": own for key, own in run.predictor.model.fixed_scales().items()}
+    scales = {f"model.{key}": scale for key, scale in run.predictor.model.fixed_scales().items()}
     if "model.noise" in scales:
         scales["model.noise"] *= float(run.preprocessor.encoding.target.scale)
     score = None if test is None else run.score(test).log_likelihood
@@ -117,38 +117,40 @@ def references(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for label, how in (("reference", "no flags"), ("auto", "scales and noise inferred")):
         for name in (*budget["tables"], NAVAL):
             if (work := f"A reference within {_MINUTES} minutes, {how}: {name}") not in done:
-                own = in_fresh_process(ours, name, {}, seed, label)
-                score, bar = own["log_likelihood"], DROPOUT.get(name)
-                answer = f"{own['mixing']}; test log-likelihood {score:.2f}" + (
+                our_fit = in_fresh_process(ours, name, {}, seed, label)
+                score, bar = our_fit["log_likelihood"], DROPOUT.get(name)
+                answer = f"{our_fit['mixing']}; test log-likelihood {score:.2f}" + (
                     f", dropout's {bar}" if bar else ""
                 )
-                is_right = own["converged"] and own["seconds"] <= 60 * _MINUTES and score > (bar or -np.inf)
-                yield [Result(work, own["seconds"], answer, is_right)]
+                is_right = (
+                    our_fit["converged"] and our_fit["seconds"] <= 60 * _MINUTES and score > (bar or -np.inf)
+                )
+                yield [Result(work, our_fit["seconds"], answer, is_right)]
 
 
 def hard_models(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     cases = {"two clusters, depth 4": (budget["clusters"], on_clusters(4)), "penguins": ("penguins", {})}
     for title, (name, settings) in cases.items():
         if (work := f"`auto` converges within its cap: {title}") not in done:
-            own = in_fresh_process(ours, name, settings, seed)
-            yield [Result(work, own["seconds"], own["mixing"], own["converged"])]
+            our_fit = in_fresh_process(ours, name, settings, seed)
+            yield [Result(work, our_fit["seconds"], our_fit["mixing"], our_fit["converged"])]
 
 
 def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for depth in budget["depths"]:
         if (work := f"1,000 effective samples, two clusters, depth {depth}") not in done:
             given = budget["clusters"], on_clusters(depth), seed
-            own, peer = (
+            our_fit, peer = (
                 in_fresh_process(ours, *given),
                 theirs("nuts", *given, budget["nuts_draws"]),
             )
             ratio, (cost, their_cost) = (
-                _sd_ratio(own, peer),
-                (1000 * one["seconds"] / one["ess"] for one in (own, peer)),
+                _sd_ratio(our_fit, peer),
+                (1000 * one["seconds"] / one["ess"] for one in (our_fit, peer)),
             )
             answer, is_right = (
-                f"{own['mixing']}; sd ÷ theirs {ratio:.2f}",
-                own["converged"] and 0.9 < ratio < 1.1,
+                f"{our_fit['mixing']}; sd ÷ theirs {ratio:.2f}",
+                our_fit["converged"] and 0.9 < ratio < 1.1,
             )
             yield [Result(work, cost, answer, is_right, "NumPyro NUTS", their_cost, {1: 50, 2: 200}[depth])]
 
@@ -158,21 +160,23 @@ def convergence(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for name in (*budget["tables"], RELU_NAVAL):
         if (work := f"Convergence: {name}") in done:
             continue
-        own = in_fresh_process(ours, name, {}, seed, "reference")
-        scales = {} if name == RELU_NAVAL else own["scales"]
-        own, results = in_fresh_process(ours, name, scales, seed) if scales else own, []
+        our_fit = in_fresh_process(ours, name, {}, seed, "reference")
+        scales = {} if name == RELU_NAVAL else our_fit["scales"]
+        our_fit, results = in_fresh_process(ours, name, scales, seed) if scales else our_fit, []
         for sampler, (beside, target) in _PEERS.items():
             # If ours has not converged, the row is a miss however long the peer is given.
-            patience = (budget[f"patience.{sampler}"] if own["converged"] else 1) * own["seconds"]
+            patience = (budget[f"patience.{sampler}"] if our_fit["converged"] else 1) * our_fit["seconds"]
             peer = theirs(sampler, name, scales, seed, budget["nuts_draws"], patience=patience)
-            answer, ratio = f"{own['mixing']}; theirs {peer['mixing']}", _sd_ratio(own, peer)
+            answer, ratio = f"{our_fit['mixing']}; theirs {peer['mixing']}", _sd_ratio(our_fit, peer)
             answer += f"; sd ÷ theirs {ratio:.2f}" if np.isfinite(ratio) else ""
             times = beside, peer["seconds"], target
             results.append(
-                Result(work, own["seconds"], answer, own["converged"], *times, "s", not peer["converged"])
+                Result(
+                    work, our_fit["seconds"], answer, our_fit["converged"], *times, "s", not peer["converged"]
+                )
             )
         yield results
 
 
-def _sd_ratio(own: dict[str, Any], peer: dict[str, Any]) -> float:
-    return float(np.median(own["sd"] / peer["sd"]))
+def _sd_ratio(our_fit: dict[str, Any], peer: dict[str, Any]) -> float:
+    return float(np.median(our_fit["sd"] / peer["sd"]))

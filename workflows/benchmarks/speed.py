@@ -34,7 +34,7 @@ RACES = {
 
 
 def spread(values: pd.Series) -> str:
-    low, middle, high = (f"{float(f'{own:.3g}'):g}" for own in values.quantile([0, 0.5, 1]))
+    low, middle, high = (f"{float(f'{quantile:.3g}'):g}" for quantile in values.quantile([0, 0.5, 1]))
     return "" if values.isna().all() else middle if low == high else f"{middle} ({low}–{high})"
 
 
@@ -43,14 +43,14 @@ def as_table(rows: pd.DataFrame) -> str:
     lines = ["| Work | Beside | Ours | Theirs | Ratio | Target | Met | Answer |", "|---" * 8 + "|"]
     rows = rows.fillna({"beside": ""}).assign(ratio=rows.theirs / rows.ours)
     for race in RACES:
-        for (work, beside), own in rows[rows.race == race].groupby(["work", "beside"], sort=False):
-            first, more = own.iloc[own.is_right.argmin()], "> " * bool(own.is_cut_off.any())
-            is_met = own.is_right.all() and not own.ratio.median() < first.target
-            is_met &= not (beside and own.theirs.isna().any())
-            cells = [work, beside, f"{spread(own.ours)} {first.unit}", more + spread(own.theirs)]
+        for (work, beside), repeats in rows[rows.race == race].groupby(["work", "beside"], sort=False):
+            first, more = repeats.iloc[repeats.is_right.argmin()], "> " * bool(repeats.is_cut_off.any())
+            is_met = repeats.is_right.all() and not repeats.ratio.median() < first.target
+            is_met &= not (beside and repeats.theirs.isna().any())
+            cells = [work, beside, f"{spread(repeats.ours)} {first.unit}", more + spread(repeats.theirs)]
             cells += [
-                more + spread(own.ratio),
-                spread(own.target),
+                more + spread(repeats.ratio),
+                spread(repeats.target),
                 "yes" if is_met else "**no**",
                 first.answer,
             ]
@@ -68,7 +68,7 @@ def main() -> None:
             done = {row["work"] for row in rows if (row["race"], row["seed"]) == (name, seed)}
             for results in race(budget, seed, done):
                 about = {"race": name, "seed": seed, "budget": budget["budget"], "machine": machine()}
-                rows += [own._asdict() | about for own in results]
+                rows += [result._asdict() | about for result in results]
                 with replacing(path) as temporary:
                     pd.DataFrame(rows).to_csv(temporary, index=False, float_format="%.4g")
                 print(*results, sep="\n", flush=True)

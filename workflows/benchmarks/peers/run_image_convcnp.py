@@ -31,9 +31,12 @@ class ConvCNP(nn.Module):
         hidden = [part for size in (WIDTH, 64, 64, 64) for part in (nn.Linear(size, 64), nn.ReLU())]
         self.readout = nn.Sequential(*hidden, nn.Linear(64, 2))
 
-    def forward(self, images: Tensor, seen: Tensor) -> Tensor:
+    def forward(self, images: Tensor, context_mask: Tensor) -> Tensor:
         """The mean log-likelihood of a pixel. The maps are channels-last, which is fastest on a CPU."""
-        density, signal = (conv2d(own, self.kernel.abs(), padding="same") for own in (seen, seen * images))
+        density, signal = (
+            conv2d(channel, self.kernel.abs(), padding="same")
+            for channel in (context_mask, context_mask * images)
+        )
         maps = self.lift(torch.cat([signal / density.clamp(min=1e-5), density], 1).permute(0, 2, 3, 1))
         mean, raw = self.readout(self.blocks(maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)).unbind(-1)
         return torch.distributions.Normal(mean, 0.1 + softplus(raw)).log_prob(images[:, 0]).mean()

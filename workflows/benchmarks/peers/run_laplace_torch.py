@@ -21,12 +21,12 @@ def main() -> None:
     arrays, settings = np.load(sys.argv[1]), json.loads(sys.argv[2])
     torch.manual_seed(settings["seed"])
     x, x_test = (
-        torch.tensor((arrays[own] - arrays["x"].mean(0)) / arrays["x"].std(0)).float()
-        for own in ("x", "x_test")
+        torch.tensor((arrays[key] - arrays["x"].mean(0)) / arrays["x"].std(0)).float()
+        for key in ("x", "x_test")
     )
     y, y_test = (
-        torch.tensor((arrays[own] - arrays["y"].mean()) / arrays["y"].std()).float()[:, None]
-        for own in ("y", "y_test")
+        torch.tensor((arrays[key] - arrays["y"].mean()) / arrays["y"].std()).float()[:, None]
+        for key in ("y", "y_test")
     )
     network = nn.Sequential(nn.Linear(x.shape[1], 100), nn.SiLU(), nn.Linear(100, 1))
     optimiser, start = torch.optim.Adam(network.parameters(), 1e-2), time.perf_counter()
@@ -42,7 +42,7 @@ def main() -> None:
     optimiser = torch.optim.Adam(logs, 1e-1)
     for _ in range(STEPS):
         optimiser.zero_grad()
-        (-posterior.log_marginal_likelihood(*(own.exp() for own in logs))).backward()
+        (-posterior.log_marginal_likelihood(*(log_value.exp() for log_value in logs))).backward()
         optimiser.step()
 
     mean, variance = posterior(x_test)

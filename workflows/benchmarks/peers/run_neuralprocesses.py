@@ -31,7 +31,7 @@ NETWORKS = {
 
 
 def tensors(*arrays: np.ndarray) -> list[torch.Tensor]:
-    return [torch.tensor(own[:, None], dtype=torch.float32, device=DEVICE) for own in arrays]
+    return [torch.tensor(array[:, None], dtype=torch.float32, device=DEVICE) for array in arrays]
 
 
 def tasks(rng: np.random.Generator) -> list[torch.Tensor]:
@@ -45,15 +45,17 @@ def tasks(rng: np.random.Generator) -> list[torch.Tensor]:
 @torch.no_grad()
 def score(model: Any, context: np.ndarray, targets: np.ndarray) -> float:
     """The rows are a task's number, x and y. Tasks with equally large contexts go together."""
-    sizes, wanted = (
+    sizes, task_targets = (
         np.bincount(context[:, 0].astype(int), minlength=len(targets) // 50),
         targets.reshape(-1, 50, 3),
     )
     total = 0.0
     for size in np.unique(sizes):
         numbers = np.flatnonzero(sizes == size)
-        seen = context[np.isin(context[:, 0], numbers)].reshape(len(numbers), size, 3)
-        batch = tensors(*(own[..., column] for own in (seen, wanted[numbers]) for column in (1, 2)))
+        task_contexts = context[np.isin(context[:, 0], numbers)].reshape(len(numbers), size, 3)
+        batch = tensors(
+            *(points[..., column] for points in (task_contexts, task_targets[numbers]) for column in (1, 2))
+        )
         total += nps.loglik(model, *batch).sum().item()
     return total / len(targets)
 
@@ -82,7 +84,10 @@ def main() -> None:
             found["log_likelihood"] = max(found["log_likelihood"], score(model, **arrays))
     else:
         times = [1000 * train(settings["steps"]) / settings["steps"] for _ in range(settings["timings"] + 1)]
-        found = {"ms": np.median(times[1:]), "parameters": sum(own.numel() for own in model.parameters())}
+        found = {
+            "ms": np.median(times[1:]),
+            "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        }
     print(json.dumps(found))
 
 
