@@ -87,7 +87,7 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
         .reset_index()
     )
     theirs = [
-        PUBLISHED.get((own.inference, own.choice), [None] * 4)[own.depth - 1] for own in rows.itertuples()
+        PUBLISHED.get((row.inference, row.choice), [None] * 4)[row.depth - 1] for row in rows.itertuples()
     ]
     rows.insert(6, "thesis", theirs)
     return rows
@@ -111,10 +111,10 @@ def draw(rows: pd.DataFrame, runs: pd.DataFrame, out: Path) -> None:
     for depth, here in runs[runs.depth.isin([1, 3])].groupby("depth"):
         shown = pd.concat([active := here[here.choice == "active"], here[here.choice == "random"][:1]])
         figure = plt.figure(figsize=(13, 2.9 * (count := -(-len(shown) // 4))), layout="constrained")
-        for index, own in enumerate(shown.itertuples(), 1):
-            title = own.inference if own.choice == "active" else "random"
+        for index, row in enumerate(shown.itertuples(), 1):
+            title = row.inference if row.choice == "active" else "random"
             panel(
-                figure.add_subplot(count, 4, index), title, np.linalg.norm(x.loc[mapped], axis=1), own.known
+                figure.add_subplot(count, 4, index), title, np.linalg.norm(x.loc[mapped], axis=1), row.known
             )
         figure.suptitle(
             f"Rows chosen with {depth} hidden layer(s), in red; colour is distance from the origin"
@@ -122,9 +122,9 @@ def draw(rows: pd.DataFrame, runs: pd.DataFrame, out: Path) -> None:
         figure.savefig(out / f"figure-3.{14 if depth == 1 else 15}.png", dpi=70)
         if depth == 1:
             figure, grid = plt.subplots(2, len(active), figsize=(3 * len(active), 5.4), layout="constrained")
-            for (top, bottom), own in zip(grid.reshape(2, -1).T, active.itertuples(), strict=True):
-                panel(top, f"{own.inference}: sd before", own.before, own.known[:5])
-                panel(bottom, f"{own.inference}: sd after", own.after, own.known)
+            for (top, bottom), row in zip(grid.reshape(2, -1).T, active.itertuples(), strict=True):
+                panel(top, f"{row.inference}: sd before", row.before, row.known[:5])
+                panel(bottom, f"{row.inference}: sd after", row.after, row.known)
             figure.savefig(out / "figure-3.16.png", dpi=65)
 
 

@@ -71,10 +71,10 @@ def search(region: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any
         found[f"GP, {strategy}"] = by_gp(data, wet, strategy, queries)
 
     regrets, rows = {}, []
-    for method, own in found.items():
+    for method, queried in found.items():
         regret = np.zeros((len(heaviest), queries))
         regret[heaviest > 0] = np.maximum(
-            heaviest[heaviest > 0, None] - np.maximum.accumulate(own, axis=1), 0
+            heaviest[heaviest > 0, None] - np.maximum.accumulate(queried, axis=1), 0
         )
         regrets[method] = {"regret": regret, "average": regret.cumsum(axis=1) / np.arange(1, queries + 1)}
         columns: dict[str, Any] = {"method": method, "query": np.arange(1, queries + 1), "tasks": len(regret)}
@@ -93,12 +93,12 @@ def draw(rows: pd.DataFrame, units: str, path: Path) -> None:
             1, count, figsize=(3 * count + 2, 3.4), layout="constrained", squeeze=False
         )
         for ax, (region, here) in zip(grid[0], rows.groupby("region", sort=False), strict=True):
-            for method, own in here.groupby("method", sort=False):
-                low, high = own.average - own.average_se, own.average + own.average_se
-                ax.fill_between(own["query"], low, high, color=palette[method], alpha=0.15, linewidth=0)
+            for method, curve in here.groupby("method", sort=False):
+                low, high = curve.average - curve.average_se, curve.average + curve.average_se
+                ax.fill_between(curve["query"], low, high, color=palette[method], alpha=0.15, linewidth=0)
                 ax.plot(
-                    own["query"],
-                    own.average,
+                    curve["query"],
+                    curve.average,
                     "--" if "GP" in method else "-",
                     color=palette[method],
                     label=method,

@@ -28,7 +28,7 @@ def on_line(case: ppl.Case) -> pd.DataFrame:
 
 
 def described(prior: str, depth: int, backends: list[str], budget: dict[str, Any]) -> dict[str, Any]:
-    data = {name: own | {"test": diagonal()[100:400]} for name, own in two_clusters(budget).items()}
+    data = {name: dataset | {"test": diagonal()[100:400]} for name, dataset in two_clusters(budget).items()}
     return {
         "data": data,
         "models": {prior: {"weight_scale": SCALES[prior][depth - 1], "noise": 0.1}},
@@ -47,8 +47,8 @@ def ratios(budget: dict[str, Any], out: Path) -> pd.DataFrame:
     for depth in budget["depths"]:
         if priors:
             exact = [described(prior, depth, ["auto"], budget) for prior in priors]
-            parts.append(own := swept(exact, budget, out, on_line).table)
-            priors = list(own.model[own.converged].unique())
+            parts.append(sampled := swept(exact, budget, out, on_line).table)
+            priors = list(sampled.model[sampled.converged].unique())
     rows = pd.concat(parts).rename(columns={"model": "prior", "model.depth": "depth"})
     limit = rows[rows.inference == "nngp"][["prior", "depth", "along", "sd_function"]]
     rows = rows[rows.inference != "nngp"].merge(
@@ -62,8 +62,8 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
     spread = {f"{name}_ratio": ("ratio", name) for name in ("min", "median", "max")}
     table = rows.groupby(["prior", "inference", "depth"]).agg(**spread, **about).reset_index()
     theirs = [
-        THESIS_HMC.get((own.prior, own.depth)) if own.inference == "auto" else None
-        for own in table.itertuples()
+        THESIS_HMC.get((row.prior, row.depth)) if row.inference == "auto" else None
+        for row in table.itertuples()
     ]
     return table.astype({"r_hat": float, "ess": float}).assign(thesis_median=theirs)
 
@@ -74,9 +74,16 @@ def draw(rows: pd.DataFrame, out: Path) -> None:
     order = sorted(rows.method.unique())
     for number, prior in zip((9, 10), SCALES, strict=True):
         figure, ax = plt.subplots(figsize=(10, 3.6), layout="constrained")
-        own = rows[rows.prior == prior]
+        prior_rows = rows[rows.prior == prior]
         sns.boxplot(
-            own, x="depth", y="ratio", hue="method", hue_order=order, whis=(0, 100), log_scale=True, ax=ax
+            prior_rows,
+            x="depth",
+            y="ratio",
+            hue="method",
+            hue_order=order,
+            whis=(0, 100),
+            log_scale=True,
+            ax=ax,
         )
         ax.axhline(1, color="k", linestyle="--", linewidth=1)
         ax.set(xlabel="hidden layers", ylabel="sd of the wide limit ÷ the method's", title=f"{prior} prior")

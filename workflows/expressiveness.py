@@ -28,31 +28,35 @@ def matched(case: ppl.Case) -> pd.DataFrame:
     """The wide limit's moments on the grid, and those that the family reaches. `stages` weigh the ELBO."""
     options, rng, data = case.options, np.random.default_rng(0), case.data["rows"]
     target = case.fit().predict(case.data["test"])
-    x, wanted = (
+    x, target_moments = (
         target[["x"]].to_numpy(),
         (target[["mean"]].to_numpy(), target[["sd_function"]].to_numpy() ** 2),
     )
     if options["drops_inputs"]:  # A variance so small that, for this mean, it breaks Proposition 8's bound.
-        wanted = (wanted[0], wanted[1] / 100)
+        target_moments = (target_moments[0], target_moments[1] / 100)
     shapes = [(fan_out, fan_in) for fan_in, fan_out in pairwise([1, *[50] * options["depth"], 1])]
     if options["family"] == "svi":
-        sds = [(np.full(own, own[1] ** -0.5), np.ones(own[0])) for own in shapes]
+        sds = [(np.full(shape, shape[1] ** -0.5), np.ones(shape[0])) for shape in shapes]
         family: Any = ppl.MeanField(jax.tree.map(np.zeros_like, sds), jax.tree.map(np.log, sds))
-        family = jax.tree.map(lambda own: own + rng.normal(0, 0.01, own.shape), family)
+        family = jax.tree.map(lambda leaf: leaf + rng.normal(0, 0.01, leaf.shape), family)
     else:
-        layers = [[rng.uniform(-1, 1, size) / own[1] ** 0.5 for size in (own, own[0])] for own in shapes]
+        layers = [
+            [rng.uniform(-1, 1, size) / shape[1] ** 0.5 for size in (shape, shape[0])] for shape in shapes
+        ]
         family = ppl.Dropout(layers, [0.05 * options["drops_inputs"], *[0.05] * options["depth"]])
-    prior = [(case.settings["model.weight_scale"] / own[1] ** 0.5, 1.0) for own in shapes]
+    prior = [(case.settings["model.weight_scale"] / shape[1] ** 0.5, 1.0) for shape in shapes]
     optimiser, stages = optax.adam(1e-3), options["stages"]
 
     def loss(family: Any, key: jax.Array, share: float) -> jax.Array:
         found = family.moments(x, key, options["draws"])
-        why_unsuitable = sum(jnp.sum((own - aim) ** 2) for own, aim in zip(found, wanted, strict=True))
+        squared_error = sum(
+            jnp.sum((moment - aim) ** 2) for moment, aim in zip(found, target_moments, strict=True)
+        )
         if len(stages) == 1:
-            return why_unsuitable
+            return squared_error
         mean, variance = family.moments(data[["x"]].to_numpy(), key)
         squares = jnp.sum((data[["y"]].to_numpy() - mean) ** 2 + variance) / case.settings["model.noise"] ** 2
-        return (1 - share) * why_unsuitable + share * (squares / 2 + family.divergence(prior))
+        return (1 - share) * squared_error + share * (squares / 2 + family.divergence(prior))
 
     @jax.jit
     def train(state: Any, share: float, steps: int) -> Any:
@@ -66,13 +70,13 @@ def matched(case: ppl.Case) -> pd.DataFrame:
     state, curves = (family, optimiser.init(family)), {}
     for share, steps in stages:
         state = train(state, float(share), steps)
-        mean, variance = (np.ravel(own) for own in state[0].moments(x, jax.random.key(0), 2000))
+        mean, variance = (np.ravel(moment) for moment in state[0].moments(x, jax.random.key(0), 2000))
         curves = (
             {"matched_mean": mean, "matched_variance": variance}
             | curves
             | {"mean": mean, "variance": variance}
         )
-    return pd.DataFrame(curves).assign(x=x, target_mean=wanted[0], target_variance=wanted[1])
+    return pd.DataFrame(curves).assign(x=x, target_mean=target_moments[0], target_variance=target_moments[1])
 
 
 def curves(data: pd.DataFrame, budget: dict[str, Any], out: Path) -> pd.DataFrame:
@@ -96,7 +100,10 @@ def curves(data: pd.DataFrame, budget: dict[str, Any], out: Path) -> pd.DataFram
         described("3.3", both, 1, [[0, steps]]),
     ]
     return swept(
-        [own for own in figures if next(iter(own["data"])) in budget["figures"]], budget, out, matched
+        [figure for figure in figures if next(iter(figure["data"])) in budget["figures"]],
+        budget,
+        out,
+        matched,
     ).table
 
 
@@ -119,25 +126,35 @@ def draw_regions(path: Path) -> None:
 
 def draw(name: str, rows: pd.DataFrame, path: Path) -> None:
     figure, grid = plt.subplots(1, 2, figsize=(9, 3.2), layout="constrained")
-    for index, (family, own) in enumerate(rows.groupby("family", sort=False)):
+    for index, (family, curve) in enumerate(rows.groupby("family", sort=False)):
         if name == "3.13":
-            band(grid[index], own.x, own.target_mean, own.target_variance**0.5, "0.4", "wide limit")
-            band(grid[index], own.x, own["mean"], own.variance**0.5, f"C{index}", f"{family}, after the ELBO")
-            edges = own[["matched_mean"]].to_numpy() + own[["matched_variance"]].to_numpy() ** 0.5 * [-2, 2]
-            grid[index].plot(own.x, edges, f"C{index}:", label=["before it", None])
+            band(grid[index], curve.x, curve.target_mean, curve.target_variance**0.5, "0.4", "wide limit")
+            band(
+                grid[index],
+                curve.x,
+                curve["mean"],
+                curve.variance**0.5,
+                f"C{index}",
+                f"{family}, after the ELBO",
+            )
+            edges = curve[["matched_mean"]].to_numpy() + curve[["matched_variance"]].to_numpy() ** 0.5 * [
+                -2,
+                2,
+            ]
+            grid[index].plot(curve.x, edges, f"C{index}:", label=["before it", None])
             grid[index].set(xlabel="x", ylabel="f ± 2 sd")
             continue
         for ax, moment in zip(grid, ("mean", "variance"), strict=True):
-            ax.plot(own.x, own[f"target_{moment}"], "k--", label=None if index else "target")
-            ax.plot(own.x, own[moment], f"C{index}", label=family)
+            ax.plot(curve.x, curve[f"target_{moment}"], "k--", label=None if index else "target")
+            ax.plot(curve.x, curve[moment], f"C{index}", label=family)
             ax.set(xlabel="x", ylabel=f"{moment} of f")
         if (name, family) == ("3.3", "svi"):
-            bound = own.variance.iloc[:50].min() + own.variance.iloc[50:].min()
+            bound = curve.variance.iloc[:50].min() + curve.variance.iloc[50:].min()
             grid[1].axhline(bound, color="0.5", linestyle=":", label="Theorem 1's bound")
         if name == "C.2":
-            least = 0.05 * np.ptp(own["mean"]) ** 2 / 8
+            least = 0.05 * np.ptp(curve["mean"]) ** 2 / 8
             grid[1].axhline(least, color="0.5", linestyle=":", label="the least that its peak can be")
-            grid[1].set_ylim(top=1.5 * own.variance.max())
+            grid[1].set_ylim(top=1.5 * curve.variance.max())
     for ax in grid:
         ax.legend(loc={"3.13": "lower right", "C.2": "best"}.get(name, "upper left"), fontsize="small")
     figure.suptitle(f"{rows.depth.iloc[0]} hidden layer(s){', with the input dropped too' * (name == 'C.2')}")
@@ -147,17 +164,18 @@ def draw(name: str, rows: pd.DataFrame, path: Path) -> None:
 def main() -> None:
     budget, out = start(__file__, __doc__)
     if budget["data"] == "example":
-        data = ppl.example("gap").set_axis(["x", "y"], axis=1).assign(x=lambda own: own.x / 5 - 1)
+        data = ppl.example("gap").set_axis(["x", "y"], axis=1).assign(x=lambda frame: frame.x / 5 - 1)
     else:
         data = pd.read_csv(public_file(budget["data"])).set_axis(["x", "y"], axis=1)
     rows, summary = curves(data, budget, out), []
     for name, here in rows.groupby("data"):
         draw(name, here, out / f"figure-{name}.png")
-        for family, own in here.groupby("family"):
+        for family, curve in here.groupby("family"):
             errors = {
-                f"{key}_error": (own[key] - own[f"target_{key}"]).abs().max() for key in ("mean", "variance")
+                f"{key}_error": (curve[key] - curve[f"target_{key}"]).abs().max()
+                for key in ("mean", "variance")
             }
-            middle = dict(own.iloc[50][["target_variance", "matched_variance", "variance", "hardware"]])
+            middle = dict(curve.iloc[50][["target_variance", "matched_variance", "variance", "hardware"]])
             summary.append({"figure": name, "family": family} | errors | middle)
     save(pd.DataFrame(summary), out / "fits.csv", budget)
     draw_regions(out / "figure-3.1-3.2.png")

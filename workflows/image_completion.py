@@ -81,32 +81,32 @@ def measure(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]
     path = out / "runs" / f"{name}_{label}-{digest(settings)}.nc"
     run = fitted_once(path, as_fields(training), list(test.data_vars), settings=settings)
     shape, scoring = tuple(test.sizes.values()), {"score.seen_cells": True}
-    seen = rng.random(shape) < rng.uniform(*settings["train.context_share"], (shape[0], 1, 1))
+    is_context = rng.random(shape) < rng.uniform(*settings["train.context_share"], (shape[0], 1, 1))
     scoring |= {"score.components": 2} if is_latent else {"score.autoregressive": False}
-    score = run.using(scoring).score(test, context=test.where(xr.DataArray(seen, dims=test.dims)))
+    score = run.using(scoring).score(test, context=test.where(xr.DataArray(is_context, dims=test.dims)))
     draw(run, test.isel(image=slice(6)), row, out / f"{name}-{label}.png")
     about = {"images": name, "model": label, "table": "5.4" if is_latent else "5.2", "tasks": score.tasks}
     about |= {"log_likelihood": score.joint_log_likelihood, "se": score.joint_log_likelihood_se}
-    facts = {key: run.check().facts[key] for key in ("steps", "parameters")}
+    counts = {key: run.check().facts[key] for key in ("steps", "parameters")}
     return [
-        about | facts | {"training_seconds": run.record.seconds, "converged": float(run.check().converged)}
+        about | counts | {"training_seconds": run.record.seconds, "converged": float(run.check().converged)}
     ]
 
 
 def draw(run: ppl.Run, truth: xr.Dataset, title: str, path: Path) -> None:
     shape = tuple(truth.sizes.values())
-    seen = np.random.default_rng(0).random(shape) < np.reshape([0.01, 0.03, 0.1, 0.3, 0, 0], (6, 1, 1))
-    seen[4, : shape[1] // 2], seen[5, :, : shape[2] // 2] = True, True
-    context = truth.where(xr.DataArray(seen, dims=truth.dims))
+    is_context = np.random.default_rng(0).random(shape) < np.reshape([0.01, 0.03, 0.1, 0.3, 0, 0], (6, 1, 1))
+    is_context[4, : shape[1] // 2], is_context[5, :, : shape[2] // 2] = True, True
+    context = truth.where(xr.DataArray(is_context, dims=truth.dims))
     count = 0 if "cnp" in title else 2  # Under a floor of 0.1, feeding draws back would feed it noise.
-    own = run.predict(context, context=context, draws=count, smooth=bool(count))
+    predicted = run.predict(context, context=context, draws=count, smooth=bool(count))
     prefixes = [f"{name}_" for name in truth.data_vars] if len(truth.data_vars) > 1 else [""]
 
     def stacked(name: str) -> np.ndarray:
-        return np.stack([own[each + name] for each in prefixes], -1)
+        return np.stack([predicted[each + name] for each in prefixes], -1)
 
     pixels = truth.to_dataarray().transpose(..., "variable").to_numpy()
-    panels = {"truth": pixels, "context": np.where(seen[..., None], pixels, [0.2, 0.35, 0.7])}
+    panels = {"truth": pixels, "context": np.where(is_context[..., None], pixels, [0.2, 0.35, 0.7])}
     panels |= {"mean": stacked("mean"), "2 × sd": 2 * stacked("sd")}
     panels |= {f"draw {index + 1}": stacked("draws")[index] for index in range(count)}
     with house_style():
@@ -123,15 +123,15 @@ def draw(run: ppl.Run, truth: xr.Dataset, title: str, path: Path) -> None:
 def write_tables(rows: pd.DataFrame, out: Path) -> None:
     rows.to_csv(out / "rows.csv", index=False, float_format="%.4g")
     names, lines = list(dict.fromkeys([*SETS, *rows.images])), [LEGEND]
-    ours = {(own.model, own.images): f"{own.log_likelihood:.3f} ± {own.se:.3f}" for own in rows.itertuples()}
+    ours = {(row.model, row.images): f"{row.log_likelihood:.3f} ± {row.se:.3f}" for row in rows.itertuples()}
     for table in ("5.2", "5.4"):
         lines += [f"| Table {table} | {' | '.join(names)} |", "|---" * (len(names) + 1) + "|"]
         for model in sorted({*PUBLISHED, *rows.model}):
             if ("lnp-" in model or "anp-" in model) == (table == "5.4"):
                 theirs = dict(zip(SETS, PUBLISHED.get(model.removesuffix("@thesis"), ()), strict=False))
                 cells = [
-                    ours.get((model, own), "not run") + (f" ({theirs[own]})" if theirs.get(own) else "")
-                    for own in names
+                    ours.get((model, name), "not run") + (f" ({theirs[name]})" if theirs.get(name) else "")
+                    for name in names
                 ]
                 lines.append(f"| {model} | {' | '.join(cells).replace('-', '−')} |")
         lines.append("")
@@ -144,7 +144,7 @@ def main() -> None:
         if row.count("/") != 1:
             raise SystemExit(f"Cannot read the row {row!r}. Write it as mnist/convcnp or zsmm/convlnp-ml.")
         identity = digest(
-            [recipe(row, budget), *(section(budget, own) for own in ("test", "images", "side"))]
+            [recipe(row, budget), *(section(budget, prefix) for prefix in ("test", "images", "side"))]
         )
         path = out / "jobs" / f"image_{row.replace('/', '_')}-{identity}.nc"
         rows = cached_rows(

@@ -24,14 +24,14 @@ SQUARE = pd.DataFrame(product(SIDE, SIDE), columns=["x2", "x1"])
 
 def ranking(runs: dict[str, ppl.Run], lines: dict[str, pd.DataFrame]) -> pd.DataFrame:
     exact, rows = lines["auto"].iloc[100:400], []
-    standings = {own.inference: own for own in ppl.compare(runs["auto"], *runs.values()).runs}
+    standings = {entry.inference: entry for entry in ppl.compare(runs["auto"], *runs.values()).runs}
     for name, run in runs.items():
-        own, standing = lines[name].iloc[100:400], standings[name]
-        total = own.sd_function**2 + exact.sd_function**2
-        overlap = np.sqrt(2 * own.sd_function * exact.sd_function / total)
-        overlap *= np.exp(-((own["mean"] - exact["mean"]) ** 2) / total / 4)
+        line, standing = lines[name].iloc[100:400], standings[name]
+        total = line.sd_function**2 + exact.sd_function**2
+        overlap = np.sqrt(2 * line.sd_function * exact.sd_function / total)
+        overlap *= np.exp(-((line["mean"] - exact["mean"]) ** 2) / total / 4)
         row = {"inference": name, "distance": np.sqrt(1 - overlap.clip(upper=1)).mean()}
-        row |= {"gap_sd": own.sd_function[250] / exact.sd_function[250], "verdict": standing.verdict}
+        row |= {"gap_sd": line.sd_function[250] / exact.sd_function[250], "verdict": standing.verdict}
         row |= {key: standing[key]["between"] for key in ("overconfidence", "underconfidence", "mean_error")}
         row |= {"largest_sd": run.predict(SQUARE).sd_function.max(), "thesis_largest_sd": SHOWN.get(name)}
         rows.append(row)
@@ -59,8 +59,8 @@ def draw_ranking(rows: pd.DataFrame, lines: dict[str, pd.DataFrame], path: Path)
     count = -(-len(rows) // 4)
     figure, grid = plt.subplots(count, 4, figsize=(12, 2 * count + 0.4), layout="constrained", sharey=True)
     for ax, row in zip(grid.flat, rows.itertuples(), strict=False):
-        own = lines[row.inference]
-        band(ax, own.along, own["mean"], own.sd_function, "C0")
+        line = lines[row.inference]
+        band(ax, line.along, line["mean"], line.sd_function, "C0")
         ax.plot(exact.along, exact[["mean"]].to_numpy() + exact[["sd_function"]].to_numpy() * [-2, 2], "k:")
         note = "" if row.converged else ", unconverged"
         ax.set(title=f"{row.inference}: {row.distance:.2f}{note}", ylim=(-7, 7))
@@ -93,7 +93,9 @@ def random_clusters(seed: int, noise: float) -> tuple[pd.DataFrame, pd.DataFrame
     hidden = np.maximum(x @ rng.normal(0, (2 / 5) ** 0.5, (5, 20_000)) + rng.normal(size=20_000), 0)
     y = rng.normal(hidden @ rng.normal(0, 0.01, 20_000) + rng.normal(), noise)
     points = [x, middle + np.linspace(-1, 1, 200)[:, None] * step]
-    data, line = (pd.DataFrame(own, columns=names).assign(along=(own - middle) @ step) for own in points)
+    data, line = (
+        pd.DataFrame(inputs, columns=names).assign(along=(inputs - middle) @ step) for inputs in points
+    )
     return data.assign(y=y), line
 
 
@@ -116,13 +118,13 @@ def random_lines(depth: int, budget: dict[str, Any], out: Path) -> pd.DataFrame:
     rows, shape = swept(description, budget, out, on_line).table, (len(sets), len(budget["random.backends"]))
     figure, grid = plt.subplots(*shape, figsize=(11, 2.1 * len(sets)), sharey="row", layout="constrained")
     summary = []
-    for ax, ((name, method), own) in zip(
+    for ax, ((name, method), predicted) in zip(
         grid.flat, rows.groupby(["data", "inference"], sort=False), strict=True
     ):
-        band(ax, own.along, own["mean"], own.sd_function, "C0")
+        band(ax, predicted.along, predicted["mean"], predicted.sd_function, "C0")
         ax.plot(sets[name][0].along, sets[name][0].y, "rx", markersize=3)
         ax.set(title=f"{name}: {method}", xticks=[])
-        sd, about = own.sd_function.to_numpy(), dict(own.iloc[0][["converged", "hardware"]])
+        sd, about = predicted.sd_function.to_numpy(), dict(predicted.iloc[0][["converged", "hardware"]])
         summary.append({"depth": depth, "data": name, "inference": method, **about})
         summary[-1] |= {"sd_between": sd[100], "sd_at_data": sd[[50, 149]].mean()}
     figure.suptitle(f"f ± 2 sd on the line through two clusters in 5-D, with {depth} hidden layer(s)")
@@ -140,7 +142,7 @@ def save_draws(run: ppl.Run, path: Path) -> None:
         "sample_stats": tree["sample_stats"].dataset[["lp"]].isel(some),
     }
     path.parent.mkdir(exist_ok=True)
-    xr.DataTree.from_dict({name: own.astype("float32") for name, own in groups.items()}).to_netcdf(path)
+    xr.DataTree.from_dict({name: group.astype("float32") for name, group in groups.items()}).to_netcdf(path)
 
 
 def main() -> None:

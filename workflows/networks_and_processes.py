@@ -20,15 +20,17 @@ def predicted(case: ppl.Case) -> pd.DataFrame:
     is_process, parts = "train.steps" in case.settings, []
     trained, context = case.fit() if is_process else None, case.data["context"]
     for task, targets in case.data["test"].groupby("task"):
-        began, seen = time.perf_counter(), context[context.task == task]
-        run, given = (trained, {"context": seen}) if trained else (case.fit(seen[["x", "y"]]), {})
-        own = run.predict(targets, **given)[["task", "x", "y", "mean", "lower", "upper"]]
+        began, task_context = time.perf_counter(), context[context.task == task]
+        run, given = (
+            (trained, {"context": task_context}) if trained else (case.fit(task_context[["x", "y"]]), {})
+        )
+        prediction = run.predict(targets, **given)[["task", "x", "y", "mean", "lower", "upper"]]
         about = {"seconds": time.perf_counter() - began, "training_seconds": is_process * run.record.seconds}
         about |= {
             "converged": run.check().converged,
             "log_likelihood": run.score(targets, **given).log_likelihood,
         }
-        parts.append(own.assign(**about))
+        parts.append(prediction.assign(**about))
     return pd.concat(parts)
 
 
@@ -47,13 +49,13 @@ def main() -> None:
         PROCESS.exact(targets, context).eval("lower = mean - 1.645 * sd").eval("upper = mean + 1.645 * sd")
     )
     rows = pd.concat([exact.assign(method="true process"), rows]).assign(
-        covered=lambda own: own.y.between(own.lower, own.upper)
+        covered=lambda frame: frame.y.between(frame.lower, frame.upper)
     )
     measures = ["log_likelihood", "covered", "converged", "seconds", "training_seconds"]
     scores = (
         rows.astype(dict.fromkeys(measures, float)).groupby(["method", "task"], sort=False)[measures].mean()
     )
-    scores = scores.reset_index().assign(context=lambda own: own.task.map(context.task.value_counts()))
+    scores = scores.reset_index().assign(context=lambda frame: frame.task.map(context.task.value_counts()))
     save(scores.assign(hardware=rows.hardware.dropna().iloc[0]), out / "scores.csv", budget)
     first = pd.concat(
         [rows[["method", "task", "x", "mean", "lower", "upper"]], context.assign(method="context")]

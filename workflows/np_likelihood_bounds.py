@@ -63,8 +63,8 @@ def by_training(row: str, budget: dict[str, Any], out: Path, particles: int) -> 
         ("annealed", budget["test.annealed"]),
     ]
     return [
-        own | {"training_particles": particles}
-        for own in bounds(run, ppl.Process(row.split("/")[1]), ways, budget)
+        estimate | {"training_particles": particles}
+        for estimate in bounds(run, ppl.Process(row.split("/")[1]), ways, budget)
     ]
 
 
@@ -77,18 +77,21 @@ def draw(rows: pd.DataFrame, along: str, label: str, path: Path) -> None:
         figure, grid = plt.subplots(
             1, rows.process.nunique(), figsize=size, layout="constrained", squeeze=False
         )
-        for ax, (name, own) in zip(grid[0], rows.groupby("process"), strict=True):
+        for ax, (name, estimates) in zip(grid[0], rows.groupby("process"), strict=True):
             if is_first:  # One annealed figure, drawn across the panel.
-                annealed, ends = own[own.estimator == "annealed"], (own[along].min(), own[along].max())
-                own = pd.concat(
-                    [own.drop(annealed.index), *(annealed.assign(particles=end) for end in ends)],
+                annealed, ends = (
+                    estimates[estimates.estimator == "annealed"],
+                    (estimates[along].min(), estimates[along].max()),
+                )
+                estimates = pd.concat(
+                    [estimates.drop(annealed.index), *(annealed.assign(particles=end) for end in ends)],
                     ignore_index=True,
                 )
-                for model in set(own.model):
+                for model in set(estimates.model):
                     theirs = published("5.3", "interpolation", model, name)
                     ax.plot(4096, theirs, "*", color=palette[model], markersize=11, label="thesis, Table 5.3")
             sns.lineplot(
-                own,
+                estimates,
                 x=along,
                 y="log_likelihood",
                 hue="model",
@@ -100,19 +103,19 @@ def draw(rows: pd.DataFrame, along: str, label: str, path: Path) -> None:
             )
             for column, style in (("exact_joint", "-"), ("exact_marginal", "--")):
                 ax.axhline(
-                    own[column].iloc[0],
+                    estimates[column].iloc[0],
                     color="0.5",
                     linestyle=style,
                     label=column.replace("exact_", "true GP, "),
                 )
             ax.set_xscale("log", base=2)
             ax.xaxis.set_major_formatter("{x:g}")
-            floor = max(own.log_likelihood.min(), own.exact_marginal.iloc[0] - 1.5)
+            floor = max(estimates.log_likelihood.min(), estimates.exact_marginal.iloc[0] - 1.5)
             ax.set(
                 title=name,
                 xlabel=label,
                 ylabel="log-likelihood a point",
-                ylim=(floor - 0.1, own.exact_joint.iloc[0] + 0.1),
+                ylim=(floor - 0.1, estimates.exact_joint.iloc[0] + 0.1),
             )
             key = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
             ax.get_legend().remove()

@@ -50,21 +50,24 @@ def study(name: str) -> Study:
 
 def compare(name: str, model: str, settings: dict[str, Any], picture: str) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
-    own, rng = study(name), np.random.default_rng(0)
-    units = own.frame[own.series[0]]
+    dataset, rng = study(name), np.random.default_rng(0)
+    units = dataset.frame[dataset.series[0]]
     is_test = units.isin(rng.permutation(units.unique())[: units.nunique() // 5])
-    training, test = own.frame[~is_test], own.frame[is_test].sample(frac=1, random_state=0)
-    groups = test.groupby(own.series)
-    is_context = groups.cumcount() < groups[own.target].transform("size") // 2
+    training, test = dataset.frame[~is_test], dataset.frame[is_test].sample(frac=1, random_state=0)
+    groups = test.groupby(dataset.series)
+    is_context = groups.cumcount() < groups[dataset.target].transform("size") // 2
     context, targets = test[is_context], test[~is_context]
 
-    start, settings = time.perf_counter(), settings | ({"model.noise_column": own.error} if own.error else {})
+    start, settings = (
+        time.perf_counter(),
+        settings | ({"model.noise_column": dataset.error} if dataset.error else {}),
+    )
     run = ppl.fit(
         training,
-        own.target,
-        series=own.series,
-        coords=own.coordinate,
-        inputs=own.inputs,
+        dataset.target,
+        series=dataset.series,
+        coords=dataset.coordinate,
+        inputs=dataset.inputs,
         model=model,
         settings=settings,
     )
@@ -77,8 +80,8 @@ def compare(name: str, model: str, settings: dict[str, Any], picture: str) -> li
     rows = [{"method": model, "converged": float(run.check().converged)} | cost]
     rows[0] |= {key: score[key] for key in ("log_likelihood", "log_likelihood_se", "rmse", "coverage")}
     ppl.plot_series(run, context, test=targets).savefig(picture, dpi=80)
-    rows += gaussian_processes(own, training, context, targets)
-    counts = {"training_series": training.groupby(own.series).ngroups, "test_series": groups.ngroups}
+    rows += gaussian_processes(dataset, training, context, targets)
+    counts = {"training_series": training.groupby(dataset.series).ngroups, "test_series": groups.ngroups}
     return [row | counts for row in rows]
 
 

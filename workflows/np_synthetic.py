@@ -19,8 +19,8 @@ from ppl_models.models.processes.architecture import LATENT
 def tables(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
     run, (family, name, label) = trained(row, budget, out), row.split("/")
-    model, facts, results = run.record.config["model"]["name"], run.check().facts, []
-    about = {"process": name, "steps": facts["steps"], "parameters": facts["parameters"]}
+    model, diagnostics, results = run.record.config["model"]["name"], run.check().facts, []
+    about = {"process": name, "steps": diagnostics["steps"], "parameters": diagnostics["parameters"]}
     about |= {"training_seconds": run.record.seconds, "converged": float(run.check().converged)}
     if model in LATENT:
         ways = {label: {"score.particles": budget["test.particles"]}}

@@ -51,13 +51,13 @@ def digits(budget: dict[str, Any]) -> dict[str, Any]:
         side, block = images.shape[1] // budget["block"], budget["block"]
         return images.reshape(-1, side, block, side, block).mean(axis=(2, 4)).astype("float32")
 
-    own, rng = slice(-budget["test_rows"], None), np.random.default_rng(0)
+    test_rows, rng = slice(-budget["test_rows"], None), np.random.default_rng(0)
     test = {
-        f"rotation {angle}": shrunk(rotate(x[own], angle, (1, 2), False, order=1))
+        f"rotation {angle}": shrunk(rotate(x[test_rows], angle, (1, 2), False, order=1))
         for angle in budget["rotations"]
     }
-    test |= {f"noise {sd}": rng.normal(shrunk(x[own]), sd).astype("float32") for sd in budget["noises"]}
-    return {"rows": shrunk(x[: budget["rows"]]), "target": y[: budget["rows"]], "test": (test, y[own])}
+    test |= {f"noise {sd}": rng.normal(shrunk(x[test_rows]), sd).astype("float32") for sd in budget["noises"]}
+    return {"rows": shrunk(x[: budget["rows"]]), "target": y[: budget["rows"]], "test": (test, y[test_rows])}
 
 
 def scored(case: ppl.Case) -> list[dict[str, Any]]:
@@ -86,7 +86,7 @@ def descriptions(data: dict[str, Any], budget: dict[str, Any]) -> list[dict[str,
     settings |= {f"inference.{name}.draws": 500 for name in ("svi", "laplace", "subnetwork", "diagonal")}
     as_reference = {"draws": 300, "max_evaluations": budget["evaluations"], "fix_scales": True}
     settings |= {
-        f"inference.{name}.{key}": own for name in ("auto", "second") for key, own in as_reference.items()
+        f"inference.{name}.{key}": value for name in ("auto", "second") for key, value in as_reference.items()
     }
     variants = {
         f"{key} {value}": {key: value}
@@ -109,10 +109,12 @@ def descriptions(data: dict[str, Any], budget: dict[str, Any]) -> list[dict[str,
 
 def against_reference(result: Any, clean: pd.DataFrame, data: dict[str, Any]) -> pd.DataFrame:
     usual, (shifts, labels) = clean[clean.model == "usual"].set_index("inference"), data["test"]
-    runs = {name: ppl.load(result.file(own)) for name, own in usual.run.items()}
+    runs = {name: ppl.load(result.file(run_name)) for name, run_name in usual.run.items()}
     test = pd.DataFrame({"image": list(next(iter(shifts.values()))), "y": labels})
     comparison = ppl.compare(runs.pop("auto"), *runs.values(), test=test)
-    found = {own.inference: (own.agreement, own.total_variation, own.verdict) for own in comparison.runs}
+    found = {
+        entry.inference: (entry.agreement, entry.total_variation, entry.verdict) for entry in comparison.runs
+    }
     found["auto"] = (*comparison.class_floor.values(), "its halves against each other")
     rows = usual.join(pd.DataFrame(found, ["agreement", "total_variation", "verdict"]).T.infer_objects())
     theirs = pd.DataFrame(SLIDES, ["slides_accuracy", "slides_agreement", "slides_total_variation"]).T
@@ -126,9 +128,9 @@ def draw(rows: pd.DataFrame, clean: pd.DataFrame, budget: dict[str, Any], out: P
     figure, grid = plt.subplots(2, 2, figsize=(11, 6), layout="constrained", sharex="col")
     for axes, shift, unit in zip(grid.T, ("rotation", "noise"), ("degrees", "sd"), strict=True):
         for ax, measure in zip(axes, ("accuracy", "log_likelihood"), strict=True):
-            own = rows[rows["shift"] == shift]
+            shown = rows[rows["shift"] == shift]
             sns.lineplot(
-                own, x="size", y=measure, hue="method", style="method", legend=ax is grid[0, 1], ax=ax
+                shown, x="size", y=measure, hue="method", style="method", legend=ax is grid[0, 1], ax=ax
             )
             ax.set_xlabel(f"{shift} ({unit})")
     sns.move_legend(grid[0, 1], "upper left", bbox_to_anchor=(1, 1), title=None)
@@ -140,18 +142,22 @@ def draw(rows: pd.DataFrame, clean: pd.DataFrame, budget: dict[str, Any], out: P
     )
     figure, grid = plt.subplots(2, 3, figsize=(11, 5), layout="constrained", sharex="col", sharey="row")
     for axes, key in zip(grid.T, ("temperature", "weight_scale", "prior"), strict=True):
-        own = exact[exact.model.str.startswith((key, "usual"))]
-        values = own.model.str.removeprefix(f"{key} ").replace("usual", str(usual.get(key, "gaussian")))
-        own = own.assign(value=values.astype(float) if key in usual else values).sort_values("value")
+        shown = exact[exact.model.str.startswith((key, "usual"))]
+        values = shown.model.str.removeprefix(f"{key} ").replace("usual", str(usual.get(key, "gaussian")))
+        shown = shown.assign(value=values.astype(float) if key in usual else values).sort_values("value")
         for ax, measure in zip(axes, ("accuracy", "log_likelihood"), strict=True):
-            ax.plot(own.value, own[measure], "C0o-" if key in usual else "C0o")
+            ax.plot(shown.value, shown[measure], "C0o-" if key in usual else "C0o")
             ax.plot(
-                own.value[~own.converged], own[measure][~own.converged], "o", color="C0", markerfacecolor="w"
+                shown.value[~shown.converged],
+                shown[measure][~shown.converged],
+                "o",
+                color="C0",
+                markerfacecolor="w",
             )
             ax.set(xlabel=key, ylabel=measure)
             if key in usual:
                 ax.set_xscale("log")
-                ax.set_xticks(own.value, [f"{value:g}" for value in own.value]), ax.minorticks_off()
+                ax.set_xticks(shown.value, [f"{value:g}" for value in shown.value]), ax.minorticks_off()
     figure.suptitle("The exact posterior on clean test images; hollow points have not converged")
     figure.savefig(out / "temperature-and-prior.png", dpi=80)
 

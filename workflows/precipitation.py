@@ -36,15 +36,15 @@ def context_of(data: Rainfall, tasks: xr.Dataset, shares: np.ndarray, rng: np.ra
 def gp_scores(data: Rainfall, tasks: xr.Dataset, context: xr.Dataset, restarts: int) -> pd.DataFrame:
     rng, rows = np.random.default_rng(0), []
     for x, y, told in zip(*data.points(tasks), data.points(context)[1], strict=True):
-        seen, wanted = ~np.isnan(told), np.isnan(told) & ~np.isnan(y)
-        gp = GP.fit(x[seen], y[seen], data.floor, starting_points(restarts, x.shape[1], rng))
-        mean, covariance = gp.predict(x[wanted])
+        is_context, is_target = ~np.isnan(told), np.isnan(told) & ~np.isnan(y)
+        gp = GP.fit(x[is_context], y[is_context], data.floor, starting_points(restarts, x.shape[1], rng))
+        mean, covariance = gp.predict(x[is_target])
         covariance += gp.noise**2 * np.eye(len(mean))
         sd = np.sqrt(np.diag(covariance))
-        z = (y[wanted] - mean) / sd
+        z = (y[is_target] - mean) / sd
         rows.append(
             {
-                "joint_log_likelihood": multivariate_normal(mean, covariance).logpdf(y[wanted]) / len(z),
+                "joint_log_likelihood": multivariate_normal(mean, covariance).logpdf(y[is_target]) / len(z),
                 "rmse": data.scale * np.sqrt(np.mean((z * sd) ** 2)),
                 "crps": data.scale
                 * np.mean(sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)),
@@ -57,22 +57,24 @@ def gp_scores(data: Rainfall, tasks: xr.Dataset, context: xr.Dataset, restarts: 
 def table(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
     data, rows = Rainfall.of(name, budget), []
-    runs = {own: data.trained(own, budget, out).using(section(budget, "test.using")) for own in LIKELIHOODS}
+    runs = {
+        kind: data.trained(kind, budget, out).using(section(budget, "test.using")) for kind in LIKELIHOODS
+    }
     for index, region in enumerate(data.regions):
         rng = np.random.default_rng([budget["test.seed"], index])
         tasks = data.tasks(region, budget["test.tasks"], budget["test.side"], rng)
         context = context_of(data, tasks, rng.uniform(0, 0.3, budget["test.tasks"]), rng)
         scores = {"GP": (gp := gp_scores(data, tasks, context, budget["test.restarts"]))}
         for likelihood, run in runs.items():
-            own = run.score(tasks, context=context).by_frame[gp.columns]
-            own["joint_log_likelihood"] += np.log(data.scale) if likelihood == "gaussian" else np.nan
-            scores[f"convlnp, {likelihood}"] = own
+            by_frame = run.score(tasks, context=context).by_frame[gp.columns]
+            by_frame["joint_log_likelihood"] += np.log(data.scale) if likelihood == "gaussian" else np.nan
+            scores[f"convlnp, {likelihood}"] = by_frame
         for subset, kept in (("all", gp.index), ("kept", gp.index[gp.joint_log_likelihood >= 0])):
-            for model, own in scores.items():
+            for model, by_frame in scores.items():
                 row = {"region": region, "subset": subset, "model": model, "tasks": len(kept)}
-                row |= dict(own.loc[kept].mean()) | dict(own.loc[kept].sem().add_suffix("_se"))
+                row |= dict(by_frame.loc[kept].mean()) | dict(by_frame.loc[kept].sem().add_suffix("_se"))
                 row |= dict(
-                    (own - gp).loc[kept, ["joint_log_likelihood", "rmse"]].sem().add_suffix("_lead_se")
+                    (by_frame - gp).loc[kept, ["joint_log_likelihood", "rmse"]].sem().add_suffix("_lead_se")
                 )
                 if run := runs.get(model.removeprefix("convlnp, ")):
                     row |= {"steps": run.check().facts["steps"], "converged": float(run.check().converged)}
@@ -90,8 +92,8 @@ def draw_figure(name: str, budget: dict[str, Any], out: Path) -> None:
     day = day.broadcast_like(day[data.target])
     context, truth = context_of(data, day, np.array([0.1]), rng), day[data.target][0]
     (x,), (told,) = data.points(context)
-    land, seen = truth.notnull().to_numpy().ravel(), ~np.isnan(told)
-    gp = GP.fit(x[seen], told[seen], data.floor, starting_points(1, x.shape[1], rng))
+    land, is_context = truth.notnull().to_numpy().ravel(), ~np.isnan(told)
+    gp = GP.fit(x[is_context], told[is_context], data.floor, starting_points(1, x.shape[1], rng))
     drawn = {"GP": np.full((3, len(x)), np.nan)}
     drawn["GP"][:, land] = [data.scale * rng.normal(gp.draw(x[land], rng), gp.noise) for _ in range(3)]
     for likelihood in LIKELIHOODS:
@@ -108,8 +110,8 @@ def draw_figure(name: str, budget: dict[str, Any], out: Path) -> None:
         figure, grid = plt.subplots(3, 4, figsize=(13, 6.5), layout="constrained", sharex=True, sharey=True)
         panels = {(0, 0): ("truth", truth), (1, 0): ("context", context[data.target][0])}
         for row, (model, draws) in enumerate(drawn.items()):
-            for column, own in enumerate(draws, 1):
-                panels[row, column] = (f"{model}: draw {column}", np.where(land, own.ravel(), np.nan))
+            for column, draw in enumerate(draws, 1):
+                panels[row, column] = (f"{model}: draw {column}", np.where(land, draw.ravel(), np.nan))
         for place, (title, values) in panels.items():
             mesh = grid[place].pcolormesh(
                 day.longitude, day.latitude, np.reshape(np.asarray(values), truth.shape), **style
@@ -132,7 +134,7 @@ def main() -> None:
     budget, out = command_line(__file__, __doc__, optional=("settings.", "data.", "test.using."))
     warnings.simplefilter("ignore")
     for name in budget["rows"]:
-        identity = digest([section(budget, own) for own in (f"data.{name}", "settings", "test")])
+        identity = digest([section(budget, prefix) for prefix in (f"data.{name}", "settings", "test")])
         path = out / "jobs" / f"table_{name}-{identity}.nc"
         rows = cached_rows(
             path, table, (name, budget, out), supersedes=True, row=name, budget=budget["budget"]

@@ -30,8 +30,10 @@ def split(budget: dict[str, Any]) -> tuple[xr.DataArray, xr.DataArray]:
 
 def interpolated(gappy: np.ndarray) -> np.ndarray:
     """Linearly within the hull of the cells that were seen, and as the nearest of them outside it."""
-    seen, cells = ~np.isnan(gappy), tuple(np.indices(gappy.shape))
-    inner, outer = (griddata(np.argwhere(seen), gappy[seen], cells, way) for way in ("linear", "nearest"))
+    is_context, cells = ~np.isnan(gappy), tuple(np.indices(gappy.shape))
+    inner, outer = (
+        griddata(np.argwhere(is_context), gappy[is_context], cells, way) for way in ("linear", "nearest")
+    )
     return np.where(np.isnan(inner), outer, inner)
 
 
@@ -39,7 +41,7 @@ def measure(budget: dict[str, Any], out: Path) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     training, test = split(budget)
     run = ppl.fit(training, budget["target"], settings=section(budget, "settings"))
-    facts, gigabytes = run.check().facts, peak_gigabytes()
+    diagnostics, gigabytes = run.check().facts, peak_gigabytes()
     context = test.where(np.random.default_rng(1).random(test.shape) < budget["share"])
     score, usual = run.score(test, context=context), training.mean(training.dims[0]).to_numpy()
 
@@ -50,7 +52,7 @@ def measure(budget: dict[str, Any], out: Path) -> dict[str, Any]:
     ppl.plot_fields(run, context, test=test, draws=1).savefig(out / "temperature.png", dpi=80)
     row = {"days": len(test), "rmse": score.rmse, "linear_rmse": rmse(0), "linear_anomaly_rmse": rmse(usual)}
     row |= {"coverage": score.coverage, "crps": score.crps, "log_likelihood": score.log_likelihood}
-    fit = {"steps": facts["steps"], "seconds": run.record.seconds, "gigabytes": gigabytes}
+    fit = {"steps": diagnostics["steps"], "seconds": run.record.seconds, "gigabytes": gigabytes}
     return row | fit | {"converged": run.check().converged}
 
 

@@ -19,8 +19,8 @@ def images(name: str, budget: dict[str, Any], *, for_latent: bool) -> tuple[np.n
     """Training and test images, as bytes or as numbers from 0 to 1."""
     rng = np.random.default_rng(0)
     if f"images.{name}" in budget:
-        own = _read(Path(budget[f"images.{name}"]), budget.get(f"side.{name}"))
-        return tuple(np.split(rng.permutation(own), [int(0.9 * len(own))]))
+        pictures = _read(Path(budget[f"images.{name}"]), budget.get(f"side.{name}"))
+        return tuple(np.split(rng.permutation(pictures), [int(0.9 * len(pictures))]))
     if name == "digits":
         return tuple(np.split(load_digits().images / 16, [1600]))
     if name == "cifar10":
@@ -36,8 +36,8 @@ def images(name: str, budget: dict[str, Any], *, for_latent: bool) -> tuple[np.n
         return training, test
     if name == "mnist32":
         return tuple(
-            np.array([Image.fromarray(one).resize((32, 32), Image.Resampling.BILINEAR) for one in own])
-            for own in (training, test)
+            np.array([Image.fromarray(one).resize((32, 32), Image.Resampling.BILINEAR) for one in originals])
+            for originals in (training, test)
         )
     pairs = np.array([_two_digits(rng.choice(test, 2), rng) for _ in range(budget["test.images"])])
     if not for_latent:
@@ -47,7 +47,7 @@ def images(name: str, budget: dict[str, Any], *, for_latent: bool) -> tuple[np.n
         rng.integers(2 * _SHIFT + 1, size=(len(training), 2)),
     )
     return np.array(
-        [own[top : top + 28, left : left + 28] for own, (top, left) in zip(padded, starts, strict=True)]
+        [image[top : top + 28, left : left + 28] for image, (top, left) in zip(padded, starts, strict=True)]
     ), pairs
 
 
@@ -65,7 +65,8 @@ def _two_digits(digits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     while True:
         corners = rng.integers(CANVAS - 28 + 1, size=(2, 2))
         first, second = (
-            np.pad(own, np.transpose([at, CANVAS - 28 - at])) for own, at in zip(digits, corners, strict=True)
+            np.pad(digit, np.transpose([at, CANVAS - 28 - at]))
+            for digit, at in zip(digits, corners, strict=True)
         )
         if not np.any((first > 0) & (second > 0)):
             return first + second
@@ -94,14 +95,14 @@ def _read(path: Path, side: int | None) -> np.ndarray:
 
 def _pictures(folder: Path, side: int | None) -> np.ndarray:
     """Fitted to the first's size, or `side`; in colour if any is."""
-    files = sorted(own for own in folder.rglob("[!.]*") if own.suffix.lower() in _PICTURES)
+    files = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in _PICTURES)
     if not files:
         raise SystemExit(f"{folder} holds no picture that ends in {', '.join(_PICTURES)}.")
     size, pictures = (side, side) if side else None, []
     for file in files:
-        with Image.open(file) as own:
-            size = size or own.size
-            upright = ImageOps.exif_transpose(own)
+        with Image.open(file) as image:
+            size = size or image.size
+            upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):
             upright = Image.fromarray((np.asarray(upright) >> 8).astype("uint8"))
         pictures.append(np.asarray(ImageOps.fit(upright.convert("RGB"), size)))

@@ -34,7 +34,9 @@ class Rainfall:
         fields = xr.combine_by_coords(
             parts, compat="override", coords="minimal", combine_attrs="drop_conflicts", data_vars="minimal"
         )
-        if lacking := [own for own in (about["target"], *about["inputs"]) if own not in fields]:
+        if lacking := [
+            variable for variable in (about["target"], *about["inputs"]) if variable not in fields
+        ]:
             raise SystemExit(f"The files of {name!r} lack {lacking}. Add them, or set data.{name}.inputs.")
         if empty := [dim for dim, size in fields.sizes.items() if not size]:
             raise SystemExit(
@@ -59,11 +61,11 @@ class Rainfall:
             if "test_from" in self.about
             else days.dayofyear // 7 % 4 == 2
         )
-        own = self.fields.isel(time=tested == is_test)
+        period = self.fields.isel(time=tested == is_test)
         if region is None:
-            return own
+            return period
         south, north, west, east = self.about[f"regions.{region}"]
-        return own.sel(latitude=slice(south, north), longitude=slice(west, east))
+        return period.sel(latitude=slice(south, north), longitude=slice(west, east))
 
     @property
     def training(self) -> xr.Dataset:
@@ -89,14 +91,14 @@ class Rainfall:
 
     def tasks(self, region: str | None, count: int, side: int, rng: np.random.Generator) -> xr.Dataset:
         """Random test days and windows, as the days of one field far from the training grid."""
-        own, windows = self.part(region, is_test=True), []
+        period, windows = self.part(region, is_test=True), []
         while len(windows) < count:
-            starts = {dim: rng.integers(max(own.sizes[dim] - side, 0) + 1) for dim in GRID}
-            window = own.isel({dim: slice(start, start + side) for dim, start in starts.items()})
-            window = window.isel(time=rng.integers(own.sizes["time"]), drop=True)
+            starts = {dim: rng.integers(max(period.sizes[dim] - side, 0) + 1) for dim in GRID}
+            window = period.isel({dim: slice(start, start + side) for dim, start in starts.items()})
+            window = window.isel(time=rng.integers(period.sizes["time"]), drop=True)
             if window[self.target].count() > 8:
                 windows.append(window.drop_vars(GRID))
-        steps = {dim: float(own[dim].diff(dim).mean()) for dim in GRID}
+        steps = {dim: float(period[dim].diff(dim).mean()) for dim in GRID}
         axes = {dim: 1000 + step * np.arange(windows[0].sizes[dim]) for dim, step in steps.items()}
         return xr.concat(windows, pd.date_range("1700", periods=count, name="time")).assign_coords(axes)
 
@@ -115,17 +117,19 @@ def _opened(path: str, about: dict[str, Any]) -> xr.Dataset:
     """An hourly file gives the accumulation at `hour`, and a variable with one time is static."""
     if path == "example":
         return ppl.example("weather")
-    own = xr.open_dataset(path if Path(path).exists() else public_file(path))
-    own = own.rename({"valid_time": "time"} if "valid_time" in own.dims else {}).reset_coords(drop=True)
-    if own.sizes.get("time") == 1:
-        own = own.isel(time=0, drop=True)
-    elif "hour" in about and "time" in own.dims:
-        own = own.isel(time=own.time.dt.hour == about["hour"])
-    own = own.assign_coords(
-        latitude=own.latitude.astype(float).round(4),
-        longitude=((own.longitude.astype(float) + 180) % 360 - 180).round(4),
+    dataset = xr.open_dataset(path if Path(path).exists() else public_file(path))
+    dataset = dataset.rename({"valid_time": "time"} if "valid_time" in dataset.dims else {}).reset_coords(
+        drop=True
+    )
+    if dataset.sizes.get("time") == 1:
+        dataset = dataset.isel(time=0, drop=True)
+    elif "hour" in about and "time" in dataset.dims:
+        dataset = dataset.isel(time=dataset.time.dt.hour == about["hour"])
+    dataset = dataset.assign_coords(
+        latitude=dataset.latitude.astype(float).round(4),
+        longitude=((dataset.longitude.astype(float) + 180) % 360 - 180).round(4),
     )
     south, north, west, east = np.transpose(list(section(about, "regions").values()))
-    return own.sortby(list(GRID)).sel(
+    return dataset.sortby(list(GRID)).sel(
         latitude=slice(south.min(), north.max()), longitude=slice(west.min(), east.max())
     )

@@ -38,8 +38,10 @@ class GP:
 
     def predict(self, x: np.ndarray, *, joint: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The function's mean, and its covariance or just its variance."""
-        own = _kernel(self.logs, distances(self.x, self.x))[0] + self.noise**2 * np.eye(len(self.x))
-        factor = np.linalg.cholesky(own)
+        context_covariance = _kernel(self.logs, distances(self.x, self.x))[0] + self.noise**2 * np.eye(
+            len(self.x)
+        )
+        factor = np.linalg.cholesky(context_covariance)
         cross = solve_triangular(factor, _kernel(self.logs, distances(self.x, x))[0], lower=True)
         mean = self.y.mean() + cross.T @ solve_triangular(factor, self.y - self.y.mean(), lower=True)
         if joint:

@@ -70,22 +70,27 @@ def gaussian_processes(
     shared = maximise(lambda theta: jax.lax.map(partial(each, theta), pooled).sum(), start, 7)
 
     contexts, groups = dict(tuple(context.groupby(study.series))), list(targets.groupby(study.series))
-    seen = [arrays(contexts.get(name, context[:0])) for name, _ in groups]
+    context_arrays = [arrays(contexts.get(name, context[:0])) for name, _ in groups]
     fitted = jax.lax.map(
-        lambda own: maximise(lambda theta: each(theta, own), shared, np.log(10)), batch(seen)
+        lambda series: maximise(lambda theta: each(theta, series), shared, np.log(10)), batch(context_arrays)
     )
-    joined = batch([np.hstack([own, arrays(rows)]) for own, (_, rows) in zip(seen, groups, strict=True)])
+    joined = batch(
+        [np.hstack([series, arrays(rows)]) for series, (_, rows) in zip(context_arrays, groups, strict=True)]
+    )
     results = []
-    for method, thetas in (("GP for each series", fitted), ("GP, shared", jnp.tile(shared, (len(seen), 1)))):
+    for method, thetas in (
+        ("GP for each series", fitted),
+        ("GP, shared", jnp.tile(shared, (len(context_arrays), 1))),
+    ):
         matrices, scores = (
             np.asarray(jax.vmap(partial(covariance, period=period))(thetas, joined[:, 0], joined[:, 2])),
             [],
         )
-        for own, whole, matrix in zip(seen, joined, matrices, strict=True):
-            old, new = slice(own.shape[1]), slice(own.shape[1], int(whole[3].sum()))
+        for observed, whole, matrix in zip(context_arrays, joined, matrices, strict=True):
+            old, new = slice(observed.shape[1]), slice(observed.shape[1], int(whole[3].sum()))
             weights = np.linalg.solve(matrix[old, old], matrix[old, new]).T
             sd = np.sqrt(np.diag(matrix[new, new] - weights @ matrix[old, new]))
-            scores.append([whole[1, new] - weights @ own[1], sd])
+            scores.append([whole[1, new] - weights @ observed[1], sd])
         error, sd = np.hstack(scores)
         row = {
             "method": method,

@@ -102,15 +102,21 @@ def draw_figures(out: Path) -> None:
 
 def _draw(ax: Axes, run: ppl.Run, process: ppl.Process, draws: int) -> None:
     context, (low, high) = process.tables(1, seed=2)[0], process.context_range
-    wanted = pd.DataFrame({"task": 0, "x": np.linspace(low - 1, high + 1, 600)})
-    own = run.predict(wanted, context=context, draws=draws, smooth=draws > 0)
+    targets = pd.DataFrame({"task": 0, "x": np.linspace(low - 1, high + 1, 600)})
+    predicted = run.predict(targets, context=context, draws=draws, smooth=draws > 0)
     ax.axvspan(max(-2, low - 1), 2, color="0.94", zorder=0, label="training range")
-    ax.fill_between(own.x, own["mean"] - 2 * own.sd, own["mean"] + 2 * own.sd, alpha=0.25, label="± 2 sd")
-    ax.plot(own.x, own["mean"], label="mean")
-    for _, draw in own.filter(like="draw_").items():
-        ax.plot(own.x, draw, color="C0", linewidth=0.5, label="draws")
+    ax.fill_between(
+        predicted.x,
+        predicted["mean"] - 2 * predicted.sd,
+        predicted["mean"] + 2 * predicted.sd,
+        alpha=0.25,
+        label="± 2 sd",
+    )
+    ax.plot(predicted.x, predicted["mean"], label="mean")
+    for _, draw in predicted.filter(like="draw_").items():
+        ax.plot(predicted.x, draw, color="C0", linewidth=0.5, label="draws")
     if process.name in KERNELS:
-        exact = process.exact(wanted, context)
+        exact = process.exact(targets, context)
         for side in (-2, 0, 2):
             ax.plot(
                 exact.x, exact["mean"] + side * exact.sd, "-.", color="purple", linewidth=0.8, label="true GP"

@@ -23,7 +23,7 @@ def random_layers(rng: np.random.Generator, sizes: list[int], shift: float = 0.0
 def bound_shares(trials: int) -> dict[str, float]:
     """The largest share of its bound that each quantity reaches over random networks. None may pass 1."""
     rng, shares, key = np.random.default_rng(0), [], jax.random.key(0)
-    moments = jax.jit(lambda family, x: tuple(own[:, 0] for own in family.moments(x, key, 4000)))
+    moments = jax.jit(lambda family, x: tuple(moment[:, 0] for moment in family.moments(x, key, 4000)))
     for _ in range(trials):
         layers, (p, q) = random_layers(rng, [2, 4, 1]), rng.normal(0, 2, (2, 2))
         mean_field, near = ppl.MeanField(layers, random_layers(rng, [2, 4, 1], -1)), rng.uniform(1, 3)
@@ -40,7 +40,7 @@ def bound_shares(trials: int) -> dict[str, float]:
             "Proposition 8": (np.ptp(mean), 2 * np.sqrt(variance.max() * 2 / RATE)),
         }
         shares.append({name: np.max(value / (bound + 1e-6)) for name, (value, bound) in pairs.items()})
-    return {name: float(max(own[name] for own in shares)) for name in shares[0]}
+    return {name: float(max(trial[name] for trial in shares)) for name in shares[0]}
 
 
 def construction_errors(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> list[dict[str, Any]]:
@@ -49,20 +49,20 @@ def construction_errors(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -
     for knots, copies, units in ((5, 16, 4), (10, 128, 16), (20, 1024, 64)):
         places = np.linspace(x[0], x[-1], knots + 1)
         first = (np.ones((knots, 1)), -places[:-1])
-        values = np.array([np.interp(places, x, own) for own in (mean - low, np.sqrt(variance))])
+        values = np.array([np.interp(places, x, curve) for curve in (mean - low, np.sqrt(variance))])
         bends, starts = np.diff(np.diff(values) / np.diff(places), prepend=0), values[:, 0]
 
         means = [first, (bends, starts), (np.array([[1.0, 0.0]]), np.array([low]))]
-        log_sds = jax.tree.map(lambda own: np.full(own.shape, _FIXED), means)
+        log_sds = jax.tree.map(lambda leaf: np.full(leaf.shape, _FIXED), means)
         log_sds[2][0][0, 1] = 0.0
 
         # Copies average the masks away, but for two opposed units, whose difference has the variance.
         gain = np.array([1, (2 * RATE * (1 - RATE)) ** -0.5]).repeat([units, 2])
-        own = np.arange(2).repeat([units, 2])
-        weights = np.tile(bends[own], copies) * gain[:, None] / copies / (1 - RATE)
+        moment_of_unit = np.arange(2).repeat([units, 2])
+        weights = np.tile(bends[moment_of_unit], copies) * gain[:, None] / copies / (1 - RATE)
         wide = (np.tile(first[0], (copies, 1)), np.tile(first[1], copies))
         last = (np.r_[np.full(units, 1 / units / (1 - RATE)), 1, -1][None], np.array([low]))
-        dropout = ppl.Dropout([wide, (weights, starts[own] * gain), last], [0, RATE, RATE])
+        dropout = ppl.Dropout([wide, (weights, starts[moment_of_unit] * gain), last], [0, RATE, RATE])
 
         for name, family in (("svi", ppl.MeanField(means, log_sds)), ("dropout", dropout)):
             found = family.moments(x[::3, None], jax.random.key(0), 64)
