@@ -27,7 +27,7 @@ DASHES = {"ml": "", "importance": (4, 2), "annealed": (1, 1)}
 
 
 def bounds(
-    run: Any, process: ppl.Process, ways: list[tuple[str, int]], budget: dict[str, Any]
+    run: ppl.Run, process: ppl.Process, ways: list[tuple[str, int]], budget: dict[str, Any]
 ) -> list[dict[str, Any]]:
     context, targets = process.tables(budget["test.tasks"], seed=1)
     with run.open_query(targets, context, None, is_scored=True) as query:
