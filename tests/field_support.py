@@ -42,10 +42,9 @@ def random_frames(shape, frames=1, targets=1, sides=0, share=0.2, seed=0):
 
 def prepared(data, target, inputs=(), likelihood=None):
     """With its training values, since the files are closed afterwards."""
+    model = GridSettings(likelihood=likelihood).traits()
     with opened(several(data), "data") as sources:
-        fields = training_fields(
-            sources, ([target], inputs, ()), likelihood, DataSettings(), share=0.15, climatology=True
-        )
+        fields = training_fields(sources, ([target], inputs, ()), model, DataSettings(), share=0.15)
         return fields, fields.read(fields.training.keys, fields.encoding.box)
 
 

@@ -65,7 +65,7 @@ def test_a_fit_goes_on(inference, saves, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(inference, tmp_path / "progress")
     resumed, once = fit(inference, tmp_path / "progress"), list(saves.names)
-    np.testing.assert_array_equal(resumed.function, fit(inference).function)
+    np.testing.assert_array_equal(resumed.diagnostics.function, fit(inference).diagnostics.function)
     assert len(once) > 4
     assert saves.names == 2 * once
 
@@ -80,7 +80,7 @@ def test_a_fit_that_is_cut_off_after_every_stretch_gives_the_same_run(case, save
             fit(inference, tmp_path / "progress", model=model, **settings)
     resumed = fit(inference, tmp_path / "progress", model=model, **settings)
     assert saves.names == 2 * once
-    np.testing.assert_array_equal(resumed.function, straight.function)
+    np.testing.assert_array_equal(resumed.diagnostics.function, straight.diagnostics.function)
     assert resumed.check().facts == straight.check().facts
 
 
@@ -134,7 +134,9 @@ def test_other_rows_start_afresh(inference, tmp_path):
     fit(inference, tmp_path / "progress")
     with pytest.warns(UserWarning, match="starts afresh"):
         again = fit(inference, tmp_path / "progress", ROWS[::-1])
-    np.testing.assert_array_equal(again.diagnostics.function, fit(inference, rows=ROWS[::-1]).function)
+    np.testing.assert_array_equal(
+        again.diagnostics.function, fit(inference, rows=ROWS[::-1]).diagnostics.function
+    )
 
 
 @pytest.mark.slow
@@ -158,7 +160,9 @@ def test_a_checkpoint_that_cannot_be_written_does_not_stop_the_fit(tmp_path, mon
 
     monkeypatch.setattr(sqlite3, "connect", full)
     with pytest.warns(UserWarning, match="goes on without"):
-        np.testing.assert_array_equal(fit("svi", tmp_path / "progress").function, fit("svi").function)
+        np.testing.assert_array_equal(
+            fit("svi", tmp_path / "progress").diagnostics.function, fit("svi").diagnostics.function
+        )
 
 
 def test_a_database_of_another_program_is_left_alone(tmp_path):

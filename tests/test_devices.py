@@ -20,7 +20,7 @@ def network(inference, **settings):
     return lambda device: (
         ppl.fit(
             sine_table(32), "y", model=QUICK, inference=inference, settings=settings, device=device
-        ).function
+        ).diagnostics.function
     )
 
 

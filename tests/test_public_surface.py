@@ -24,22 +24,22 @@ CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", PAGES, re.S))
 
 def arguments(name, function):
     yield name
-    for place, own in enumerate(inspect.signature(function).parameters.values()):
-        position = "" if own.kind is own.KEYWORD_ONLY else f" at {place}"
-        if own.name != "self":
-            yield f"{name}({own.name}{'' if own.default is own.empty else '=…'}{position})"
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        position = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}"
+        if parameter.name != "self":
+            yield f"{name}({parameter.name}{'' if parameter.default is parameter.empty else '=…'}{position})"
 
 
 def members(kind, chosen):
     """Those that the page of the API shows or describes, and those that another page's code uses."""
-    fields = [own.name for own in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     ours = [base for base in kind.__mro__ if base.__module__.startswith("ppl_models")]
     described = re.findall(r"`(\w+)`|^ +(\w+):", " ".join(base.__doc__ or "" for base in ours), re.M)
     for name in {*fields, *(name for base in ours for name in vars(base))}:
         member, title = getattr(kind, name, None), f"{kind.__name__}.{name}"
         is_method = inspect.ismethod(member) or inspect.isfunction(member)
         has_docstring = (is_method or isinstance(member, property)) and member.__doc__
-        is_shown = (name in chosen if chosen else has_docstring) or any(name in own for own in described)
+        is_shown = (name in chosen if chosen else has_docstring) or any(name in found for found in described)
         is_used = re.search(rf"\.{name}\(" if is_method else rf"\w\.{name}\b|`{name}`", CODE)
         if not name.startswith(("_", "set_")) and (is_shown or is_used):
             yield from arguments(title, member) if is_method else [title]
@@ -47,18 +47,18 @@ def members(kind, chosen):
 
 def surface():
     for path, chosen in re.findall(r"^::: (\S+)(?:\n.*\n +members: \[(.*)\])?", PAGES, re.M):
-        own, name, chosen = pkgutil.resolve_name(path), path.rpartition(".")[2], re.findall(r"\w+", chosen)
+        shown, name, chosen = pkgutil.resolve_name(path), path.rpartition(".")[2], re.findall(r"\w+", chosen)
         is_made_by_users = name.startswith(("BNN", "MeanField", "Dropout")) or name == "Process"
-        if inspect.ismodule(own):
+        if inspect.ismodule(shown):
             yield from (name for name in chosen if name in ppl.__all__)
-        elif inspect.isfunction(own) or is_made_by_users:
-            yield from arguments(name, own)
+        elif inspect.isfunction(shown) or is_made_by_users:
+            yield from arguments(name, shown)
         elif name in ppl.__all__:
             yield name
-        yield from members(own, chosen) if inspect.isclass(own) else ()
+        yield from members(shown, chosen) if inspect.isclass(shown) else ()
     words = {word.partition("=")[0] for word in re.split(r"[\s`\[\]]", CODE)}
     for verb, command in typer.main.get_command(app).commands.items():
-        flags = [flag for own in command.params for flag in (*own.opts, *own.secondary_opts)]
+        flags = [flag for option in command.params for flag in (*option.opts, *option.secondary_opts)]
         yield from (f"ppl {verb} {flag}" for flag in flags if flag.startswith("-") and flag in words)
     yield from (f"{part}: {name}" for part, names in ppl.catalogue().items() for name in names)
 

@@ -144,10 +144,8 @@ def _fit_all(
     problem: Problem, labels: Sequence[str], skipped: dict[str, str], notes: list[str], folder: Path | None
 ) -> list[PosteriorRun]:
     """The reference first. A method that fails is added to `skipped`."""
-    checkpoint, noise = (
-        folder and folder / CHECKPOINT,
-        [_CONSTANT_NOISE] if problem.with_varying_noise() else [],
-    )
+    checkpoint = folder and folder / CHECKPOINT
+    noise = [_CONSTANT_NOISE] if problem.with_varying_noise() else []
     runs = [problem.solve(problem.config.method(REFERENCE), None, notes + noise, checkpoint)]
     runs[0].warn_if_unconverged()
     for label in [label for label in labels if label not in skipped]:

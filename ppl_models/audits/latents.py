@@ -10,7 +10,7 @@ from ppl_models.audits.measurements import LatentTasks
 from ppl_models.audits.reference import MOST_POINTS
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.io.dataframes import Table
-from ppl_models.data.series.novelty import thinned
+from ppl_models.data.series.novelty import cut_dense_contexts
 from ppl_models.data.series.pairing import SeriesTask, pair_up
 from ppl_models.data.series.preprocessor import SeriesPreprocessor, as_batch
 from ppl_models.data.series.probes import around, regions
@@ -125,7 +125,7 @@ def _as_run(
 ) -> PosteriorRun:
     start, method = time.perf_counter(), config.latent_method(label)
     process.warn_if_unconverged()
-    batch = as_batch(thinned(process.predictor.traits, tasks))
+    batch = as_batch(cut_dense_contexts(process.predictor.traits, tasks))
     posterior = infer_latents(process.predictor, batch, method, config.prior_share)
     about = {"inference": label, "backend": method.backend.name if method else ENCODER}
     sizes = {

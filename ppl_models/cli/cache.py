@@ -32,7 +32,7 @@ def prune(folder: Path, most_bytes: int) -> None:
     """Keep the entries that were used last. Another command may be pruning too."""
     with suppress(OSError):
         entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
-        for status, path in sorted(entries, key=lambda own: -max(own[0].st_atime, own[0].st_mtime)):
+        for status, path in sorted(entries, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
             if (most_bytes := most_bytes - status.st_size) < 0:
                 os.unlink(path)
 

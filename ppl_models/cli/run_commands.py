@@ -38,7 +38,7 @@ def predict(
     outputs.check_result(
         out, kind, fitted.preprocessor.is_gridded and all(map(is_field, data)), [run, *data, *(context or [])]
     )
-    parts = fitted.predictions(
+    parts = fitted.predict_in_parts(
         _files(data),
         level=level,
         context=_files(context),

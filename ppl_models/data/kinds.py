@@ -6,12 +6,14 @@ from contextlib import AbstractContextManager
 from ppl_models.data.datasets.processes import Process
 from ppl_models.data.grids.preprocessor import GridPreprocessor
 from ppl_models.data.grids.training_tasks import grid_tasks
+from ppl_models.data.io.dataframes import Table
 from ppl_models.data.io.netcdf import is_field, is_stored, opened
-from ppl_models.data.preprocessor import Preprocessor, Roles, as_names
+from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.data.series.training_data import series_tasks
+from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.preprocessor import TablePreprocessor
-from ppl_models.data.training_tasks import TrainingTasks
+from ppl_models.data.training_tasks import TaskSettings, TrainingTasks
 from ppl_models.errors import InputError
 from ppl_models.files import several
 
@@ -21,25 +23,29 @@ PREPROCESSORS: dict[str, type[Preprocessor]] = {
     SERIES: SeriesPreprocessor,
     GRID: GridPreprocessor,
 }
-TRAINING_TASKS: dict[str, Callable[..., AbstractContextManager[TrainingTasks]]] = {
+MakeTasks = Callable[
+    [Table | Process, Roles, DataSettings, TaskSettings, ModelTraits, int],
+    AbstractContextManager[TrainingTasks],
+]
+TRAINING_TASKS: dict[str, MakeTasks] = {
     SERIES: series_tasks,
     GRID: grid_tasks,
 }
 
 
-def kind_of(data: object, roles: Roles, takes_context: bool | None) -> str:
-    """`takes_context` is whether the user named a neural process, or None if they named no model."""
-    if takes_context is not False and _is_grid(data, roles, is_named=bool(takes_context)):
+def kind_of(data: object, roles: Roles, *, is_process: bool, is_network: bool) -> str:
+    """Any model that the user named has a say: it `is_process` or `is_network`."""
+    if not is_network and _is_grid(data, roles, is_process):
         return GRID
-    return SERIES if takes_context or roles.series or roles.coords or isinstance(data, Process) else TABLE
+    return SERIES if is_process or roles.series or roles.coords or isinstance(data, Process) else TABLE
 
 
-def _is_grid(data: object, roles: Roles, is_named: bool) -> bool:
+def _is_grid(data: object, roles: Roles, is_process: bool) -> bool:
     """Fields are fitted as such unless they hold series or, with no model named, a target that is no map."""
     if roles.series or len(as_names(roles.coords)) not in (0, 2):
         return False
     fields = [source for source in several(data) if is_field(source)]
-    if not fields or not (is_named or _holds_maps(fields, roles)):
+    if not fields or not (is_process or _holds_maps(fields, roles)):
         return False
     if len(fields) < len(several(data)):
         raise InputError(

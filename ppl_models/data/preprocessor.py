@@ -44,6 +44,8 @@ class ModelTraits:
     Attributes:
         name: For messages.
         likelihood: The one that the user asked for, if any.
+        is_nonnegative: Whether that one is for amounts that may be exactly zero, such as rain.
+        extra_summaries: Once it is built, what its likelihood reports beside the usual summaries.
         has_latent: Whether it is a latent neural process.
         splits_sd: Whether it can tell the function's sd from the noise's.
         is_centred: Whether it sees only how values differ from their context's mean.
@@ -60,6 +62,8 @@ class ModelTraits:
 
     name: str = ""
     likelihood: str | None = None
+    is_nonnegative: bool = False
+    extra_summaries: tuple[str, ...] = ()
     has_latent: bool = False
     splits_sd: bool = True
     is_centred: bool = False

@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Predict:
+class PredictFn:
     """A function from a batch to its prediction, with intervals of probability `level` and so many `draws`.
 
     Without a `level`, the bounds are NaN.
@@ -73,14 +73,14 @@ class Query(ABC):
         """Once all batches are scored, whether they were of `TEST` or `TRAINING` data, or `UNKNOWN`."""
 
     @abstractmethod
-    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+    def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
         """Each summary and draw as rows × outputs, in the user's units: for all the rows, or for some."""
 
     @abstractmethod
     def candidates(self) -> list[np.ndarray]:
         """For each series or frame, the rows at which something new could be measured."""
 
-    def result(self, predict: Predict) -> pd.DataFrame | xr.Dataset:
+    def result(self, predict: PredictFn) -> pd.DataFrame | xr.Dataset:
         """The predictions in the container that the user gave."""
         return self.table(self.columns(predict))
 
@@ -91,13 +91,13 @@ class Query(ABC):
 
 
 def in_user_units(target: Numbers | Classes, name: str, values: np.ndarray) -> np.ndarray:
-    """A summary or a draw, with the outputs along its last axis. A probability has no unit."""
-    if name.startswith("p_"):
-        return values
-    return values * target.scale if name.startswith("sd") else target.to_user(values)
+    """A summary or a draw, with the outputs along its last axis. Extra summaries have no unit."""
+    if name.startswith(("mean", "lower", "upper", "draw_")):
+        return target.to_user(values)
+    return values * target.scale if name in SUMMARIES else values
 
 
-def scattered(target: Numbers | Classes, prediction: Prediction, rows: np.ndarray, count: int) -> Columns:
+def as_columns(target: Numbers | Classes, prediction: Prediction, rows: np.ndarray, count: int) -> Columns:
     """A prediction for the given `rows` as columns of `count` rows, in which the others are NaN."""
     columns, outputs = {}, len(target.outputs or target.names)
     for name, values in prediction.items():
@@ -127,10 +127,8 @@ def _named(target: Numbers | Classes, columns: Columns) -> Columns:
     summaries = {name: values for name, values in columns.items() if name not in draws}
     named, starts = {}, prefixes(target.names)
     if isinstance(target, Classes):
-        named["label"], starts = (
-            target.labels[columns["mean"].argmax(axis=1)],
-            [f"p_{c}_" for c in target.outputs],
-        )
+        named["label"] = target.labels[columns["mean"].argmax(axis=1)]
+        starts = [f"p_{c}_" for c in target.outputs]
         named |= {
             f"p_{label}": values for label, values in zip(target.outputs, columns["mean"].T, strict=True)
         }

@@ -137,7 +137,7 @@ class Task(Generic[Set]):
         """All the context sets as one."""
         return reduce(lambda first, second: first.union(second), self.contexts)
 
-    def given(self, further: Set) -> "Task[Set]":
+    def with_context(self, further: Set) -> "Task[Set]":
         """With a further context set."""
         return replace(self, contexts=self.contexts + (further,))  # noqa: RUF005
 

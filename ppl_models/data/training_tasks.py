@@ -15,7 +15,7 @@ from ppl_models.data.task import Task
 from ppl_models.settings import Count, Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-VALIDATION, TEST = 1, 2  # One draw of held-out tasks chooses the parameters, and another checks them.
+VALIDATION_KEY, TEST_KEY = 1, 2  # One draw of held-out tasks chooses the parameters, and another checks them.
 
 
 class TaskSettings(Settings):
@@ -96,7 +96,7 @@ class TrainingTasks:
             on part of them for each stretch of steps.
         validation: A batch of held-out tasks, by which the parameters are chosen.
         test: Other held-out tasks, by which the result is checked.
-        ample: How many training tasks are enough for this much data, or None if the data have no end.
+        enough: How many training tasks are enough for this much data, or None if the data have no end.
         description, held_out: What the training tasks and the others are made of, in words.
         rows, fingerprint: How many rows or values there are, and their digest.
     """
@@ -107,7 +107,7 @@ class TrainingTasks:
     sampler: TaskSampler | Callable[[int], TaskSampler]
     validation: Task
     test: list[Task]
-    ample: float | None
+    enough: float | None
     description: str
     held_out: str
     rows: int
@@ -115,7 +115,7 @@ class TrainingTasks:
 
 
 def held_out_tasks(sampler: TaskSampler, count: int, seed: int, purpose: int) -> Task:
-    """A batch for `VALIDATION` or `TEST`, from a key that no training step has."""
+    """A batch for `VALIDATION_KEY` or `TEST_KEY`, from a key that no training step has."""
     key = jax.random.fold_in(jax.random.key(seed), 2**31 + purpose)
     with jax.enable_x64(sampler.needs_double_precision):
         return jax.device_get(jit(lambda sampler: sampler.draw(key, count))(sampler))

@@ -46,7 +46,7 @@ class Candidates:
         """At least `count` joint draws of the same at some rows, or all that a posterior has stored."""
         if stored := math.prod(self.run.diagnostics.function.shape[:2]):
             count = min(stored, max(count, _MOST_STORED_DRAWS))
-        predict = self.run.prediction(self.inference, None, count, self.run.predictor.traits.splits_sd)
+        predict = self.run.predict_fn(self.inference, None, count, self.run.predictor.traits.splits_sd)
         with warnings.catch_warnings(action="ignore"):  # They were given with the predictions.
             columns = self.query.columns(predict, rows)
         return np.stack([columns[f"draw_{index}"] for index in range(count)])
@@ -55,7 +55,7 @@ class Candidates:
         """What `predict` gives for some rows."""
         if self._defers_intervals:
             return self.query.table(
-                self.query.columns(self.run.prediction(self.inference, _LEVEL), rows), rows
+                self.query.columns(self.run.predict_fn(self.inference, _LEVEL), rows), rows
             )
         return self.query.table({name: values[rows] for name, values in self._columns.items()}, rows)
 
@@ -67,5 +67,5 @@ class Candidates:
     @cached_property
     def _columns(self) -> Columns:
         return self.query.columns(
-            self.run.prediction(self.inference, None if self._defers_intervals else _LEVEL)
+            self.run.predict_fn(self.inference, None if self._defers_intervals else _LEVEL)
         )

@@ -34,6 +34,11 @@ class Mixture(ABC):
     def component_log_density(self, y: np.ndarray) -> np.ndarray:
         """Components × rows. A row's targets are taken together."""
 
+    @property
+    def extra_summaries(self) -> dict[str, np.ndarray]:
+        """What a prediction reports beside the mean, the sds and the bounds. None of it has a unit."""
+        return {}
+
     def log_density(self, y: np.ndarray) -> np.ndarray:
         log_weight = self.log_weight.reshape(self.log_weight.shape[:2])
         return logsumexp(log_weight + self.component_log_density(y), axis=0)
@@ -106,11 +111,6 @@ class NumericMixture(Mixture):
     def sd(self) -> np.ndarray:
         return np.hypot(self.sd_function, self.sd_noise)
 
-    @property
-    def extra_summaries(self) -> dict[str, np.ndarray]:
-        """What a prediction reports beside the mean, the sds and the bounds. None of it has a unit."""
-        return {}
-
     def component_log_density(self, y: np.ndarray) -> np.ndarray:
         values = self.value_log_density(y)
         return values.sum(axis=2) if values.ndim == 3 else values
@@ -169,10 +169,8 @@ class LocationScaleMixture(NumericMixture):
         z = (point - self.location) / self.scale
         excess = self.average(self.standard_cdf(z)) - probability
         densities = np.exp(self.standard_log_density(z)) / self.scale
-        density, slope = (
-            self.average(densities),
-            self.average(densities * self.standard_score(z) / self.scale),
-        )
+        density = self.average(densities)
+        slope = self.average(densities * self.standard_score(z) / self.scale)
         low, high = np.where(excess < 0, point, low), np.where(excess > 0, point, high)
         with np.errstate(all="ignore"):
             halley = point - excess / (density - excess * slope / (2 * density))

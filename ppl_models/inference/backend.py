@@ -60,7 +60,7 @@ class Backend:
     name: str
     summary: str
     settings: type[Settings]
-    fit: Callable[[Any, Data, PRNGKeyArray, Any], Posterior]
+    fit: Callable[[Any, Data, PRNGKeyArray, Any], Posterior]  # of a model that it accepts, and its settings
     exact: bool = False
     infers_scales: bool | Callable[[Model, int, Any], bool] = True
     estimates_scales: bool = False

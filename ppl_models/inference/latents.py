@@ -114,11 +114,9 @@ class Latents(Posterior):
         log_weight, location, noise = np.full(shape, -np.inf), np.zeros(shape), np.ones(shape)
         for rows, mixture in mixtures:
             here = (slice(len(mixture.location)), rows)
-            log_weight[here], location[here], noise[here] = (
-                mixture.log_weight,
-                mixture.location,
-                mixture.noise_variance,
-            )
+            log_weight[here] = mixture.log_weight
+            location[here] = mixture.location
+            noise[here] = mixture.noise_variance
         return GaussianMixture(log_weight, location, np.zeros(()), noise)
 
     def draws_at(self, x: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ import jax
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.inference.backend import Backend, Data, beyond_memory, chain_count
 from ppl_models.inference.gaussian import laplace, nngp, subspace, swag
+from ppl_models.inference.gaussian.scale_estimate import estimate_scales
 from ppl_models.inference.mcmc import auto, hmc, mclmc, nuts, sghmc, sgld
 from ppl_models.inference.point import ensemble
 from ppl_models.inference.point import map as map_
-from ppl_models.inference.scale_estimate import estimate_scales
 from ppl_models.inference.variational import dropout, global_inducing, importance, pbp, svi
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Model

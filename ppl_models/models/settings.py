@@ -36,7 +36,7 @@ _COVARIANCE_IMAGES = 1000  # Each gives many patches, so more would take memory 
 
 
 class ModelSettings(Settings):
-    is_trained: ClassVar[bool] = False  # Its weights are inferred.
+    takes_context: ClassVar[bool] = False
     train_defaults: ClassVar[dict[str, str]] = {}
 
     name: Literal["bnn", "cnn"] = Field("bnn", description="the model")
@@ -117,8 +117,10 @@ class ModelSettings(Settings):
     def has_effect(self, key: str, given: object) -> bool:
         """Whether a setting bears on this network, or on the model that the user has `given` in its place."""
         group, _, name = key.partition(".")
-        if group != "model" or given is None:
-            return group == "model" and (name != "channels" or self.name == "cnn")
+        if group != "model":
+            return group == "inference" and name != "prior_share"
+        if given is None:
+            return name != "channels" or self.name == "cnn"
         return name not in ARCHITECTURE if isinstance(given, eqx.Module) else name == "temperature"
 
     def describe(self, given: object) -> str:

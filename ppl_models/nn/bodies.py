@@ -50,10 +50,8 @@ class SetBody(Body):
     def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
         places, weights = self._places(context.x), context.weights[..., : context.targets]
         marks = [weights] if context.targets > 1 else []
-        tokens, present = (
-            jnp.concatenate([places, context.values, *marks], axis=-1),
-            (weights > 0).any(axis=-1),
-        )
+        tokens = jnp.concatenate([places, context.values, *marks], axis=-1)
+        present = (weights > 0).any(axis=-1)
         if isinstance(self.direct, Attention):
             memory: Any = self.direct.remember(places, tokens, present)
         else:

@@ -48,7 +48,7 @@ class ScatteredProcess(NeuralProcess):
         return self._encode(context, Memory(None, *self._statistics(context.y, _weights(context)), grid))
 
     def guide(self, prior: Encoded, task: Task) -> Encoded:
-        return self._encode(task.given(task.target).context, prior.memory)
+        return self._encode(task.with_context(task.target).context, prior.memory)
 
     def decode(self, encoded: Encoded, latent: Array | None, target: Points) -> Predictive:
         memory, level, statistics, grid = encoded.memory

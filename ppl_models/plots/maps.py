@@ -54,7 +54,7 @@ def plot_fields(
         raise InputError("There is no frame to draw. Give a context, or test data.")
     if count < 1:
         raise InputError(f"Cannot draw {count} frames. Give a count from 1 up.")
-    predict, has_truth = run.prediction(inference, None, draws), bool(several(test))
+    predict, has_truth = run.predict_fn(inference, None, draws), bool(several(test))
     with run.open_query(
         test if test is not None and has_truth else context, context, seed, is_scored=has_truth
     ) as query:
@@ -91,10 +91,8 @@ def _draw(scene: Scene, titles: list[str], maps: dict[str, np.ndarray]) -> Figur
             *shape, figsize=size, layout="constrained", squeeze=False, sharex=True, sharey=True
         )
         for axes, (frame, index) in zip(grid, np.ndindex(len(titles), len(targets)), strict=True):
-            target, panels = (
-                targets[index],
-                {name: values[frame, ..., index] for name, values in maps.items()},
-            )
+            target = targets[index]
+            panels = {name: values[frame, ..., index] for name, values in maps.items()}
             low, high = np.nanpercentile([panels[name] for name in panels if name != "sd"], [0.1, 99.9])
             is_rain = target.trace is not None
             norm = PowerNorm(0.5, 0, max(high, target.scale)) if is_rain else Normalize(low, high)

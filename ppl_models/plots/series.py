@@ -129,10 +129,8 @@ def _lattice(
 ) -> pd.DataFrame:
     """Over the known rows and a little beyond, and over at least half a training task."""
     encoding, axes = run.preprocessor.encoding, run.preprocessor.encoding.coordinates
-    span, others = (
-        np.array(run.predictor.traits.span),
-        [column.name for column in (*encoding.inputs, *encoding.error_bars)],
-    )
+    span = np.array(run.predictor.traits.span)
+    others = [column.name for column in (*encoding.inputs, *encoding.error_bars)]
     if known:
         rows = pd.concat(known)
         places = read_places(rows, axes, run.file_settings)
@@ -146,10 +144,8 @@ def _lattice(
             "This process has side inputs, so its prior depends on them. Give a context or test rows."
         )
     else:
-        middle, half = (
-            np.array([axis.to_model(np.array([axis.low, axis.high])).mean() for axis in axes]),
-            span / 2,
-        )
+        middle = np.array([axis.to_model(np.array([axis.low, axis.high])).mean() for axis in axes])
+        half = span / 2
     lines = np.linspace(middle - half, middle + half, _POINTS[len(axes)]).T
     lattice = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, len(axes))
     nearest = rows.filter(others).iloc[KDTree(x).query(lattice)[1]] if known else pd.DataFrame(lattice[:, :0])

@@ -10,12 +10,13 @@ import xarray as xr
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
-from ppl_models.errors import FitError
+from ppl_models.errors import FitError, InputError
 from ppl_models.models import wide_limit
 from ppl_models.models.capabilities import HasLayers
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
 _DRAWS = 1000  # Joint draws are independent, so their sd is within about 2% of the exact one.
+_MOST_JOINT_ROWS = 8000  # Their covariance then takes half a gigabyte, and its factor a minute or so.
 _SHORT = (16, 32, 64)  # A few training rows are padded only to one of these, and not to a whole block.
 
 _covariance = jax.jit(wide_limit.covariance, static_argnums=0)
@@ -43,6 +44,10 @@ class GaussianProcess(Posterior):
         return self._gaussian(x, self._whitened @ projection, variance)
 
     def draws_at(self, x: np.ndarray) -> np.ndarray:
+        if len(x) > _MOST_JOINT_ROWS:
+            raise InputError(
+                f"nngp draws at most {_MOST_JOINT_ROWS:,} rows jointly, not {len(x):,}. Give fewer."
+            )
         projection = self._project(x)
         values, vectors = np.linalg.eigh(self._covariance(x, x) - projection.T @ projection)
         normals = np.random.default_rng(self.seed).normal(size=(1, _DRAWS, len(x)))

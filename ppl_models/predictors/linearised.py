@@ -40,9 +40,8 @@ class Linearised(WeightDraws):
         location, variance, noise = np.concatenate(parts, axis=1)[:, None]
         return GaussianMixture(np.zeros((1,) * location.ndim), location, variance, noise)
 
-    def thinned(self, count: int) -> Self:
-        vectors = None if self.vectors is None else self.vectors[self._spaced(count)]
-        return replace(super().thinned(count), vectors=vectors)
+    def _only(self, kept: np.ndarray) -> Self:
+        return replace(super()._only(kept), vectors=None if self.vectors is None else self.vectors[kept])
 
     def to_groups(self) -> dict[str, xr.Dataset]:
         arrays = {"mean": self.gaussian.mean} | {

@@ -1,23 +1,21 @@
 """The posterior of a network, which is what every backend returns."""
 
-import json
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.preprocessor import ModelTraits, Preprocessor
+from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.task import Task
-from ppl_models.distributions.mixtures import Mixture
-from ppl_models.errors import InputError
+from ppl_models.distributions.mixtures import GaussianMixture, Mixture, NumericMixture
+from ppl_models.errors import InputError, warn
 from ppl_models.models import stored
 from ppl_models.models.model import Model
-from ppl_models.predictors.predictor import Joint, Marginals
-from ppl_models.predictors.settings import ScoreSettings
+from ppl_models.predictors.predictor import Marginals, Predictor, read_outcome
 
 ROW_BLOCK = 256  # Draws × rows × units then come to tens of megabytes.
 
@@ -27,29 +25,19 @@ _FEWEST_DRAWS = 40  # in all chains; fewer log-likelihoods are of no use
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Posterior(ABC):
-    """A `Predictor` that is a distribution over functions, in the units of the encoded data.
+class Posterior(Predictor):
+    """A distribution over functions, in the units of the encoded data.
 
     Attributes:
         model: The model that it is a posterior of, with any scales that were fixed on the way.
-        info: What the backend measured, as plain JSON values. `log_evidence` and `elbo` are converted to
-            the user's units, and `biased` marks chains that are not exact.
-            `budget` names the `setting` that buys more work and how much was `used`.
-        problems: Why the fit cannot be trusted. Any entry makes the run unconverged.
-        notes: What else a user should know.
+        info: In it, `log_evidence` and `elbo` are converted to the user's units, `biased` marks chains that
+            are not exact, and `budget` is a `Budget`.
         stats: Chains × draws statistics under ArviZ's names. Markov chains have `lp`, and weighted draws
             have a normalised `log_weight`.
         elbo: An optimiser's objective after each window of steps.
     """
 
-    kind: ClassVar[str]
-    needs_rows: ClassVar[bool] = False
-    traits: ClassVar[ModelTraits] = ModelTraits()
-
     model: Model
-    info: dict[str, Any] = field(default_factory=dict)
-    problems: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
     stats: dict[str, np.ndarray] = field(default_factory=dict)
     elbo: tuple[float, ...] = ()
 
@@ -74,19 +62,27 @@ class Posterior(ABC):
             yield np.arange(*rows.indices(len(x))), self.marginals_at(x[rows])
 
     def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
-        """The stored draws in a random order, which begins again when they run out."""
-        if not smooth:
-            raise InputError("A network draws only its function, and not new observations. Add --smooth.")
-        f = np.concatenate(self.draws_at(np.concatenate([task.target.x for task in tasks])))
+        """From the stored draws in a random order, which begins again when they run out."""
+        x, seed = np.concatenate([task.target.x for task in tasks]), tasks[0].seed.value()
+        if max(numbers) >= (count := math.prod(self.draws_at(x[:1]).shape[:2])):
+            warn(f"The run holds {count:,} draw(s) of the function, so further draws repeat those.")
+        chosen = np.random.default_rng(seed).permutation(count)[np.mod(numbers, count)]
+        mixture = self.given_draws(x, chosen)
+        if smooth:
+            return iter(mixture.location)
+        if not isinstance(mixture, NumericMixture):
+            raise InputError("For classes, the draws are of their probabilities. Add --smooth.")
         return iter(
-            f[np.random.default_rng(tasks[0].seed.value()).permutation(len(f))[np.mod(numbers, len(f))]]
+            mixture.sample(np.random.default_rng([seed, numbers[0]]), np.arange(len(numbers))[:, None])
         )
 
-    def joint(self, tasks: Sequence[Task]) -> Joint | None:
-        return None
-
-    def using(self, settings: ScoreSettings) -> Self:
-        return self
+    def given_draws(self, x: np.ndarray, chosen: np.ndarray) -> Mixture:
+        """The rows' distribution, with a component for each `chosen` draw of the function."""
+        marginals, log_weight = self.marginals_at(x), np.full((len(chosen), 1), -np.log(len(chosen)))
+        assert isinstance(marginals, GaussianMixture)
+        return GaussianMixture(
+            log_weight, self.draws_at(x)[0, chosen], np.zeros(()), marginals.noise_variance
+        )
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
         """For some training rows, the prediction of each without it, and whether that is reliable."""
@@ -95,10 +91,6 @@ class Posterior(ABC):
     def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
         """Of some training rows under some `draws`, as chains × draws × rows; None for an approximation."""
         return None
-
-    def thinned(self, count: int) -> Self:
-        """With at most so many draws, where a prediction costs more for each."""
-        return self
 
     def median_scales(self) -> dict[str, np.ndarray]:
         """The posterior median of each inferred scale."""
@@ -122,18 +114,17 @@ class Posterior(ABC):
             sites[_NOISE] = sites["noise"] * target.scale
         if preprocessor.training is not None:
             groups |= self._log_likelihood_group(*preprocessor.training, target.log_unit)
-        outcome = {"facts": self.info, "problems": self.problems, "notes": self.notes, "elbo": self.elbo}
-        root = xr.Dataset(attrs={"model": stored.to_json(self.model), "outcome": json.dumps(outcome)})
+        root = xr.Dataset(
+            attrs={"model": stored.to_json(self.model), "outcome": self.outcome(elbo=self.elbo)}
+        )
         return xr.DataTree.from_dict({"/": root, **groups})
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree, given: object) -> Self:
-        outcome = json.loads(tree.attrs["outcome"])
         if _NOISE in tree["posterior"]:
             del tree["posterior"][_NOISE]
-        lists = {name: tuple(outcome[name]) for name in ("problems", "notes", "elbo")}
         return cls.from_groups(
-            tree, model=stored.from_json(tree.attrs["model"], given), info=outcome["facts"], **lists
+            tree, model=stored.from_json(tree.attrs["model"], given), **read_outcome(tree, "elbo")
         )
 
     def _log_likelihood_group(self, x: np.ndarray, y: np.ndarray, log_unit: float) -> dict[str, xr.Dataset]:

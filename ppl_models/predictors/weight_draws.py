@@ -66,13 +66,11 @@ class WeightDraws(Posterior):
             kept = replace(self, sites={name: site[:, draws] for name, site in self.sites.items()})
         return kept.marginals_at(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
 
+    def given_draws(self, x: np.ndarray, chosen: np.ndarray) -> Mixture:
+        return self._only(self._resampled[chosen]).by_draw(x)
+
     def thinned(self, count: int) -> Self:
-        kept = self._spaced(count)
-        return replace(
-            self,
-            sites={name: np.concatenate(site)[None, kept] for name, site in self.sites.items()},
-            stats={},
-        )
+        return self._only(self._resampled[:: -(-len(self._resampled) // count)])
 
     def median_scales(self) -> dict[str, np.ndarray]:
         return {
@@ -98,9 +96,13 @@ class WeightDraws(Posterior):
     def _parameters(self, x: np.ndarray) -> dict[str, Array]:
         return _evaluate(self.model, self._flat_sites, x)
 
-    def _spaced(self, count: int) -> np.ndarray:
-        """The places of at most so many equally weighted draws."""
-        return self._resampled[:: -(-len(self._resampled) // count)]
+    def _only(self, kept: np.ndarray) -> Self:
+        """With some draws alone, equally weighted."""
+        return replace(
+            self,
+            sites={name: np.concatenate(site)[None, kept] for name, site in self.sites.items()},
+            stats={},
+        )
 
     @property
     def _shape(self) -> tuple[int, int]:

@@ -77,7 +77,7 @@ class Config(Generic[M]):
 
     def latent_method(self, label: str | None = None) -> Method | None:
         """What infers a neural process's latent: by default the method of its fit. None is its encoder."""
-        if (label := label or self.label(ENCODER)) == ENCODER and self.model.is_trained:
+        if (label := label or self.label(ENCODER)) == ENCODER and self.model.takes_context:
             return None
         if reason := self.model.why_no_latent():
             raise InputError(reason)
@@ -121,10 +121,8 @@ def resolve(
     kind: str = TABLE,
 ) -> Config:
     """Gather the settings of a fit to this `kind` of data, and refuse any that is unknown, wrong or idle."""
-    flat, given = (
-        gather(config, settings, model=model, inference=inference, seed=seed),
-        model if callable(model) else None,
-    )
+    flat = gather(config, settings, model=model, inference=inference, seed=seed)
+    given = model if callable(model) else None
     model_type = _model_type(flat, kind, given)
     labels = dict.fromkeys(
         key.split(".")[1] for key in flat if key.startswith("inference.") and key.count(".") > 1
@@ -155,37 +153,34 @@ def resolve(
         seed=checked_seed(flat.get("seed", 0)),
         given=given,
     )
-    if idle := foreign + _idle(resolved):
-        raise InputError(
-            f"{listing(idle)} would have no effect on {resolved.model.describe(given)}. Leave it out."
-        )
-    if resolved.model.is_trained:
+    _refuse_idle_settings(resolved, foreign)
+    if resolved.model.takes_context:
         resolved.latent_method()
-    for label in set(resolved.labels) - {*variants, REFERENCE, *[ENCODER] * resolved.model.is_trained}:
-        find_backend(label, variants)
+    else:
+        for label in set(resolved.labels) - {*variants, REFERENCE}:
+            find_backend(label, variants)
     return resolved
 
 
 def revised(stored: dict[str, Any], overrides: Mapping[str, Any], kind: str) -> dict[str, Any]:
-    """A run's `stored` settings with those that can change after a fit.
-
-    Those are how files are read and, for a trained process, how it predicts.
-    """
-    # A posterior's backend may be one of the user's own, which is not needed again.
-    config = resolve(stored if "train" in stored else stored | {"inference": {}}, overrides, kind=kind)
-    free = (*(f"data.{name}" for name in FILE_SETTINGS), *("score.", "inference.") * config.model.is_trained)
+    """A run's `stored` settings, with `overrides` of how files are read or how a neural process predicts."""
+    free = tuple(f"data.{name}" for name in FILE_SETTINGS)
+    if _MODELS[kind][0].takes_context:
+        free, result = (*free, "score.", "inference."), resolve(stored, overrides, kind=kind).stored()
+    else:  # Its backend may be one of the user's own, which is not needed again.
+        result = stored | {
+            "data": resolve(stored | {"inference": {}}, overrides).data.model_dump(mode="json")
+        }
     if settled := [key for key in flatten(overrides) if not key.startswith(free)]:
         raise InputError(
             f"{listing(settled)} cannot change once a run is fitted. Leave it out, or fit again."
         )
-    return (
-        config.stored() if config.model.is_trained else stored | {"data": config.data.model_dump(mode="json")}
-    )
+    return result
 
 
 def _model_type(flat: Mapping[str, Any], kind: str, given: object) -> type[ModelSettings | ProcessSettings]:
     model_type, names, otherwise = _MODELS[kind]
-    if given is not None and model_type.is_trained:
+    if given is not None and model_type.takes_context:
         raise InputError("A model of your own takes rows, not series. Leave out series and coords.")
     if (name := flat.get("model.name", names[0])) in names:
         return model_type
@@ -197,14 +192,27 @@ def _model_type(flat: Mapping[str, Any], kind: str, given: object) -> type[Model
     )
 
 
-def _idle(config: Config) -> list[str]:
-    """The settings that were changed from their defaults, and have no effect on the model."""
-    usual = TrainSettings(**config.model.train_defaults)
+def _refuse_idle_settings(config: Config, foreign: list[str]) -> None:
+    """Those that were changed and have no effect on the model. The `foreign` ones belong to other models."""
+    model, usual = config.model, TrainSettings(**config.model.train_defaults)
     changed = [f"train.{key}" for key, value in config.train if value != getattr(usual, key)]
     for group in ("model", "score"):
         changed += [f"{group}.{key}" for key in getattr(config, group).model_dump(exclude_defaults=True)]
-    changed += ["inference.prior_share"] * (config.prior_share != SplitSettings().prior_share)
-    return sorted(key for key in changed if not config.model.has_effect(key, config.given))
+    changed += [f"inference.{label}" for label in config.methods]
+    if config.prior_share != SplitSettings().prior_share:
+        changed.append("inference.prior_share")
+    if idle := foreign + sorted(key for key in changed if not model.has_effect(key, config.given)):
+        is_for_processes = not model.takes_context and (foreign or not idle[0].startswith("model."))
+        remedy = (
+            "Leave it out, or for a neural process give --coords." if is_for_processes else "Leave it out."
+        )
+        raise InputError(f"{listing(idle)} would have no effect on {model.describe(config.given)}. {remedy}")
+    if (
+        model.takes_context
+        and not model.can_propose(config.train.objective)
+        and config.score.estimator == "importance"
+    ):
+        raise InputError("Only training by npvi gives this convlnp a guide to draw from. Use ml or annealed.")
 
 
 def _model_settings(model: ModelChoice) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ppl_models.predictors.posterior import Posterior
 from ppl_models.runs.baseline import worse_than_a_constant
 from ppl_models.runs.record import Record
 
-_NO_PROBES = Probes(np.zeros((0, 0)), np.zeros(0, str))
+NO_PROBES, NO_DRAWS = Probes(np.zeros((0, 0)), np.zeros(0, str)), np.zeros((0, 0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,8 @@ class Diagnostics:
     """The `check`, and for a posterior its draws of the `function` at the `probes`, in the user's units."""
 
     check: Check
-    probes: Probes = _NO_PROBES
-    function: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
+    probes: Probes = NO_PROBES
+    function: np.ndarray = field(default_factory=lambda: NO_DRAWS)
 
     def without_rows(self) -> Self | None:
         """Without the probes that are training rows, or None if there are only those."""

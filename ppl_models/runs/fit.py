@@ -12,12 +12,14 @@ from ppl_models.devices import on_device
 from ppl_models.files import PathLike, check_output, exclusive, several
 from ppl_models.memory import release_compiled_code
 from ppl_models.models.processes.architecture import PROCESSES
-from ppl_models.runs.config import ModelChoice, gather, resolve
+from ppl_models.runs.config import Config, ModelChoice, gather, resolve
 from ppl_models.runs.fit_network import fit_network
 from ppl_models.runs.fit_process import fit_process
 from ppl_models.runs.run import Run
 
-_FITS: dict[str, Callable[..., Run]] = {TABLE: fit_network, SERIES: fit_process, GRID: fit_process}
+Fit = Callable[[Table | Process, Roles, Config, PathLike | None], Run]
+
+_FITS: dict[str, Fit] = {TABLE: fit_network, SERIES: fit_process, GRID: fit_process}
 
 
 def fit(
@@ -67,8 +69,9 @@ def fit(
     flat = gather(config, settings, model=model, inference=inference, seed=seed)
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT_FILE, [*several(data), config])
-    roles, name = Roles(target, inputs, series, coords), flat.get("model.name")
-    kind = kind_of(data, roles, None if name is None and not callable(model) else name in tuple(PROCESSES))
+    roles, is_process = Roles(target, inputs, series, coords), flat.get("model.name") in tuple(PROCESSES)
+    is_network = not is_process and ("model.name" in flat or callable(model))
+    kind = kind_of(data, roles, is_process=is_process, is_network=is_network)
     resolved = resolve(flat, model=model, kind=kind)
     with exclusive(checkpoint), on_device(device):
         release_compiled_code()

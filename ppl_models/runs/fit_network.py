@@ -56,6 +56,7 @@ logger = logging.getLogger(__name__)
 def fit_network(
     data: Table, roles: Roles, config: Config[ModelSettings], checkpoint: PathLike | None
 ) -> PosteriorRun:
+    """Choose the model from the rows alone, and then infer its weights by the one method asked for."""
     method = config.method(config.label(DEFAULT_BACKEND))
     problem, notes = Problem.of(read_rows(data, roles, config), config), []
     if varying := problem.with_varying_noise():

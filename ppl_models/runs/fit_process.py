@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 def fit_process(
     data: Table | Process, roles: Roles, config: Config[ProcessSettings], checkpoint: PathLike | None
 ) -> Run:
+    """Train on tasks from the data, and check the result on others that were held out."""
     start, settings, seed = time.perf_counter(), config.train, config.seed
     roles = roles._replace(error_bars=getattr(config.model, "noise_column", ()))
     with TRAINING_TASKS[config.kind](

@@ -1,7 +1,7 @@
 """Opening a run file."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -59,16 +59,19 @@ def _from_tree(tree: xr.DataTree, path: str, given: object) -> Run:
             f"{path} has format {found}, and this version reads up to {FORMAT_VERSION}. Upgrade ppl-models."
         )
     migrate(tree)
-    record, probed = Record.from_attributes(tree.attrs), read_probes(tree)
+    record, (probes, function) = Record.from_attributes(tree.attrs), read_probes(tree)
     DataSettings(**record.config["data"])
-    preprocessor = PREPROCESSORS[tree.attrs["preprocessor"]].from_tree(tree)
-    predictor: Any = PREDICTORS[tree.attrs["posterior_kind"]].from_tree(tree, given)
-    if given is not None and not _reproduces(predictor, preprocessor.target, *probed):
+    preprocessor = PREPROCESSORS[tree.attrs["data_kind"]].from_tree(tree)
+    predictor = PREDICTORS[tree.attrs["posterior_kind"]].from_tree(tree, given)
+    if given is not None and not _reproduces(
+        cast(Posterior, predictor), preprocessor.target, probes, function
+    ):
         raise InputError(f"This model does not give the function in {path}. Pass the one that was fitted.")
     if check := read_check(tree):
-        return Run(record, preprocessor, predictor, Diagnostics(check, *probed), path)
-    with as_fitted(record.device_choice):
-        return Run(record, preprocessor, predictor, diagnose(predictor, preprocessor, record, *probed), path)
+        return Run(record, preprocessor, predictor, Diagnostics(check, probes, function), path)
+    with as_fitted(record.device_choice):  # A posterior of format 1 has no check.
+        diagnostics = diagnose(cast(Posterior, predictor), preprocessor, record, probes, function)
+    return Run(record, preprocessor, predictor, diagnostics, path)
 
 
 def _reproduces(

@@ -36,7 +36,7 @@ def _from_format_1(attributes: dict[str, Any]) -> None:
     kind = {"neural_process": "series", "field_process": "grid"}.get(attributes["posterior_kind"], "table")
     if kind != "table":
         attributes["check"] = json.dumps(outcome | {"converged": not outcome["problems"]})
-    attributes |= {"preprocessor": kind, "device_choice": ""}
+    attributes |= {"data_kind": kind, "device_choice": ""}
 
 
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}

@@ -14,6 +14,7 @@ _IMPUTED_DRAWS = 256  # of a posterior, for each version. Such a row then costs 
 
 
 def marginals(predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task]) -> Marginals:
+    """As the predictor gives them, with the versions of a value whose input is unknown mixed evenly."""
     thinned = None
     for positions, _, versions in preprocessor.impute(tasks, preprocessor.imputations):
         if len(versions) == 1:

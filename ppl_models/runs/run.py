@@ -12,7 +12,7 @@ import xarray as xr
 
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.preprocessor import Preprocessor, Request, Target
-from ppl_models.data.query import Batch, Predict, Prediction, Query
+from ppl_models.data.query import Batch, PredictFn, Prediction, Query
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.preprocessor import TablePreprocessor
 from ppl_models.devices import as_fitted
@@ -28,12 +28,12 @@ from ppl_models.runs.record import RUN_FILE, Record
 from ppl_models.runs.score import Score
 from ppl_models.settings import checked_seed
 
-Data = TypeVar("Data", bound=Preprocessor, covariant=True)
-Fitted = TypeVar("Fitted", bound=Predictor, covariant=True)
+PreprocessorT = TypeVar("PreprocessorT", bound=Preprocessor, covariant=True)
+PredictorT = TypeVar("PredictorT", bound=Predictor, covariant=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run(Generic[Data, Fitted]):
+class Run(Generic[PreprocessorT, PredictorT]):
     """A fitted network or neural process, with all that is needed to check it, predict from it and store it.
 
     Get one from `fit`, `audit` or `load`. Its methods take and return the user's columns and units.
@@ -41,8 +41,8 @@ class Run(Generic[Data, Fitted]):
     """
 
     record: Record
-    preprocessor: Data
-    predictor: Fitted
+    preprocessor: PreprocessorT
+    predictor: PredictorT
     diagnostics: Diagnostics
     path: str | None = None
 
@@ -69,7 +69,7 @@ class Run(Generic[Data, Fitted]):
         draws: int = 0,
         smooth: bool = False,
         seed: int | None = None,
-    ) -> Any:
+    ) -> pd.DataFrame | xr.Dataset:
         """The rows of `data`, in order, each with its predictive distribution.
 
         Args:
@@ -90,9 +90,9 @@ class Run(Generic[Data, Fitted]):
         Raises:
             InputError: If the data or the context cannot be used, or an argument does not suit this run.
         """
-        prediction = self.prediction(inference, level, draws, smooth)
+        predict_fn = self.predict_fn(inference, level, draws, smooth)
         with self.open_query(data, context, seed) as query:
-            return query.result(prediction)
+            return query.result(predict_fn)
 
     def score(
         self,
@@ -119,11 +119,9 @@ class Run(Generic[Data, Fitted]):
         Raises:
             InputError: If the data or the context cannot be used, or hold nothing to score.
         """
-        predictor_for, preprocessor, parts = (
-            self._predictors(inference, is_scored=True),
-            self.preprocessor,
-            [],
-        )
+        predictor_for = self._predictor_for(inference, is_scored=True)
+        preprocessor = self.preprocessor
+        parts = []
         data = data if target is None else preprocessor.with_targets(data, target, self.file_settings)
         with self.open_query(data, context, seed, is_scored=True) as query:
             for batch in query.batches():
@@ -185,10 +183,8 @@ class Run(Generic[Data, Fitted]):
         return " ".join([f"{subject} has not converged.", *check.problems, check.advice or ""]).strip()
 
     def __repr__(self) -> str:
-        what, state = (
-            self.predictor.traits.name or repr(self.label),
-            "converged" if self.check().converged else "NOT converged",
-        )
+        what = self.predictor.traits.name or repr(self.label)
+        state = "converged" if self.check().converged else "NOT converged"
         return f"<Run of {what} on {self.record.rows} rows of {self.preprocessor.target.name!r}, {state}>"
 
     # The rest is for the package's other verbs.
@@ -200,9 +196,9 @@ class Run(Generic[Data, Fitted]):
     def seed(self, given: int | None) -> int:
         return self.record.seed if given is None else checked_seed(given)
 
-    def warn_if_unconverged(self) -> None:
+    def warn_if_unconverged(self, stacklevel: int = 3) -> None:
         if self.warning:
-            warnings.warn(self.warning, ConvergenceWarning, stacklevel=3)
+            warnings.warn(self.warning, ConvergenceWarning, stacklevel=stacklevel)
 
     @contextmanager
     def open_query(
@@ -215,23 +211,23 @@ class Run(Generic[Data, Fitted]):
             data, context, self.file_settings, self.predictor.traits, self.seed(seed), is_scored, **options
         )
         with as_fitted(self.record.device_choice), self.preprocessor.query(request) as query:
-            self.warn_if_unconverged()
+            self.warn_if_unconverged(stacklevel=5)  # The user's line lies beyond contextlib and the verb.
             yield query
 
-    def prediction(
+    def predict_fn(
         self, inference: str | None, level: float | None, draws: int = 0, smooth: bool = False
-    ) -> Predict:
+    ) -> PredictFn:
         """How a query's batches are to be predicted."""
         _require_sense(level, draws, smooth)
-        predictor_for = self._predictors(inference)
+        predictor_for = self._predictor_for(inference)
 
         def function(batch: Batch) -> Prediction:
             given = predictor_for(batch), self.preprocessor, batch.tasks
             return Prediction(predict.summaries(*given, level), predict.draws(*given, draws, smooth))
 
-        return Predict(function, level, draws)
+        return PredictFn(function, level, draws)
 
-    def predictions(self, data: Table, **options: Any) -> Iterator[pd.DataFrame | xr.Dataset]:
+    def predict_in_parts(self, data: Table, **options: Any) -> Iterator[pd.DataFrame | xr.Dataset]:
         """What `predict` gives, with a file's text left alone, in parts if there are no joint draws."""
         preprocessor, settings = self.preprocessor, self.file_settings
         parts = (
@@ -248,7 +244,9 @@ class Run(Generic[Data, Fitted]):
                 result = self.predict(part, **options)
             yield result
 
-    def _predictors(self, inference: str | None, *, is_scored: bool = False) -> Callable[[Batch], Predictor]:
+    def _predictor_for(
+        self, inference: str | None, *, is_scored: bool = False
+    ) -> Callable[[Batch], Predictor]:
         """The run's own predictor or, if a backend is to infer the latents, one for each batch."""
         if inference is None and not self.predictor.traits.has_latent:
             return lambda batch: self.predictor

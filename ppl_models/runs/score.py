@@ -18,7 +18,7 @@ from ppl_models.predictors.predictor import Joint, Marginals, Predictor
 from ppl_models.results import Result
 
 _CRPS_DRAWS = 32  # for each value. The estimate is unbiased, and its noise averages out over the rows.
-_MOST_PITS = 10_000  # from each batch, which is ample for a calibration plot
+_MOST_PITS = 10_000  # from each batch of a process, which is ample for a calibration plot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +80,14 @@ class Totals(NamedTuple):
 
 
 def totals(preprocessor: Preprocessor, batch: Batch, marginals: Marginals, seed: int) -> Totals:
-    values, ends, rng = target_values(batch.tasks), starts(batch.tasks), np.random.default_rng(seed)
-    scale, kept = np.broadcast_to(preprocessor.target.scale, len(preprocessor.target.names)), []
+    """Add up each score of the batch's values, as their `marginals` come."""
+    values, rng = target_values(batch.tasks), np.random.default_rng(seed)
+    scale = np.broadcast_to(preprocessor.target.scale, len(preprocessor.target.names))
+    rows, ends, stride = np.ones(len(values), int), np.arange(len(values) + 1), 1
     if preprocessor.has_context:
         rows = np.array([task.target.live.any(axis=-1).sum() for task in batch.tasks])
-    else:
-        rows, ends = np.ones(len(values), int), np.arange(len(values) + 1)
-    sums = defaultdict[str, np.ndarray](lambda: np.zeros((len(rows), len(scale))))
+        ends, stride = starts(batch.tasks), rows.sum() // _MOST_PITS + 1
+    sums, kept = defaultdict[str, np.ndarray](lambda: np.zeros((len(rows), len(scale)))), []
     for positions, mixture in marginals:
         scores = RowScores.of(mixture, y := values[positions])
         width = y.size // len(y)  # A table's row holds all its targets, and a position otherwise holds one.
@@ -97,17 +98,16 @@ def totals(preprocessor: Preprocessor, batch: Batch, marginals: Marginals, seed:
             terms["log_unit"], terms["coverage"] = np.log(units) * mixture.is_density(y), scores.covered(0.9)
             terms["square"], terms["crps"] = (scores.error * units) ** 2, _crps(mixture, y, rng) * units
         else:
-            terms["accuracy"] = 1 - scores.error
+            terms["log_unit"], terms["accuracy"] = 0 * units, 1 - scores.error
         groups = np.searchsorted(ends, positions, side="right")[:, None] - 1
         for name, term in terms.items():
             np.add.at(sums[name], (groups, columns), term.reshape(columns.shape).astype(float))
-        kept.append([array[:: len(values) // _MOST_PITS + 1] for array in (positions, *scores)])
+        kept.append([array[::stride] for array in (positions, *scores)])
     if not kept:
         return Totals({}, rows, np.zeros(0), batch.labels)
     positions, *arrays = map(np.concatenate, zip(*kept, strict=True))
-    return Totals(
-        sums, rows, RowScores(*(array[np.argsort(positions)] for array in arrays)).pit.ravel(), batch.labels
-    )
+    in_order = RowScores(*(array[np.argsort(positions)] for array in arrays))
+    return Totals(sums, rows, in_order.pit.ravel(), batch.labels)
 
 
 def joint(predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task]) -> Joint | None:
@@ -115,63 +115,39 @@ def joint(predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task
     if not preprocessor.has_context:
         return None
     groups = list(preprocessor.impute(tasks, preprocessor.imputations))
-    owners = np.concatenate([np.tile(group.tasks, len(group.versions)) for group in groups])
     found = predictor.joint([task for group in groups for version in group.versions for task in version])
     if found is None:
         return None
+    owners = np.concatenate([np.tile(group.tasks, len(group.versions)) for group in groups])
     members = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    log_density = np.array([logsumexp(found.log_density[some], b=1 / len(some)) for some in members])
-    errors, effective = (np.array([figures[some].mean() for some in members]) for figures in found[2:4])
-    return Joint(found.estimator, log_density, errors, effective, found.particles)
+    return found._replace(
+        log_density=np.array([logsumexp(found.log_density[some], b=1 / len(some)) for some in members]),
+        standard_error=np.array([found.standard_error[some].mean() for some in members]),
+        effective_draws=np.array([found.effective_draws[some].mean() for some in members]),
+    )
 
 
 def combine(parts: Sequence[Totals], preprocessor: Preprocessor, basis: str) -> Score:
+    """The score of all the batches, without the tasks that had nothing to score."""
     parts = [part for part in parts if part.rows.any()]
-    scored = np.concatenate([part.rows for part in parts]) > 0
-
-    def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate(arrays)[scored]
-
-    sums = {name: joined([part.sums[name] for part in parts]) for name in parts[0].sums}
-    rows, log_units = (
-        joined([part.rows for part in parts]),
-        sums.get("log_unit", 0 * sums["values"]).sum(axis=1),
-    )
-    marginal, names = sums["log_density"].sum(axis=1) - log_units, preprocessor.target.names
-
-    def pooled(axis: int | None) -> dict[str, np.ndarray]:
-        count = np.maximum(sums["values"].sum(axis=axis), 1)
-        means = {
-            name: sums[name].sum(axis=axis) / count
-            for name in ("square", "crps", "coverage", "accuracy")
-            if name in sums
-        }
-        return ({"rmse": np.sqrt(means.pop("square"))} if "square" in means else {}) | means
-
-    figures: dict[str, Any] = {name: float(value) for name, value in pooled(None).items()}
-    if len(names) > 1:
-        figures["by_target"] = pd.DataFrame(pooled(0), names)[sums["values"].sum(axis=0) > 0].to_dict("index")
+    rows = np.concatenate([part.rows for part in parts])
+    rows, scored = rows[rows > 0], rows > 0
+    sums = {name: np.concatenate([part.sums[name] for part in parts])[scored] for name in parts[0].sums}
+    log_units = sums["log_unit"].sum(axis=1)
+    marginal = sums["log_density"].sum(axis=1) - log_units
+    figures: dict[str, Any] = {name: float(value) for name, value in _means(sums, None).items()}
+    if len(names := preprocessor.target.names) > 1:
+        figures["by_target"] = pd.DataFrame(_means(sums, 0), names)[sums["values"].any(axis=0)].to_dict(
+            "index"
+        )
     if preprocessor.has_context:
-        joints = [part.joint for part in parts if part.joint]
-        together = (joined([one.log_density for one in joints]) - log_units if joints else marginal) / rows
-        figures |= {"tasks": len(rows), "estimator": joints[0].estimator if joints else "exact"}
-        figures |= {
-            "joint_log_likelihood": float(together.mean()),
-            "joint_log_likelihood_se": _standard_error(together),
-        }
-        if joints and joints[0].particles:
-            errors, effective = (
-                joined([one.standard_error for one in joints]),
-                joined([one.effective_draws for one in joints]),
-            )
-            figures |= {"estimator_se": float(np.linalg.norm(errors / rows) / len(rows)), "lower_bound": True}
-            figures |= {"effective_draws": float(np.median(effective)), "particles": joints[0].particles}
-        labels = pd.DataFrame([labels for part in parts for labels in part.labels])[scored].reset_index(
-            drop=True
-        )
-        figures["by_frame"] = labels.assign(
-            rows=rows, log_likelihood=marginal / rows, joint_log_likelihood=together, **pooled(1)
-        )
+        together, about = _joint_figures([part.joint for part in parts if part.joint], scored, rows)
+        together = (marginal if together is None else together - log_units) / rows
+        by_frame = pd.DataFrame([labels for part in parts for labels in part.labels])[scored]
+        by_frame = by_frame.assign(rows=rows, log_likelihood=marginal / rows, joint_log_likelihood=together)
+        figures |= about | {"tasks": len(rows), "joint_log_likelihood": float(together.mean())}
+        figures["joint_log_likelihood_se"] = _standard_error(together)
+        figures["by_frame"] = by_frame.assign(**_means(sums, 1)).reset_index(drop=True)
     mean = marginal.sum() / rows.sum()
     return Score(
         rows=int(rows.sum()),
@@ -181,6 +157,32 @@ def combine(parts: Sequence[Totals], preprocessor: Preprocessor, basis: str) -> 
         pit=np.concatenate([part.pit for part in parts]),
         **figures,
     )
+
+
+def _means(sums: dict[str, np.ndarray], axis: int | None) -> dict[str, np.ndarray]:
+    """For each value: over everything, by target (axis 0) or by group (axis 1)."""
+
+    def mean(name: str) -> np.ndarray:
+        return sums[name].sum(axis=axis) / np.maximum(sums["values"].sum(axis=axis), 1)
+
+    if "accuracy" in sums:
+        return {"accuracy": mean("accuracy")}
+    return {"rmse": np.sqrt(mean("square")), "crps": mean("crps"), "coverage": mean("coverage")}
+
+
+def _joint_figures(
+    joints: list[Joint], scored: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """Each task's joint log density, unless it is that of the marginals, and how it was estimated."""
+    if not joints:
+        return None, {"estimator": "exact"}
+    about: dict[str, Any] = {"estimator": joints[0].estimator}
+    if particles := joints[0].particles:
+        errors = np.concatenate([joint.standard_error for joint in joints])[scored]
+        effective = np.concatenate([joint.effective_draws for joint in joints])[scored]
+        about |= {"estimator_se": float(np.linalg.norm(errors / rows) / len(rows)), "lower_bound": True}
+        about |= {"effective_draws": float(np.median(effective)), "particles": particles}
+    return np.concatenate([joint.log_density for joint in joints])[scored], about
 
 
 def _crps(mixture: NumericMixture, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:

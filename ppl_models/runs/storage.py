@@ -14,15 +14,16 @@ from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.diagnostics.check import Check
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.predictors.predictor import Predictor
-from ppl_models.runs.diagnostics import Diagnostics
+from ppl_models.runs.diagnostics import NO_DRAWS, NO_PROBES, Diagnostics
 from ppl_models.runs.record import Record
 
 
 def to_tree(
     record: Record, preprocessor: Preprocessor, predictor: Predictor, diagnostics: Diagnostics, warning: str
 ) -> xr.DataTree:
+    """Where two parts write to one group, their variables are merged."""
     attributes = record.to_attributes() | {
-        "preprocessor": preprocessor.kind,
+        "data_kind": preprocessor.kind,
         "posterior_kind": predictor.kind,
     }
     attributes |= {"check": json.dumps(asdict(diagnostics.check)), "warning": warning}
@@ -41,20 +42,18 @@ def read_check(tree: xr.DataTree) -> Check | None:
     )
 
 
-def read_probes(tree: xr.DataTree) -> tuple[Probes, np.ndarray] | tuple[()]:
-    """The probes and the draws of the function there, if the run has any."""
+def read_probes(tree: xr.DataTree) -> tuple[Probes, np.ndarray]:
+    """The probes, and the draws of the function there. A neural process has none."""
     if "function" not in tree.children:
-        return ()
+        return NO_PROBES, NO_DRAWS
     x, group = tree["constant_data"]["probe_x"].to_numpy(), tree["function"]
     return Probes(x, group["region"].to_numpy().astype(str)), group["f"].to_numpy()
 
 
 def _probe_groups(diagnostics: Diagnostics, outputs: list[str]) -> dict[str, xr.Dataset]:
-    f, probes, labels = (
-        diagnostics.function,
-        diagnostics.probes,
-        {"output": np.array(outputs, object)} if outputs else {},
-    )
+    f = diagnostics.function
+    probes = diagnostics.probes
+    labels = {"output": np.array(outputs, object)} if outputs else {}
     dims = ("chain", "draw", "probe", *labels)
     function = xr.Dataset(
         {"f": (dims, f)}, {dim: np.arange(size) for dim, size in zip(dims, f.shape, strict=True)}

@@ -52,12 +52,12 @@ def expand(description: Mapping[str, Any], overrides: Mapping[str, Any], folder:
 
     cases = []
     for name, model, *values in product(data, models, *axes.values()):
-        point, (source, own) = dict(zip(axes, values, strict=True)), data[name]
+        point, (source, of_data) = dict(zip(axes, values, strict=True)), data[name]
         has_grid = any(
             is_gridded(one.name if isinstance(one, PackedFile) else one) for one in several(source["rows"])
         )
         usual = {"model.name": "convcnp"} if "coords" in source else {}
-        flat = _relevant(usual | common | own | models[model] | point | dict(overrides), has_grid)
+        flat = _relevant(usual | common | of_data | models[model] | point | dict(overrides), has_grid)
         shown = flat.get("model.name", model) if model in MODELS | PROCESSES else model
         labels = {"data": name, "model": shown, "inference": _label(flat), "seed": flat["seed"]}
         labels |= {
@@ -73,7 +73,7 @@ def _data_sets(given: Any, folder: Path) -> Iterator[tuple[str, tuple[dict[str, 
     if (
         not given
         or not isinstance(given, Mapping)
-        or not all(isinstance(own, Mapping) for own in given.values())
+        or not all(isinstance(entry, Mapping) for entry in given.values())
     ):
         raise InputError(
             'Name each data set in a table of its own, as in [data.yacht] with rows = "yacht.csv".'
@@ -102,14 +102,14 @@ def _data_sets(given: Any, folder: Path) -> Iterator[tuple[str, tuple[dict[str, 
 
 def _packed(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
-        return [_packed(own, folder) for own in value]
+        return [_packed(item, folder) for item in value]
     return PackedFile(folder / as_path(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _models(given: Any) -> dict[str, dict[str, Any]]:
     if given is None:
         return {"default": {}}
-    if isinstance(given, str) or (_is_list(given) and given and all(isinstance(own, str) for own in given)):
+    if isinstance(given, str) or (_is_list(given) and given and all(isinstance(name, str) for name in given)):
         return {name: {"model.name": name} for name in ([given] if isinstance(given, str) else given)}
     if not given or not isinstance(given, Mapping):
         raise InputError('Give models as names, such as ["bnn"], or each in a table such as [models.deep].')
@@ -117,9 +117,9 @@ def _models(given: Any) -> dict[str, dict[str, Any]]:
         name: ({"model.name": name} if name in MODELS | PROCESSES else {})
         | {
             key if key.startswith(_GROUPS) else f"model.{key}": value
-            for key, value in flatten(_table(own, f"models.{name}")).items()
+            for key, value in flatten(_table(entry, f"models.{name}")).items()
         }
-        for name, own in given.items()
+        for name, entry in given.items()
     }
 
 
@@ -136,11 +136,11 @@ def _relevant(flat: dict[str, Any], has_grid: bool) -> dict[str, Any]:
             resolve(settings, kind=GRID)
     else:
         resolve(settings)
-    own = f"inference.{_label(flat)}."
+    prefix = f"inference.{_label(flat)}."
     return {
         key: value
         for key, value in flat.items()
-        if not (key.startswith("inference.") and key.count(".") > 1) or key.startswith(own)
+        if not (key.startswith("inference.") and key.count(".") > 1) or key.startswith(prefix)
     }
 
 

@@ -21,19 +21,19 @@ _COLLAPSED = 0.01  # of the predictive variance. A latent that explains less giv
 _LEAST_GAIN = 0.02  # nats for each value, which is about the noise of the held-out score
 _STILL_GAINING = 0.15  # nats in the last quarter of training, far more than the falling learning rate gives
 _NEAR_FLOOR = 1.2  # times the noise floor, which a softplus only comes near
+_MOSTLY_FLOORED = 0.25  # of the values. A few at the floor are those beside a context point.
 
 
 def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progress, cap: int) -> Check:
+    """`cap` is the number of steps that training was allowed."""
     steps, history, held_out = int(progress.state.step), progress.history, tasks.held_out
     figures, notes = tasks.preprocessor.describe(predictor.traits)
     scores, floored = _held_out_scores(predictor.using(ScoreSettings()), tasks)
     info: dict[str, Any] = {"held_out": held_out, **scores, **figures, "steps": steps}
     info |= {"best_step": int(history[progress.best_row, 0]), "stopped_early": steps < cap}
     info["parameters"] = sum(np.size(leaf) for leaf in jax.tree.leaves(progress.best))
-    gain, covered = (
-        info["held_out_log_likelihood"] - info["constant_log_likelihood"],
-        info["held_out_coverage"],
-    )
+    gain = info["held_out_log_likelihood"] - info["constant_log_likelihood"]
+    covered = info["held_out_coverage"]
     late_gain = history[progress.best_row, 2] - np.interp(0.75 * steps, history[:, 0], history[:, 2])
     problems, advice = [], f"Train for longer with --set train.steps={3 * max(cap, 1000)}."
     if not progress.state.is_finite:
@@ -58,7 +58,7 @@ def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progres
             "so draws are noise around their mean and sd_function is too small. "
             f"{predictor.architecture.if_collapsed}"
         )
-    if floored > 0.25:
+    if floored > _MOSTLY_FLOORED:
         notes.insert(
             0,
             f"At {floored:.0%} of the values the noise is at model.noise_floor. If that is above the real "
@@ -90,10 +90,8 @@ def _held_out_scores(predictor: Amortised, tasks: TrainingTasks) -> tuple[dict[s
                 ("scale" in parameters) & (noise < _NEAR_FLOOR * architecture.noise_floor),
             ]
         )
-    scores, (log_unit, constant, share, floored) = (
-        RowScores.joined(blocks),
-        np.hstack(others).mean(axis=1).tolist(),
-    )
+    scores = RowScores.joined(blocks)
+    log_unit, constant, share, floored = np.hstack(others).mean(axis=1).tolist()
     means = {
         "held_out_log_likelihood": float(scores.log_density.mean() - log_unit),
         "constant_log_likelihood": constant - log_unit,

@@ -42,7 +42,7 @@ def default_steps(architecture: Architecture, settings: TrainSettings, tasks: Tr
     particles = settings.particles or architecture.particles[settings.objective]
     cost = architecture.step_cost(settings.batch_size, tasks.layout.most_points, particles)
     steps = affordable(architecture.training_work, cost, FEWEST_STEPS)
-    return steps if tasks.ample is None else min(steps, affordable(tasks.ample, settings.batch_size, 1000))
+    return steps if tasks.enough is None else min(steps, affordable(tasks.enough, settings.batch_size, 1000))
 
 
 def train(

@@ -16,7 +16,9 @@ class TrainSettings(TaskSettings):
         "the default on a grid",
     )
     steps: Count | None = Field(
-        None, description="the cap on training steps. Unset, about four minutes on two cores, or 500 passes"
+        None,
+        description="the cap on training steps. Unset, about four minutes on two cores for series and "
+        "ten on a grid, or fewer if the data are few",
     )
     batch_size: Count = Field(16, description="tasks in a step")
     particles: Count | None = Field(None, description="draws of the latent. Unset, 16 for ml and 4 for npvi")

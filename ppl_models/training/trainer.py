@@ -95,6 +95,7 @@ class Trainer:
     def update(self, state: State, loss: Array, gradient: NeuralProcess) -> State:
         updates, moments = self._optimiser.update(gradient, state.moments, state.network)
         network = optax.apply_updates(state.network, updates)
+        # The average remembers a twentieth of the steps so far, so it soon forgets the first parameters.
         rate = 1 / jnp.minimum(1 + state.step.astype("float32") / 20, _LONGEST_MEMORY)
         average = optax.incremental_update(network, state.average, rate)
         is_finite = jnp.isfinite(loss + optax.tree.norm(network))
@@ -117,6 +118,7 @@ class Trainer:
 
         def rate(step: Array) -> Array | float:
             done = step.astype("float32")
+            # Up over 100 steps or a tenth of training, and down to zero over its last 70%.
             ramp = jnp.minimum((done + 1) / min(100, self.steps / 10), (1 - done / self.steps) / 0.7)
             return settings.learning_rate * (jnp.minimum(ramp, 1) if settings.schedule == "decaying" else 1)
 

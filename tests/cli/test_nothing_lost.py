@@ -44,7 +44,9 @@ def test_a_killed_fit_leaves_the_earlier_run_and_goes_on_to_the_same_numbers(ppl
     assert Path("run.nc").read_bytes() == EARLIER_RUN
     assert "Going on from" in ppl(line).err
     ppl(line.replace("run.nc", "straight.nc"))
-    np.testing.assert_array_equal(*(ppl_models.load(name).function for name in ("run.nc", "straight.nc")))
+    np.testing.assert_array_equal(
+        *(ppl_models.load(name).diagnostics.function for name in ("run.nc", "straight.nc"))
+    )
     assert not list(Path().glob("*checkpoint*"))
 
 

@@ -55,7 +55,9 @@ def test_it_gives_a_field_what_the_same_stations_in_a_table_give(tmp_path):
 def test_it_joins_another_source_in_the_context_of_series(tmp_path):
     run, rows = ppl.load(FIXTURES / "series-conditional.nc"), pd.read_csv(FIXTURES / "series.csv")
     sources = [rows[::4], written(rows[2::4], tmp_path / "visits.geojson")]
-    pd.testing.assert_frame_equal(run.predict(rows[1::2], context=sources), run.predict(rows[1::2], context=rows[::2]))
+    pd.testing.assert_frame_equal(
+        run.predict(rows[1::2], context=sources), run.predict(rows[1::2], context=rows[::2])
+    )
 
 
 def test_without_the_line_it_is_refused(tmp_path):

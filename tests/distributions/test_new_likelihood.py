@@ -7,14 +7,16 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.distributions.gaussian import location_scale_coordinates
-from ppl_models.distributions.likelihood import TableLikelihood
+from ppl_models.distributions.likelihood import GridLikelihood, TableLikelihood
 from ppl_models.distributions.mixtures import LocationScaleMixture
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.models.function import Function
+from ppl_models.nn.grids.heads import GaussianHead
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class LogisticMixture(LocationScaleMixture):
         return rng.logistic(*self.pick(components, self.location, self.scale))
 
 
-class Logistic(TableLikelihood):
+class Logistic(TableLikelihood, GridLikelihood):
     description = "logistic noise"
     support = "real"
     parameter_names = ("location", "scale")
@@ -58,6 +60,12 @@ class Logistic(TableLikelihood):
 
     def fisher_coordinates(self, parameters):
         return location_scale_coordinates(parameters, 1 / 3, (np.pi**2 + 3) / 9)
+
+    def head(self, noise_floor, homoskedastic):
+        return GaussianHead(noise_floor, homoskedastic)  # It gives a location and a positive scale.
+
+    def match_moments(self, y):
+        return {"location": y.mean(), "scale": y.std() * 3**0.5 / np.pi}
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +128,18 @@ def test_a_users_function_can_have_it():
 def test_a_table_refuses_any_other_likelihood(name):
     with pytest.raises(ppl.InputError, match=r"it should be 'gaussian', .* 'categorical' or 'logistic'"):
         ppl.fit(TRAINING, "y", model={"likelihood": name})
+
+
+@pytest.mark.compile_bound
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+def test_a_process_on_a_grid_takes_it_too():
+    noise = xr.DataArray(np.random.default_rng(1).logistic(0, NOISE, (40, 8, 8)), name="v")
+    settings = {"model.likelihood": "logistic", "model.width": 8, "model.depth": 1, "train.steps": 100}
+    settings |= {"train.optimiser": "adam", "train.learning_rate": 0.01, "model.climatology": False}
+    run = ppl.fit(noise[:30], "v", model="cnp", settings=settings)
+    new = noise[30:]
+    predicted = run.predict(new, context=new.where(new.dim_1 < 4)).isel(dim_1=slice(4, None))
+    np.testing.assert_allclose(predicted.sd.mean(), NOISE * np.pi / 3**0.5, rtol=0.1)
+    np.testing.assert_allclose(
+        (predicted.upper - predicted["mean"]) / predicted.sd, np.log(19) * 3**0.5 / np.pi, rtol=1e-4
+    )

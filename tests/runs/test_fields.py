@@ -141,6 +141,11 @@ def test_suggestions_are_new_cells_that_lie_apart(run, filled):
     np.testing.assert_allclose(each.score, gaps.min(["latitude", "longitude"]), rtol=1e-5)
 
 
+def test_a_pool_without_a_place_is_refused(run):
+    with pytest.raises(ppl.InputError, match="no candidate"):
+        ppl.suggest(run, STATIONS[:0], context=GAPPY)
+
+
 def test_the_maps_show_what_is_predicted(run, filled):
     figure = ppl.plot_fields(run, STATIONS, count=1, draws=1)
     np.testing.assert_allclose(
@@ -155,6 +160,11 @@ def test_the_maps_show_what_is_predicted(run, filled):
         ({"inference": "nuts"}, "one pass"),
         ({"settings": {"model.spacing": 2}}, "no effect on this convcnp on a grid"),
         ({"settings": {"model.global_latent": True}}, "no effect"),
+        ({"settings": {"inference.nuts.draws": 100}}, "no effect"),
+        (
+            {"model": "convlnp", "settings": {"train.objective": "ml", "score.estimator": "importance"}},
+            "guide",
+        ),
         ({"settings": {"train.context_share": [0.5, 0.1]}}, "lower and a higher"),
         ({"settings": {"train.windwo": 5}}, r"train\.window"),
     ],

@@ -17,6 +17,12 @@ FILES = sorted(FIXTURES.glob("format-*/*.nc"))
 pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
+def in_memory(path):
+    """`xr.load_datatree` leaves some groups in the file, and HDF5 may fail to open that a second time."""
+    with xr.open_datatree(path) as tree:
+        return xr.DataTree.from_dict({node.path: node.to_dataset().compute() for node in tree.subtree})
+
+
 def predicted(run, path, seed=None):
     if path.name.startswith("table"):
         rows = run.predict(path.with_name("table.csv"))
@@ -47,7 +53,7 @@ def test_it_opens_predicts_and_is_saved_again_whole(path, tmp_path):
     else:
         np.testing.assert_allclose(found / expected.abs().max(), expected / expected.abs().max(), atol=2e-5)
     run.save(tmp_path / "again.nc")
-    before, after = (xr.load_datatree(own) for own in (path, tmp_path / "again.nc"))
+    before, after = (in_memory(file) for file in (path, tmp_path / "again.nc"))
     assert set(before.attrs) <= set(after.attrs)
     for name, group in before.children.items():
         xr.testing.assert_allclose(
@@ -58,7 +64,7 @@ def test_it_opens_predicts_and_is_saved_again_whole(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["table-chains", "series-latent", "field-conditional"])
 def test_opening_executes_nothing_whatever_the_attributes_say(name, tmp_path):
-    tree, trap = xr.load_datatree(FIXTURES / f"format-1/{name}.nc"), tmp_path / "sprung"
+    tree, trap = in_memory(FIXTURES / f"format-1/{name}.nc"), tmp_path / "sprung"
     code = f"__import__('pathlib').Path({str(trap)!r}).touch()"
     as_objects = [json.dumps(dict.fromkeys(keys, code)) for keys in (["kind", "name"], ["__class__"])]
     for key in ("model", "config", "encoding", "outcome", "posterior_kind", "format_version", "versions"):
@@ -79,12 +85,17 @@ def test_opening_executes_nothing_whatever_the_attributes_say(name, tmp_path):
 def test_every_architecture_of_format_1_finds_its_parameters(stored, tmp_path):
     """The file lists each parameter's name and shape, as that release stored them."""
     name = "series" if stored["posterior_kind"] == "neural_process" else "field"
-    tree, rng = xr.load_datatree(FIXTURES / f"format-1/{name}-conditional.nc"), np.random.default_rng(0)
+    tree, rng = in_memory(FIXTURES / f"format-1/{name}-conditional.nc"), np.random.default_rng(0)
     shapes = dict(entry.split(":") for entry in stored["parameters"].split())
     values = {path: rng.random(tuple(map(int, shape.split("x"))), "f") for path, shape in shapes.items()}
     tree["parameters"] = xr.Dataset(
-        {path: ([f"{path}_dim_{axis}" for axis in range(array.ndim)], array) for path, array in values.items()}
+        {
+            path: ([f"{path}_dim_{axis}" for axis in range(array.ndim)], array)
+            for path, array in values.items()
+        }
     )
     tree.attrs["model"] = json.dumps(stored["model"])
     tree.to_netcdf(tmp_path / "run.nc")
-    xr.testing.assert_equal(ppl.load(tmp_path / "run.nc").datatree["parameters"].to_dataset(), tree["parameters"].to_dataset())
+    xr.testing.assert_equal(
+        ppl.load(tmp_path / "run.nc").datatree["parameters"].to_dataset(), tree["parameters"].to_dataset()
+    )

@@ -1,12 +1,13 @@
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from support import check_with, mixed_table, sine_table, slow
+from support import FIXED, Linear, check_with, mixed_table, sine_table, slow
 
 import ppl_models as ppl
 
@@ -134,3 +135,49 @@ def test_arrays_are_scored_and_must_keep_their_width():
     assert (run.score(x, y).basis, run.score(x + 0.1, y).basis) == ("training", "test")
     with pytest.raises(ppl.InputError, match="2 columns"):
         run.predict(np.c_[y, x])
+
+
+@pytest.mark.parametrize("inference", ["nngp", "laplace"])
+def test_draws_have_the_joint_law_of_bayesian_linear_regression(inference):
+    linear = Linear()
+    run, rows = linear.fit(inference), linear.table[:4]
+    function = linear.design[:4] @ linear.covariance @ linear.design[:4].T
+    for smooth, covariance in ((True, function), (False, function + FIXED["noise"] ** 2 * np.eye(4))):
+        draws = run.predict(rows, draws=1000, smooth=smooth).filter(like="draw_").to_numpy()
+        sd = np.sqrt(np.diag(covariance))
+        np.testing.assert_array_less(
+            np.abs(draws.mean(axis=1) - linear.design[:4] @ linear.mean), 4 * sd / 1000**0.5
+        )
+        np.testing.assert_array_less(
+            np.abs(np.cov(draws) - covariance), 4 * np.outer(sd, sd) * (2 / 1000) ** 0.5
+        )
+
+
+def test_more_draws_than_a_run_holds_are_said_to_repeat():
+    with pytest.warns(ppl.DataWarning, match="holds 1 draw"):
+        draws = Linear().fit("map").predict(Linear().table, draws=2, smooth=True)
+    assert draws.draw_0.equals(draws.draw_1)
+
+
+def test_the_crps_of_a_table_is_that_of_its_gaussians():
+    linear = Linear(rows=400)
+    run = linear.fit("nngp")
+    predicted = run.predict(linear.table)
+    z = (predicted.y - predicted["mean"]) / predicted.sd
+    exact = predicted.sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
+    # An estimate from 32 draws is out by less than the sd over the root of that.
+    assert run.score(linear.table).crps == pytest.approx(
+        exact.mean(), abs=4 * predicted.sd.mean() / (32 * 400) ** 0.5
+    )
+
+
+def test_a_backend_that_needs_constant_noise_keeps_the_network_that_the_others_get():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 200)
+    table, brief = pd.DataFrame({"x": x, "y": rng.normal(x, 0.02 + x**2)}), {"inference.map.max_steps": 100}
+    with warnings.catch_warnings(action="ignore", category=ppl.ConvergenceWarning):
+        varying, constant = (ppl.fit(table, "y", inference=name, settings=brief) for name in ("map", "nngp"))
+    first, second = varying.predictor.model, constant.predictor.model
+    assert (first.likelihood, second.likelihood) == ("heteroscedastic", "gaussian")
+    assert (first.depth, first.width, first.activation) == (second.depth, second.width, second.activation)
+    assert any("holds the noise constant" in note for note in constant.check().notes)

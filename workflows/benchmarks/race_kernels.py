@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import in_fresh_process
-from race_processes import trainer
+from race_processes import trainer_of
 from race_samplers import problem
 from racing import Result, Results
 from threadpoolctl import threadpool_limits
@@ -43,14 +43,14 @@ def gradient(name: str) -> Kernel:
 
 def training(name: str) -> Kernel:
     """XLA counts the operations, on a batch so small that there is no loop for it to count once."""
-    stepper, source = trainer(name, 1)
-    key, network = jax.random.key(0), jax.device_put(stepper.assemble(0))
-    tasks, one = (source.draw(key, count) for count in (16, 1))
-    count = jax.jit(stepper.loss_and_gradient).lower(network, one, key).cost_analysis()["flops"]
-    parts, values = stepper.divide(tasks, key)
+    trainer, sampler = trainer_of(name, 1)
+    key, network = jax.random.key(0), jax.device_put(trainer.architecture.assemble(0))
+    tasks, one = (sampler.draw(key, count) for count in (16, 1))
+    count = jax.jit(trainer.loss_and_gradient).lower(network, one, key).cost_analysis()["flops"]
+    parts, values = trainer.divide(tasks, key)
 
     def gradient(parameters: Any) -> Any:
-        each = jax.lax.map(lambda part: stepper.share(parameters, part, values, np.inf)[1], parts)
+        each = jax.lax.map(lambda part: trainer.share(parameters, part, values, np.inf)[1], parts)
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
     return gradient, network, {"float32": 16 * count}

@@ -49,10 +49,8 @@ def plot_slice(comparison: Measurements) -> Figure:
         for ax, (name, band), run in zip(axes[1:], bands.items(), comparison.runs, strict=False):
             ax.sharey(axes[0])
             _draw_bands(ax, line, band, exact, palette[name], f"{name}: {run.verdict}")
-        low, high = (
-            min(exact["lower"].min(), *line.nearby[1], np.inf),
-            max(exact["upper"].max(), *line.nearby[1], -np.inf),
-        )
+        low = min(exact["lower"].min(), *line.nearby[1], np.inf)
+        high = max(exact["upper"].max(), *line.nearby[1], -np.inf)
         low, high = (0.0, 1.0) if comparison.against.classifies else (low, high)
         axes[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
         _draw_ratios(
@@ -85,10 +83,8 @@ def plot_slice(comparison: Measurements) -> Figure:
 
 
 def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str, np.ndarray]:
-    mixture, target = (
-        run.predictor.marginals_at(comparison.against.translate(run, line.x)),
-        run.preprocessor.target,
-    )
+    mixture = run.predictor.marginals_at(comparison.against.translate(run, line.x))
+    target = run.preprocessor.target
     mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12) * target.scale
     if isinstance(mixture, NumericMixture):
         lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))

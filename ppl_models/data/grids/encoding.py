@@ -90,6 +90,11 @@ class FieldEncoding(BaseModel, frozen=True):
         return [target.name for target in self.targets]
 
     @property
+    def is_rain(self) -> bool:
+        """Whether the targets are amounts that may be exactly zero."""
+        return self.targets[0].trace is not None
+
+    @property
     def target(self) -> Numbers:
         common = {"fill": 0.0, "has_gaps": False, "standardized": True}
         return Numbers(

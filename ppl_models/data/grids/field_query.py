@@ -3,7 +3,6 @@
 import logging
 import math
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,7 +13,7 @@ from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.encoding import Variable
 from ppl_models.data.grids.query import GridQuery
 from ppl_models.data.grids.template import Template
-from ppl_models.data.query import Columns, Predict, prefixes
+from ppl_models.data.query import SUMMARIES, Columns, PredictFn, prefixes
 from ppl_models.data.task import Cells
 
 _MOST_IN_MEMORY = 2**24  # numbers in each variable, which take 64 MB
@@ -50,20 +49,13 @@ class FieldQuery(GridQuery):
         field = self.template.coords.assign({"": cells}).reset_coords(drop=True)
         return field.to_dataframe(list(self.template.dims)).reset_index().drop(columns="")
 
-    def result(self, predict: Predict) -> xr.Dataset:
-        template, shape, draws = self.template, self._shape, predict.draws
-        results, drawn = (
-            {name: _blank(shape) for name in self.summaries},
-            _blank((shape[0], draws, *shape[1:])),
-        )
-        self._fill(predict, results | {f"draw_{index}": drawn[:, index] for index in range(draws)})
+    def result(self, predict: PredictFn) -> xr.Dataset:
+        template, (results, drawn) = self.template, self._predicted(predict)
         variables = {}
         for index, target in enumerate(self.scene.encoding.targets):
-            for name, values in (results | ({"draws": drawn} if draws else {})).items():
-                about, outer = (
-                    _about(name, target, predict.level or np.nan),
-                    ["draw"] if name == "draws" else [],
-                )
+            for name, values in (results | ({"draws": drawn} if predict.draws else {})).items():
+                about = _about(name, target, predict.level or np.nan)
+                outer = ["draw"] if name == "draws" else []
                 variables[prefixes(self.target.names)[index] + name] = template.variable(
                     values[index], about, *outer
                 )
@@ -71,34 +63,34 @@ class FieldQuery(GridQuery):
         about = {"Conventions": "CF-1.8", "source": f"ppl-models, {self.request.model.name}"}
         return template.coords.rename(clashes).assign(variables).assign_attrs(about)
 
-    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
-        results: Columns = defaultdict(lambda: _blank(self._shape))
-        self._fill(predict, results)
+    def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
+        results, drawn = self._predicted(predict)
+        results |= {f"draw_{index}": drawn[:, index] for index in range(predict.draws)}
         chosen = slice(None) if rows is None else rows
         return {
-            name: np.column_stack([self._by_row(maps)[chosen] for maps in targets])
-            for name, targets in results.items()
+            name: np.column_stack([self._by_row(maps)[chosen] for maps in each])
+            for name, each in results.items()
         }
 
     def domain_maps(
-        self, predict: Predict, keys: Sequence[Key], context: Cells
+        self, predict: PredictFn, keys: Sequence[Key], context: Cells
     ) -> Iterator[tuple[str, np.ndarray]]:
         """The same as `maps`, on the targets' cells, wherever the target is defined."""
         here, asked = self.scene.box.within(self.box), np.zeros_like(context.live)
         asked[here] = self._domain(context)
         return ((name, values[here]) for name, values in self.maps(predict, keys, context, asked))
 
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return len(self.target.names), len(self.scene.keys), *self.scene.box.shape
-
     def _domain(self, context: Cells) -> np.ndarray:
         return (self.scene.domain(context, self.box) | self.request.everywhere)[
             self.scene.box.within(self.box)
         ]
 
-    def _fill(self, predict: Predict, results: Columns) -> None:
-        """Each of `results` is targets × frames × rows × columns."""
+    def _predicted(self, predict: PredictFn) -> tuple[Columns, np.ndarray]:
+        """Each summary as targets × frames × rows × columns, and the draws with a further second axis."""
+        shape = len(self.target.names), len(self.scene.keys), *self.scene.box.shape
+        summaries = {name: _blank(shape) for name in self.summaries}
+        drawn = _blank((shape[0], predict.draws, *shape[1:]))
+        results = summaries | {f"draw_{index}": drawn[:, index] for index in range(predict.draws)}
         start = left_out = 0
         for keys, context in self.contexts():
             frames, left_out = (
@@ -111,8 +103,9 @@ class FieldQuery(GridQuery):
             logger.info(
                 "%.2g%% of the cells never had a value in training or have no input, as at sea, and are left "
                 "empty. To fill them, set score.everywhere=true.",
-                min(100 * left_out / math.prod(self._shape), 99),
+                min(100 * left_out / math.prod(shape), 99),
             )
+        return summaries, drawn
 
     def _by_row(self, maps: np.ndarray) -> np.ndarray:
         return self.template.variable(maps, {}).to_numpy().ravel()
@@ -127,8 +120,12 @@ def _blank(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _about(name: str, target: Variable, level: float) -> dict[str, str]:
-    about = {"long_name": _TITLES[name].format(target.about.get("long_name", target.name), level=100 * level)}
-    if units := "1" if name == "p_dry" else target.units:
+    about = {
+        "long_name": _TITLES.get(name, name + " of {}").format(
+            target.about.get("long_name", target.name), level=100 * level
+        )
+    }
+    if units := target.units if name in (*SUMMARIES, "draws") else "1":
         about["units"] = units
     standard = target.about.get("standard_name", "unknown")
     if standard != "unknown" and name in ("mean", "draws", "sd"):

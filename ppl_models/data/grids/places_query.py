@@ -13,7 +13,7 @@ from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.query import GridQuery
 from ppl_models.data.grids.stations import Places
 from ppl_models.data.io.netcdf import is_gridded
-from ppl_models.data.query import Columns, Predict
+from ppl_models.data.query import Columns, PredictFn
 from ppl_models.errors import warn
 from ppl_models.files import is_path, several
 
@@ -36,7 +36,7 @@ class PlacesQuery(GridQuery):
             return table.assign(**{name: as_numbers(table[name]) for name in self.places.columns})
         return table
 
-    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+    def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
         scene, shape = self.scene, (len(self.places.table), len(self.target.names))
         names = [*self.summaries, *(f"draw_{index}" for index in range(predict.draws))]
         columns = {name: np.full(shape, np.nan) for name in names}
@@ -94,11 +94,13 @@ class PlacesQuery(GridQuery):
         for index, target in enumerate(scene.encoding.targets):
             if not (slopes := scene.slopes(index, offsets)):
                 return
-            views = {name: values[:, index] for name, values in columns.items() if name != "p_dry"}
-            doubt, normals = (
-                slopes.doubt(offsets) * target.scale,
-                rng.normal(size=(len(views), offsets.shape[1])),
-            )
+            views = {
+                name: values[:, index]
+                for name, values in columns.items()
+                if name not in self.request.model.extra_summaries
+            }
+            doubt = slopes.doubt(offsets) * target.scale
+            normals = rng.normal(size=(len(views), offsets.shape[1]))
             for (name, values), normal in zip(views.items(), normals, strict=True):
                 centre = 0 if name.startswith("sd") else target.centre
                 moved = slopes.moved(

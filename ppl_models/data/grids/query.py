@@ -10,11 +10,10 @@ import pandas as pd
 
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.grids.dimensions import TIME, Key
-from ppl_models.data.grids.encoding import RAIN
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.scene import Scene
 from ppl_models.data.preprocessor import Request
-from ppl_models.data.query import SUMMARIES, TEST, TRAINING, UNKNOWN, Batch, Predict, Query, in_user_units
+from ppl_models.data.query import SUMMARIES, TEST, TRAINING, UNKNOWN, Batch, PredictFn, Query, in_user_units
 from ppl_models.data.task import Cells, Seed, Task
 from ppl_models.errors import InputError, warn
 
@@ -41,7 +40,7 @@ class GridQuery(Query):
 
     @property
     def summaries(self) -> list[str]:
-        return [*SUMMARIES, *(["p_dry"] if self.scene.encoding.likelihood == RAIN else [])]
+        return [*SUMMARIES, *self.request.model.extra_summaries]
 
     def contexts(self) -> Iterator[tuple[Sequence[Key], Cells]]:
         """Some frames and their context. The count is a power of four, so that few sizes are compiled."""
@@ -51,7 +50,7 @@ class GridQuery(Query):
             yield keys[start : start + size], self.scene.context_cells(keys[start : start + size], self.box)
 
     def maps(
-        self, predict: Predict, keys: Sequence[Key], context: Cells, asked: np.ndarray
+        self, predict: PredictFn, keys: Sequence[Key], context: Cells, asked: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray]]:
         """Each summary and draw in the user's units, NaN where it is not `asked` for or cannot be given."""
         batch, live = self._batch(keys, context, asked)
@@ -59,7 +58,9 @@ class GridQuery(Query):
         summaries = {name: prediction.summaries.get(name, blank) for name in self.summaries}
         # Rain that was measured is its own mean and interval, which a narrow gamma would only come near.
         exact = (
-            ("mean", "lower", "upper") if "p_dry" in summaries and self.request.model.trusts_context else ()
+            ("mean", "lower", "upper")
+            if self.scene.encoding.is_rain and self.request.model.trusts_context
+            else ()
         )
         for name, values in prediction._replace(summaries=summaries).items():
             values = values.reshape(live.shape)
@@ -94,7 +95,8 @@ class GridQuery(Query):
 
     def candidates(self) -> list[np.ndarray]:
         """A cell that the context holds is no candidate."""
-        scene = self.scene
+        if not (scene := self.scene).keys:
+            return []
         lacks = np.array([~scene.context_cells([key], scene.box).live[0].all(axis=-1) for key in scene.keys])
         rows = np.flatnonzero(self._by_row(lacks))
         frames = self._by_row(np.broadcast_to(np.arange(len(lacks))[:, None, None], lacks.shape))[rows]

@@ -17,6 +17,7 @@ from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.survey import Survey
 from ppl_models.data.io.conventions import grid_mapping
 from ppl_models.data.io.netcdf import Source
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing, warn
 
@@ -69,11 +70,10 @@ class TrainingFields:
 def training_fields(
     sources: Sequence[Source],
     names: tuple[Sequence[str], Sequence[str], Sequence[str]],
-    likelihood: str | None,
+    model: ModelTraits,
     settings: DataSettings,
     *,
     share: float,
-    climatology: bool,
 ) -> TrainingFields:
     """`names` are those of the targets, the side inputs and, if they were given, the grid's axes."""
     targets, lattice, box = _targets(sources, *names)
@@ -94,19 +94,19 @@ def training_fields(
     training, validation = _filled(training, surveys), _filled(validation, later)
 
     for survey in surveys:
-        if likelihood is None and survey.has_stray_negatives:
+        if model.likelihood is None and survey.has_stray_negatives:
             raise InputError(
                 f"{survey.layer.title} is often zero and nearly never below, as rain is, but goes down to "
                 f"{survey.low:g}. If such values mean missing, list them in data.na_values or make them NaN. "
                 "If they are real, add --set model.likelihood=gaussian."
             )
-    likelihood = likelihood or (RAIN if all(survey.looks_like_rain for survey in surveys) else "gaussian")
-    variables = [survey.variable(standardize=standardize, is_rain=likelihood == RAIN) for survey in surveys]
+    is_rain = model.is_nonnegative if model.likelihood else all(survey.looks_like_rain for survey in surveys)
+    variables = [survey.variable(standardize=standardize, is_rain=is_rain) for survey in surveys]
     for variable, survey, other in zip(variables, surveys, later, strict=True):
         variable.to_model(np.array([survey.low, other.low]))  # Negative rain is refused before any training.
     found = [_side(layer, surveys[0], training, validation, lattice, box, settings) for layer in sides]
 
-    means = [survey.usual() if climatology else None for survey in surveys]
+    means = [None if model.climatology is False else survey.usual() for survey in surveys]
     maps = [(mean - v.centre) / v.scale for mean, v in zip(means, variables, strict=True) if mean is not None]
     background = Background(
         climatology=_stacked(maps if len(maps) == len(means) else [], box),
@@ -122,7 +122,7 @@ def training_fields(
         dims=tuple(dim for dim, _ in training.keys[0]),
         targets=tuple(variables),
         inputs=tuple(variable for variable, _, _ in found),
-        likelihood=likelihood,
+        likelihood=model.likelihood or (RAIN if is_rain else "gaussian"),
         rounding=min(
             survey.rounding / variable.scale for survey, variable in zip(surveys, variables, strict=True)
         ),
@@ -150,8 +150,9 @@ def _slopes(data: TrainingFields) -> tuple[Slopes, ...]:
     box = Box(*(range(cell, cell + 1) for cell in middle)).grown(_SLOPE_REACH) & data.encoding.box
     y, side = data.read(keys[:: len(keys) // _SLOPE_FRAMES + 1], box)
     y[:, ~data.training.visible[box.within(data.encoding.box)[1:]]] = np.nan
-    is_rain = data.encoding.likelihood == RAIN
-    return tuple(Slopes.of(values, side, is_relative=is_rain) for values in np.moveaxis(y, -1, 0))
+    return tuple(
+        Slopes.of(values, side, is_relative=data.encoding.is_rain) for values in np.moveaxis(y, -1, 0)
+    )
 
 
 def _targets(

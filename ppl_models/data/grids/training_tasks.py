@@ -18,8 +18,8 @@ from ppl_models.data.preprocessor import ModelTraits, Roles, as_names
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.task import unstacked
 from ppl_models.data.training_tasks import (
-    TEST,
-    VALIDATION,
+    TEST_KEY,
+    VALIDATION_KEY,
     Layout,
     TaskSettings,
     TrainingTasks,
@@ -43,14 +43,8 @@ def grid_tasks(
     is_bare = roles.target is None and isinstance(data, xr.DataArray)
     targets = as_names(data.name or "value" if is_bare else roles.target)  # type: ignore[union-attr]
     with opened(several(data), "data", targets[0] if targets else "value", settings.na_values) as sources:
-        fields = training_fields(
-            sources,
-            (targets, as_names(roles.inputs), as_names(roles.coords)),
-            model.likelihood,
-            settings,
-            share=tasks.validation_share,
-            climatology=model.climatology is not False,
-        )
+        names = targets, as_names(roles.inputs), as_names(roles.coords)
+        fields = training_fields(sources, names, model, settings, share=tasks.validation_share)
         if model.climatology and not fields.background.climatology.size:
             raise InputError("model.climatology needs 30 training values at most cells. Leave it out.")
         yield _from_fields(fields, settings, tasks, model, seed)
@@ -68,12 +62,14 @@ def _from_fields(
             fields, split, (rows, columns), rng, tasks.context_share, not model.trusts_context, mirrors
         )
 
-    validation = held_out_tasks(windows(fields.validation, tasks.window), _VALIDATION_TASKS, seed, VALIDATION)
+    validation = held_out_tasks(
+        windows(fields.validation, tasks.window), _VALIDATION_TASKS, seed, VALIDATION_KEY
+    )
     wide = windows(
         fields.validation, max(tasks.window, _TEST_SIDE if model.is_equivariant else _TEST_SIDE_FOR_SETS), 1
     )
     count = np.clip(_TEST_CELLS // np.prod(wide.shape) // (4 if model.has_latent else 1), 32, 128)
-    test = held_out_tasks(wide, int(count), seed, TEST)
+    test = held_out_tasks(wide, int(count), seed, TEST_KEY)
     test = replace(test, target=test.target._replace(live=test.target.live & ~test.context.live))
     del wide
     layout = Layout(
@@ -94,7 +90,7 @@ def _from_fields(
         sampler=sampler() if fits_in_memory(fields, fields.training) else sampler,
         validation=validation,
         test=unstacked(test),
-        ample=_PASSES * fields.values / (layout.most_points * layout.targets),
+        enough=_PASSES * fields.values / (layout.most_points * layout.targets),
         description=f"{len(keys):,} frame(s) of {listing(encoding.names)}, {encoding.shape[0]} × "
         f"{encoding.shape[1]} cells each, with a {encoding.likelihood} likelihood",
         held_out=fields.held_out,

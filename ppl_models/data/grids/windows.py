@@ -15,12 +15,11 @@ from ppl_models.data.grids.training_data import Split, TrainingFields
 from ppl_models.data.task import Cells, Task
 from ppl_models.errors import InputError
 
-WHOLE_POOL = 2**26  # numbers
+WHOLE_POOL = 2**26  # numbers, which take 256 MB
 
-_PARTIAL_POOL = 2**24
-_WIDEST_PATCH = 96
-_FRAMES_IN_A_PATCH = 8
-_ANCHORS = 2**18
+_PARTIAL_POOL = 2**24  # Smaller, since one is read afresh for each stretch of steps.
+_WIDEST_PATCH, _FRAMES_IN_A_PATCH = 96, 8  # Larger patches are quicker to read, and make a pool less varied.
+_ANCHORS = 2**18  # One size for every pool, so that a training step compiles once.
 _WITHOUT_CLIMATOLOGY = 0.2  # the share of tasks, so that the process works on other regions too
 
 

@@ -19,7 +19,7 @@ _COORDINATE_MARGIN = 0.05  # A model for sets learns nothing of places that it n
 _OVERRIDE = "To predict them all the same, add --set score.extrapolate=true."
 
 
-def thinned(model: ModelTraits, tasks: Sequence[SeriesTask]) -> list[SeriesTask]:
+def cut_dense_contexts(model: ModelTraits, tasks: Sequence[SeriesTask]) -> list[SeriesTask]:
     """A context over twice as dense as any in training is cut to that density, evenly."""
     result, dense = [], []
     for series in tasks:

@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 
 from ppl_models.data.task import Points, Task
 
-FEWEST_SERIES = 8
-MOST_POINTS = 256
+FEWEST_SERIES = 8  # With fewer, none can be spared for validation, so the ends of all are held out.
+MOST_POINTS = 256  # in a task. Attention and the set convolution cost points times points or cells.
 
-_WINDOW_POINTS = (8, 128)
+_WINDOW_POINTS = (8, 128)  # the fewest that show a shape, and the most that leave room for denser stretches
 _FORECASTS, _GAPS, _BY_VALUE = 0.2, 0.1, 0.2  # shares of tasks; the rest split their points at random
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,10 +14,10 @@ from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.contexts import sort_sources
 from ppl_models.data.io.dataframes import Table, as_frame
 from ppl_models.data.preprocessor import Imputation, ModelTraits, Preprocessor, Request
-from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, Predict, Query, scattered
+from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, PredictFn, Query, as_columns
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.series.imputation import task_versions
-from ppl_models.data.series.novelty import familiar, thinned
+from ppl_models.data.series.novelty import cut_dense_contexts, familiar
 from ppl_models.data.series.pairing import SeriesTask, pair_up, split_at_random, without_repeats
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.duplicates import without_copies
@@ -78,7 +77,18 @@ class SeriesPreprocessor(Preprocessor):
         if is_path(request.data):  # A file's cells are text, so its numbers are restored.
             numbers = [axis.name for axis in self.encoding.coordinates if not axis.is_date]
             frame = frame.assign(**{name: as_numbers(frame[name]) for name in numbers})
-        yield SeriesQuery(self, request, frame, targets, context)
+        yield SeriesQuery(self, request, frame, targets, context, self.tasks(request, targets, context))
+
+    def tasks(self, request: Request, targets: Rows, context: Rows | None) -> list[SeriesTask]:
+        """Those that can be scored, or predicted with honest intervals."""
+        tasks, model = pair_up(self.encoding, targets, context, request.seed), request.model
+        if request.is_scored:
+            return cut_dense_contexts(model, without_repeats(tasks))
+        if blank := len(targets.points.x) - sum(len(series.rows) for series in tasks):
+            warn(f"{blank} row(s) lack a series or a coordinate, so their predictions are empty.")
+        return cut_dense_contexts(
+            model, tasks if request.extrapolate else familiar(model, self.encoding, tasks)
+        )
 
     def impute(self, tasks: Sequence[Task], count: int) -> Iterator[Imputation]:
         versions, ends = [task_versions(task, self.encoding, count) for task in tasks], starts(tasks)
@@ -141,6 +151,7 @@ class SeriesQuery(Query):
     frame: pd.DataFrame
     targets: Rows
     context: Rows | None
+    tasks: list[SeriesTask]
 
     @property
     def target(self) -> Numbers:
@@ -149,19 +160,6 @@ class SeriesQuery(Query):
     @property
     def rows(self) -> pd.DataFrame:
         return self.frame
-
-    @cached_property
-    def tasks(self) -> list[SeriesTask]:
-        """Those that can be scored, or predicted with honest intervals."""
-        encoding, request = self.preprocessor.encoding, self.request
-        tasks = pair_up(encoding, self.targets, self.context, request.seed)
-        if request.is_scored:
-            return thinned(request.model, without_repeats(tasks))
-        if blank := len(self.frame) - sum(len(series.rows) for series in tasks):
-            warn(f"{blank} row(s) lack a series or a coordinate, so their predictions are empty.")
-        return thinned(
-            request.model, tasks if request.extrapolate else familiar(request.model, encoding, tasks)
-        )
 
     def batches(self) -> Iterator[Batch]:
         yield as_batch(self.tasks)
@@ -177,13 +175,15 @@ class SeriesQuery(Query):
             return TRAINING
         return TEST if len(known) or self.preprocessor.is_synthetic else UNKNOWN
 
-    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+    def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
         if rows is not None:
             frame = self.frame.iloc[rows]
             targets = self.preprocessor.encoding.encode(frame, self.request.settings, observed=False)
-            return replace(self, frame=frame, targets=targets).columns(predict)
+            return replace(
+                self, frame=frame, tasks=self.preprocessor.tasks(self.request, targets, self.context)
+            ).columns(predict)
         predicted = np.concatenate([np.zeros(0, int), *(series.rows for series in self.tasks)])
-        return scattered(self.target, predict(as_batch(self.tasks)), predicted, len(self.frame))
+        return as_columns(self.target, predict(as_batch(self.tasks)), predicted, len(self.frame))
 
     def candidates(self) -> list[np.ndarray]:
         return list(self.targets.members.values())

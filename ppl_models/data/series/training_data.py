@@ -35,8 +35,8 @@ from ppl_models.data.tables.encoding import learn_error_bars
 from ppl_models.data.tables.summary import summary
 from ppl_models.data.task import Task, stacked, unstacked
 from ppl_models.data.training_tasks import (
-    TEST,
-    VALIDATION,
+    TEST_KEY,
+    VALIDATION_KEY,
     Layout,
     TaskSampler,
     TaskSettings,
@@ -106,7 +106,7 @@ def _from_process(process: Process, settings: DataSettings, model: ModelTraits, 
         sampler=process,
         validation=validation,
         test=test,
-        ample=None,
+        enough=None,
         description=process.name,
         held_out="fresh tasks",
         rows=0,
@@ -121,7 +121,9 @@ def process_layout(process: Process) -> Layout:
 
 def _validation_and_test(sampler: TaskSampler, model: ModelTraits, seed: int) -> tuple[Task, list[Task]]:
     count = _HELD_OUT_WITH_A_LATENT if model.has_latent else _HELD_OUT
-    validation, test = (held_out_tasks(sampler, count, seed, purpose) for purpose in (VALIDATION, TEST))
+    validation, test = (
+        held_out_tasks(sampler, count, seed, purpose) for purpose in (VALIDATION_KEY, TEST_KEY)
+    )
     return validation, [task.map(lambda points: points.at(points.present)) for task in unstacked(test)]
 
 
@@ -138,10 +140,8 @@ def _from_table(
     frame, axes = _usable(frame, roles, settings)
     places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
     series = list(members(frame, roles.series, np.ones(len(frame), bool)).values())
-    span, rng = (
-        choose_span([places[rows] for rows in series], model.receptive_field),
-        np.random.default_rng(seed),
-    )
+    span = choose_span([places[rows] for rows in series], model.receptive_field)
+    rng = np.random.default_rng(seed)
     if not roles.series and np.unique(places, axis=0, return_counts=True)[1].max() > max(
         len(places) / 20, 10
     ):
@@ -188,7 +188,7 @@ def _from_table(
         sampler=sampler(training),
         validation=chosen_by,
         test=checked_by,
-        ample=_PASSES * len(training),
+        enough=_PASSES * len(training),
         description=f"{len(series):,} series of {len(frame):,} rows in all",
         held_out=held_out,
         rows=len(frame),

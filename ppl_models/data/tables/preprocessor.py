@@ -15,7 +15,7 @@ from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.io.dataframes import Table, as_frame, in_blocks, is_unnamed, target_values
 from ppl_models.data.preprocessor import Imputation, Preprocessor, Request, Target
-from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, Predict, Query, scattered
+from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, PredictFn, Query, as_columns
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import Encoding
 from ppl_models.data.tables.imputation import Imputer, spread_out, with_unknowns
@@ -164,9 +164,9 @@ class TableQuery(Query):
     def basis(self) -> str:
         return self.preprocessor.basis(self.task.target.x, self.task.target.y)
 
-    def columns(self, predict: Predict, rows: np.ndarray | None = None) -> Columns:
+    def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
         task = self.task if rows is None else self.task.map(lambda points: points.at(rows))
-        return scattered(
+        return as_columns(
             self.target, predict(Batch([task])), np.arange(len(task.target.x)), len(task.target.x)
         )
 

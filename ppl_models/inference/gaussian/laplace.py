@@ -13,8 +13,8 @@ from ppl_models.inference.batches import Batch, filled_up
 from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.curvature import Structure, default_structure, gauss_newton
 from ppl_models.inference.gaussian.evidence import maximise_evidence
+from ppl_models.inference.gaussian.scale_estimate import first_guess
 from ppl_models.inference.point.modes import ModeSettings, find_modes
-from ppl_models.inference.scale_estimate import first_guess
 from ppl_models.models.capabilities import HasLayers, HasPriorScales, has_gaussian_prior
 from ppl_models.models.flat import FlatModel, chunks
 from ppl_models.models.model import Model

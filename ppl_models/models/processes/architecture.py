@@ -82,4 +82,4 @@ class Architecture(BaseModel, frozen=True):
 
     @abstractmethod
     def step_cost(self, tasks: int, points: int, particles: int) -> float:
-        """About how many multiplications a training step takes, on so many tasks of so many points."""
+        """A rough count of a training step's multiplications, with a constant for its overhead."""

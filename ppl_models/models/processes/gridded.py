@@ -59,7 +59,10 @@ class GriddedArchitecture(Architecture, frozen=True):
 
     def traits(self, network: NeuralProcess) -> ModelTraits:
         assert isinstance(network, GriddedProcess)
+        likelihood = grid_likelihoods()[self.likelihood]
+        example = likelihood.mixture(np.zeros(1), dict.fromkeys(likelihood.parameter_names, np.ones((1, 1))))
         return ModelTraits(
+            extra_summaries=tuple(example.extra_summaries),
             name=self.describe(),
             has_latent=bool(self.latent),
             splits_sd=bool(self.latent),
@@ -129,10 +132,8 @@ class GriddedArchitecture(Architecture, frozen=True):
         )
 
     def _on_cells(self, head: Head, rng: np.random.Generator) -> GriddedBody:
-        extras, marks = (
-            2 * (self.sides + self.targets * self.has_climatology),
-            self.targets * (self.targets > 1),
-        )
+        extras = 2 * (self.sides + self.targets * self.has_climatology)
+        marks = self.targets * (self.targets > 1)
         sizes = (2, self.targets + extras + marks, extras, self.targets * head.size)
         return CellBody(set_body(self, sizes, rng))
 

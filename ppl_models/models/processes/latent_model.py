@@ -39,10 +39,8 @@ class LatentModel(Model):
         latent = encoded.location + encoded.scale * sites["raw_latent"].astype("float32")
         rows = x.astype("float32")
         points = Points.of(rows[:, : self.axes], rows[:, :0])._replace(side=rows[:, self.axes : -2])
-        (mean, sd), chosen = (
-            network.decode(encoded, latent, points).parameters,
-            (jnp.arange(len(x)), x[:, -1].astype(int)),
-        )
+        mean, sd = network.decode(encoded, latent, points).parameters
+        chosen = (jnp.arange(len(x)), x[:, -1].astype(int))
         return jnp.stack([mean[chosen], jnp.log(sd[chosen])], axis=1).astype(x.dtype)
 
     def observe(self, outputs: Array, sites: Sites, x: Array) -> dist.Distribution:

@@ -95,7 +95,7 @@ class ScatteredArchitecture(Architecture, frozen=True):
 
     def minibatch(self, network: NeuralProcess, task: Task, objective: str, key: PRNGKeyArray) -> Minibatch:
         """As in the thesis, `npvi` takes the likelihood of the context too."""
-        cells, every = self.discretisation(network), task.given(task.target).context
+        cells, every = self.discretisation(network), task.with_context(task.target).context
         scored = replace(task, target=every) if self.latent and objective == "npvi" else task
         return Minibatch(scored, cells.training_grid(every, key) if cells else None)
 
@@ -177,12 +177,10 @@ def set_body(
     architecture: Architecture, sizes: tuple[int, int, int, int], rng: np.random.Generator
 ) -> SetBody:
     """`sizes` count a point's coordinates, its values in a context, its extras as a target and outputs."""
-    name, width, depth, latent = (
-        architecture.name,
-        architecture.width,
-        architecture.depth,
-        architecture.latent,
-    )
+    name = architecture.name
+    width = architecture.width
+    depth = architecture.depth
+    latent = architecture.latent
     (axes, values, extras, outputs), octaves = sizes, 0 if architecture.preset else OCTAVES
     places, hidden = axes * (1 + 2 * octaves), [width] * depth
 

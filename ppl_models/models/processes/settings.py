@@ -43,7 +43,7 @@ _FOR_A_LATENT = (
 class ProcessSettings(Settings):
     """What neural processes share. `place` says what they are on, and `train_defaults` differ by it."""
 
-    is_trained: ClassVar[bool] = True
+    takes_context: ClassVar[bool] = True
     place: ClassVar[str]
     train_defaults: ClassVar[dict[str, str]] = {}
 
@@ -77,8 +77,13 @@ class ProcessSettings(Settings):
     def why_no_latent(self) -> str | None:
         """Why a backend cannot infer its latent, if so."""
         if self.name not in LATENT:
-            return f"{self.name} has no latent to infer. Leave out the inference, or fit {listing(LATENT)}."
+            choices = listing(LATENT)
+            return f"{self.name} has no latent to infer. Leave out the inference, or fit one of {choices}."
         return None
+
+    def can_propose(self, objective: str) -> bool:
+        """Whether, after training by this objective, it can propose its latent given the targets."""
+        return True
 
     def effects(self) -> dict[str, bool]:
         """For some settings, by dotted key, whether they have any effect on this model."""
@@ -241,6 +246,12 @@ class GridSettings(ProcessSettings):
             "inference, or to fit a network to the cells as rows, name the model bnn."
         )
 
+    def has_effect(self, key: str, given: object) -> bool:
+        return not key.startswith("inference.") and super().has_effect(key, given)
+
+    def can_propose(self, objective: str) -> bool:
+        return objective == "npvi" or self.name != "convlnp" or bool(self.preset)
+
     def effects(self) -> dict[str, bool]:
         has_noise = "scale" in LIKELIHOODS[self.likelihood or "gaussian"].parameter_names
         return super().effects() | {
@@ -253,17 +264,16 @@ class GridSettings(ProcessSettings):
             "train.low_noise_share": False,
             "score.blocks": self.name not in LATENT,
             "score.components": self.name in LATENT,
-            "inference.prior_share": False,
         }
 
     def traits(self) -> ModelTraits:
         """A setting about the noise implies a Gaussian."""
-        sets_noise, convolutional = (
-            self.homoskedastic or self.noise_floor is not None,
-            self.name in CONVOLUTIONAL,
-        )
+        sets_noise = self.homoskedastic or self.noise_floor is not None
+        convolutional = self.name in CONVOLUTIONAL
+        likelihood = self.likelihood or ("gaussian" if sets_noise else None)
         return ModelTraits(
-            likelihood=self.likelihood or ("gaussian" if sets_noise else None),
+            likelihood=likelihood,
+            is_nonnegative=likelihood is not None and LIKELIHOODS[likelihood].support == "nonnegative",
             has_latent=self.name in LATENT,
             is_equivariant=convolutional,
             climatology=False if self.preset else self.climatology,

@@ -62,7 +62,7 @@ def blurred(maps: Array, width: float, reach: int, circular: bool) -> Array:
     def matrix(size: int) -> np.ndarray:
         distance = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
         distance = np.minimum(distance, size - distance) if circular else distance
-        bell, end = (np.exp(-0.5 * (own / width) ** 2) for own in (distance, reach + 1))
+        bell, end = (np.exp(-0.5 * (cells / width) ** 2) for cells in (distance, reach + 1))
         return (np.maximum(bell - end, 0) / (1 - end)).astype("float32")
 
     planes = jnp.moveaxis(maps, -1, -3)

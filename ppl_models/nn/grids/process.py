@@ -23,7 +23,7 @@ class GriddedBody(eqx.Module):
         """Raw outputs for each cell and target. Draws of the latent give a first axis."""
 
     def guide(self, prior: Encoded, task: Task, head: Head) -> Encoded:
-        return self.encode(task.given(task.target).context, head)
+        return self.encode(task.with_context(task.target).context, head)
 
     @property
     def reach(self) -> int | None:

@@ -105,10 +105,8 @@ class Decoder(eqx.Module):
         latent, self.shared, outputs = sizes
         channels = (max(widths[0] // 2, 1), widths[0], widths[2])
         self.hints = tuple(Dense(*pair, rng, gain=0.1) for pair in zip(widths, channels, strict=True))
-        self.lift, self.bottom = (
-            Dense(latent, channels[2], rng),
-            _blocks(_LATENT_BLOCKS, channels[2], circular, rng),
-        )
+        self.lift = Dense(latent, channels[2], rng)
+        self.bottom = _blocks(_LATENT_BLOCKS, channels[2], circular, rng)
         self.up = tuple(Dense(channels[level + 1], 4 * channels[level], rng, gain=0.7) for level in (0, 1))
         self.after = tuple(Block(width, circular, rng) for width in channels[:2])
         self.last = Dense(channels[0], outputs, rng, gain=0.05)

@@ -40,7 +40,7 @@ def unroll(network: NeuralProcess, batch: TaskBatch, most_points: int, draw: boo
             y=y, live=target.live & (turn < step) & (turn < columns * room[:, None, None])
         )
         return network.decode(
-            network.encode(batch.task.given(earlier.cleaned()), batch.grid), None, target
+            network.encode(batch.task.with_context(earlier.cleaned()), batch.grid), None, target
         ).parameters
 
     def advance(step: Array, so_far: Unrolled) -> Unrolled:

@@ -49,14 +49,6 @@ class GriddedPredictor(Amortised):
                 [replace(task, seed=Seed(task.seed.value(number + 1))) for task in tasks], smooth
             )
 
-    def joint(self, tasks: Sequence[Task]) -> Joint | None:
-        plain = self.architecture.name == "convlnp" and not self.architecture.preset
-        if self.settings.estimator == "importance" and plain and not self.architecture.has_guide:
-            raise InputError(
-                "Only training by npvi gives this convlnp a guide to draw from. Use ml or annealed."
-            )
-        return super().joint(tasks)
-
     @property
     def _anneals_from_guide(self) -> bool:
         return self.architecture.has_guide

@@ -1,11 +1,11 @@
 """What trained neural processes share: their file, and the joint likelihood under a latent."""
 
 import json
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -19,15 +19,15 @@ from ppl_models.errors import InputError
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.predictors.amortised.estimators import annealed_weights, importance_weights
-from ppl_models.predictors.predictor import Joint, Marginals
+from ppl_models.predictors.predictor import Joint, Predictor, read_outcome
 from ppl_models.predictors.settings import ScoreSettings
 
 HISTORY = ("step", "training", "validation")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Amortised(ABC):
-    """A `Predictor` from a trained network. A subclass says how tasks are batched for it.
+class Amortised(Predictor):
+    """A trained network. A subclass says how tasks are batched for it.
 
     Attributes:
         objective: What it was trained by.
@@ -35,8 +35,6 @@ class Amortised(ABC):
         particles: The draws of a latent that each estimator takes by default.
     """
 
-    kind: ClassVar[str]
-    needs_rows: ClassVar[bool] = False
     architecture_type: ClassVar[type[Architecture]]
     particles: ClassVar[dict[str, int]]
 
@@ -45,19 +43,10 @@ class Amortised(ABC):
     objective: str = "ml"
     settings: ScoreSettings = field(default_factory=ScoreSettings)
     history: np.ndarray = field(default_factory=lambda: np.zeros((0, len(HISTORY))))
-    info: dict[str, Any] = field(default_factory=dict)
-    problems: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
     @cached_property
     def traits(self) -> ModelTraits:
         return self.architecture.traits(self.network)
-
-    @abstractmethod
-    def marginals(self, tasks: Sequence[Task]) -> Marginals: ...
-
-    @abstractmethod
-    def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]: ...
 
     def joint(self, tasks: Sequence[Task]) -> Joint | None:
         if not self.architecture.latent:
@@ -71,9 +60,6 @@ class Amortised(ABC):
             log_weights = self._log_weights(importance_weights, tasks, particles, estimator == "importance")
         return joint_from_weights(estimator, log_weights)
 
-    def thinned(self, count: int) -> Self:
-        return self
-
     def using(self, settings: ScoreSettings) -> Self:
         return replace(self, settings=settings)
 
@@ -83,10 +69,7 @@ class Amortised(ABC):
             for path, leaf in jax.tree.leaves_with_path(self.network)
         }
         history = {name: ("step", column) for name, column in zip(HISTORY, self.history.T, strict=True)}
-        outcome = {"facts": self.info, "problems": self.problems, "notes": self.notes}
-        root = xr.Dataset(
-            attrs={"model": self.architecture.model_dump_json(), "outcome": json.dumps(outcome)}
-        )
+        root = xr.Dataset(attrs={"model": self.architecture.model_dump_json(), "outcome": self.outcome()})
         return xr.DataTree.from_dict(
             {"/": root, "parameters": xr.Dataset(parameters), "training": xr.Dataset(history)}
         )
@@ -96,7 +79,7 @@ class Amortised(ABC):
         if given is not None:
             raise InputError("This run holds a neural process, whole. Leave out the model.")
         architecture = cls.architecture_type.model_validate_json(tree.attrs["model"])
-        config, outcome = json.loads(tree.attrs["config"]), json.loads(tree.attrs["outcome"])
+        config = json.loads(tree.attrs["config"])
         return cls(
             architecture=architecture,
             network=jax.tree.map_with_path(
@@ -106,9 +89,7 @@ class Amortised(ABC):
             objective=config["train"]["objective"],
             settings=ScoreSettings(**config["score"]),
             history=np.column_stack([tree["training"][name].to_numpy() for name in HISTORY]),
-            info=outcome["facts"],
-            problems=tuple(outcome["problems"]),
-            notes=tuple(outcome["notes"]),
+            **read_outcome(tree),
         )
 
     @property

@@ -122,6 +122,7 @@ class ScatteredPredictor(Amortised):
         """
         groups, grids = defaultdict(list), {}
         for index, (task, grid) in enumerate(map(self.placed, tasks)):
+            # Sets within a factor of four share a batch, since padding costs less than compiling.
             orders = [
                 math.ceil(math.log(max(len(points.x), 64), 4) - 3) for points in (task.context, task.target)
             ]
@@ -137,10 +138,8 @@ class ScatteredPredictor(Amortised):
             for start in range(0, len(group), size):
                 indices, some = zip(*group[start : start + size], strict=True)
                 some += some[-1:] * (size - len(some))
-                context, target = (
-                    stacked([t.context for t in some], sizes[0]),
-                    stacked([t.target for t in some], sizes[1]),
-                )
+                context = stacked([t.context for t in some], sizes[0])
+                target = stacked([t.target for t in some], sizes[1])
                 keys = as_keys(np.array([task.seed.value() for task in some], "i4"))
                 with jax.default_matmul_precision("highest"):
                     results = compiled(

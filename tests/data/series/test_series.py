@@ -62,7 +62,10 @@ def test_one_long_series_is_cut_into_tasks_and_its_end_is_held_out():
     result = prepared(pd.DataFrame({"day": np.arange(3000), "marker": np.arange(3000.0)}), series=())
     training, validation = (
         points.y[points.live]
-        for points in (result.sampler.points, result.validation.given(result.validation.target).context)
+        for points in (
+            result.sampler.points,
+            result.validation.with_context(result.validation.target).context,
+        )
     )
     assert training.max() < validation.min()
     assert len(result.sampler.points.x) > 100

@@ -21,9 +21,9 @@ def test_it_agrees_with_a_long_nuts_run_when_scales_and_noise_are_inferred():
     assert auto.check().converged
     assert nuts.check().converged
 
-    probes = np.linspace(0, auto.function.shape[2] - 1, 12).astype(int)
-    centre = nuts.function[..., probes].mean(axis=(0, 1))
-    assert_same_mean(auto.function[..., probes], nuts.function[..., probes])
+    probes = np.linspace(0, auto.diagnostics.function.shape[2] - 1, 12).astype(int)
+    centre = nuts.diagnostics.function[..., probes].mean(axis=(0, 1))
+    assert_same_mean(auto.diagnostics.function[..., probes], nuts.diagnostics.function[..., probes])
     assert_same_mean(*(np.abs(run.diagnostics.function[..., probes] - centre) for run in (auto, nuts)))
     for name in ("weight_scale", "bias_scale", "noise"):
         assert_same_mean(*(np.log(run.predictor.sites[name]) for run in (auto, nuts)))
@@ -56,7 +56,7 @@ def test_a_pilot_that_does_not_converge_fixes_the_scales_and_says_if_it_never_se
 @pytest.mark.slow
 def test_the_seed_alone_decides_the_draws():
     def draws(seed):
-        return ppl.fit(sine_table(15), "y", model={"width": 10, "noise": 0.5}, seed=seed).function
+        return ppl.fit(sine_table(15), "y", model={"width": 10, "noise": 0.5}, seed=seed).diagnostics.function
 
     first = draws(3)
     np.testing.assert_array_equal(first, draws(3))

@@ -106,7 +106,7 @@ def test_chains_that_explore_first_still_end_at_the_exact_posterior():
     }
     table = pd.DataFrame({"x": X, "y": NUMBERS})
     runs = [ppl.fit(table, "y", model=model, inference=name) for name in ("auto", "nuts")]
-    assert len(runs[0].function) == 16
+    assert len(runs[0].diagnostics.function) == 16
     assert_same_mean(*(run.diagnostics.function[..., ::12] for run in runs))
     assert_same_mean(*(run.diagnostics.function[..., ::12] ** 2 for run in runs))
 
