@@ -104,16 +104,12 @@ class ScatteredArchitecture(Architecture, frozen=True):
         return 1 if self.preset == "thesis" and self.is_convolutional else 4 if self.latent else 2**16
 
     def step_cost(self, tasks: int, points: int, particles: int) -> float:
-        width, depth = self.width, self.depth
-        if cells := self.discretisation(self.assemble(0)):
-            layers = 2 * depth if self.preset else 20
-            each = math.prod(cells.training_shape) * (
-                layers * width**2 * 3 ** (self.axes - 1) + points * (2 * width + 100)
-            )
-            each += points * 4 * width * (width * depth + self.rank * self.targets) + 8 * self.rank**3
-        else:
-            each = points * (4 * depth * width**2 + 1000 * points * (self.name in ATTENTIVE))
-        return 2e7 + tasks * each * (1 + particles * (0.7 if cells else 0.3) if self.latent else 1)
+        """Of the convolutions, of moving between points and cells, and of the decoder."""
+        width, grid = self.width, self.discretisation(self.assemble(0))
+        cells, layers = math.prod(grid.training_shape) if grid else 1, 2 * self.depth if self.preset else 20
+        each = cells * (layers * width**2 * 3 ** (self.axes - 1) + points * (2 * width + 100))
+        each += points * 4 * width * (width * self.depth + self.rank * self.targets) + 8 * self.rank**3
+        return 2e7 + tasks * each * (1 + 0.7 * particles if self.latent else 1)
 
     @property
     def _channels(self) -> int:
