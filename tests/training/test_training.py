@@ -105,3 +105,16 @@ def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
         return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(run.predictor.network)])
 
     np.testing.assert_array_equal(parameters(1), parameters(2))
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [("cnp", 7100), ("acnp", 24_000), ("lnp", 610), ("anp", 2400), ("convcnp", 18_000), ("convlnp", 1700)],
+)
+def test_each_model_keeps_the_default_steps_of_its_release(name, steps, monkeypatch):
+    def stop(trainer, *_):
+        raise KeyboardInterrupt(trainer.steps)
+
+    monkeypatch.setattr("ppl_models.runs.fit_process.train", stop)
+    with pytest.raises(KeyboardInterrupt, match=f"^{steps}$"):
+        ppl.fit(ppl.Process("eq"), model=name)
