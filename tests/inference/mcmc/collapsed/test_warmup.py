@@ -54,6 +54,6 @@ def test_where_crank_nicolson_looks_dear_the_cheaper_kernel_is_kept(table, model
     monkeypatch.setattr(auto, "default_cap", lambda *_: 3000)
     settings = {"inference.auto.max_evaluations": 60_000, "data.standardize": False}
     check = ppl.fit(table, table.columns[-1], model=FIXED | model, settings=settings).check()
-    assert tuned[0] > warmup._LEAST_TURN
+    assert tuned[0] > warmup._LEAST_PCN_STEP
     assert check.facts["sampler"] == sampler
     assert check.converged
