@@ -1,7 +1,6 @@
 from typing import NamedTuple
 
 import pytest
-from support import mixed_table
 
 from ppl_models.cli.main import main
 
@@ -15,6 +14,8 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def ppl(tmp_path, monkeypatch, capsys):
     """Run a command line in a folder that holds rows.csv."""
+    from support import mixed_table  # It imports the networks, which must wait for jaxtyping's import hook.
+
     monkeypatch.chdir(tmp_path)
     mixed_table().to_csv("rows.csv", index=False)
 
