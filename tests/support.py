@@ -15,6 +15,7 @@ from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import labelled_rows, learn_encoding
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.inference.backend import Data
+from ppl_models.models.bnn import BNN
 from ppl_models.runs.diagnostics import diagnose
 
 FIXED = {"weight_scale": 2.0, "bias_scale": 1.0, "noise": 0.3}
@@ -56,6 +57,35 @@ def mixed_table(rows=60, seed=0):
     response = np.sin(dose) + 0.02 * age + (site == "south") + 0.3 * rng.normal(size=rows)
     age[::10] = np.nan
     return pd.DataFrame({"dose": dose, "age": age, "site": site, "response": response}).round(4)
+
+
+LIKELIHOODS = ["gaussian", "several targets", "student-t", "hurdle", "negative-binomial", "categorical"]
+
+
+def small_default_model(likelihood):
+    """With every part that the default can have, for two numbers and a category, as in `with_a_category`."""
+    targets = {"several targets": 2, "categorical": 3}.get(likelihood, 1)
+    return BNN(
+        inputs=5,
+        depth=1,
+        width=3,
+        activation="silu",
+        likelihood=likelihood.replace("several targets", "gaussian"),
+        targets=targets,
+        columns=(0, 1, 2, 2, 2),
+        linear=(0, 0, 1, 1, 1),
+        is_graded=(True, False, False, False, False),
+        noise_spread=0.2,
+        noise_floor=0.3,
+        target_sd=0.3,
+        likelihood_df=None,
+        offset=(-6.0,) if likelihood == "hurdle" else (1.0,),
+    )
+
+
+def with_a_category(x):
+    """Its two values take turns, and a third feature stands for a new one."""
+    return np.column_stack([x, np.eye(3)[np.arange(len(x)) % 2]])
 
 
 class Linear:

@@ -28,12 +28,8 @@ PILOT = {"max_evaluations": 6000, "draws": 50, "fix_scales": True}
 STAGES = {
     "thinned draws": ("auto", QUICK, {"max_evaluations": 8000, "draws": 50}),
     "a collapsed pilot": ("auto", INFERRED, PILOT),
-    "a microcanonical pilot": ("auto", INFERRED | {"likelihood": "student-t"}, PILOT),
-    "exploration": (
-        "auto",
-        INFERRED | {"likelihood": "heteroscedastic"},
-        {"max_evaluations": 1500, "chains": 2},
-    ),
+    "a microcanonical pilot": ("auto", INFERRED | {"prior": "laplace"}, PILOT),
+    "heavy tails": ("auto", INFERRED | {"likelihood": "student-t"}, {"max_evaluations": 4000, "draws": 50}),
     "unadjusted": ("mclmc", QUICK, {"adjusted": False}),
     "cycles": ("sghmc", QUICK, {}),
     "evidence and descent": ("laplace", INFERRED, {}),

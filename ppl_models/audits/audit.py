@@ -21,7 +21,7 @@ from ppl_models.files import PathLike, as_path, check_output, exclusive, replaci
 from ppl_models.inference.method import REFERENCE
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
 from ppl_models.memory import release_compiled_code
-from ppl_models.runs.config import Config, ModelChoice, resolve
+from ppl_models.runs.config import Config, ModelChoice, gather, resolve
 from ppl_models.runs.fit_network import Problem, read_rows
 from ppl_models.runs.record import RUN_FILE
 from ppl_models.runs.run import PosteriorRun
@@ -32,11 +32,6 @@ _SUBSAMPLE = (
     "This was fitted to a random subsample of {rows:,} of the {of:,} rows. On all of them the error bars "
     "would be narrower, and a method's verdict may differ."
 )
-_CONSTANT_NOISE = (
-    "The audit takes constant noise, so that its reference can converge. On these rows fit would choose "
-    "noise that depends on the inputs, which usually predicts better; to audit that, set "
-    "model.likelihood=heteroscedastic."
-)
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +41,7 @@ def audit(
     target: Target,
     *,
     inputs: Sequence[str] | None = None,
+    group: str | None = None,
     model: ModelChoice = None,
     inference: str | Sequence[str] | None = None,
     test: Table | None = None,
@@ -60,12 +56,13 @@ def audit(
     """Fit an exact reference and several approximations, and measure how far each is from it.
 
     Args:
-        data, target, inputs, model, config, settings, seed, device: As for `fit`. The reference's settings
-            are `inference.reference.*`.
+        data, target, inputs, group, model, config, settings, seed, device: As for `fit`. The reference's
+            settings are `inference.reference.*`.
         inference: The methods to audit. By default `svi`, `dropout`, `importance`, `nngp`, `laplace` and
             `ensemble`.
         test: Rows to score on.
-        holdout: Or the fraction of `data` to keep back for that. With neither, every row is fitted.
+        holdout: Or the fraction of `data`, or of its groups, to keep back for that. With neither, every row
+            is fitted.
         subsample: Fit only this many rows, chosen at random, where the reference cannot reach them all.
         out: A folder for `reference.nc`, `<label>.nc` and `report.html`, written when all are ready. Until
             then it holds a checkpoint, from which an audit that was cut off goes on.
@@ -79,7 +76,7 @@ def audit(
             reach.
         FitError: If the reference broke down numerically. A method that does so is skipped.
     """
-    resolved = resolve(config, settings, model=model, inference=inference, seed=seed)
+    resolved = resolve(gather(config, settings, group=group), model=model, inference=inference, seed=seed)
     labels = _labels(resolved)
     if test is not None and holdout is not None:
         raise InputError("Test rows and a holdout fraction were both given. Choose one.")
@@ -95,7 +92,7 @@ def audit(
             as_frame(test, table.settings, [*table.targets, *frame.columns]), table.targets
         )
     if holdout is not None:
-        frame, test_rows = hold_out(frame, holdout, resolved.seed)
+        frame, test_rows = hold_out(frame, holdout, resolved.seed, resolved.data.group)
     available, frame = len(frame), frame if subsample is None else some_rows(frame, subsample, resolved.seed)
     problem = Problem.of(table._replace(frame=frame), resolved)
     if test_rows is not None:
@@ -145,8 +142,7 @@ def _fit_all(
 ) -> list[PosteriorRun]:
     """The reference first. A method that fails is added to `skipped`."""
     checkpoint = folder and folder / CHECKPOINT
-    noise = [_CONSTANT_NOISE] if problem.with_varying_noise() else []
-    runs = [problem.solve(problem.config.method(REFERENCE), None, notes + noise, checkpoint)]
+    runs = [problem.solve(problem.config.method(REFERENCE), None, notes, checkpoint)]
     runs[0].warn_if_unconverged()
     for label in [label for label in labels if label not in skipped]:
         try:

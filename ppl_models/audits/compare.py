@@ -157,8 +157,4 @@ def _model_notes(posterior: Posterior, runs: Sequence[PosteriorRun]) -> tuple[st
 
 
 def _unscaled(model: Model) -> Model:
-    return (
-        replace(model, weight_scale=None, bias_scale=None, noise=None)
-        if isinstance(model, HasPriorScales)
-        else model
-    )
+    return model.unfixed() if isinstance(model, HasPriorScales) else model

@@ -133,7 +133,9 @@ def _as_run(
         "seconds": time.perf_counter() - start,
     }
     record, target = process.record.model_copy(update=about | sizes), process.preprocessor.target
-    unscaled = target.columns[0].model_copy(update={"name": target.name, "centre": 0.0, "scale": 1.0})
+    unscaled = target.columns[0].model_copy(
+        update={"name": target.name, "centre": 0.0, "scale": 1.0, "warp": None}
+    )
     preprocessor = TablePreprocessor(Encoding(inputs=(), unused=(), target=Numbers(columns=(unscaled,))))
     diagnostics = diagnose(posterior, preprocessor, record, probes)
     return Run(record, preprocessor, posterior, diagnostics, None if method else process.path)

@@ -95,12 +95,12 @@ class Measurements(Result):
         """The reference's scales and noise, or their posterior medians if it inferred them.
 
         Returns:
-            Their values as `model.*` settings.
+            Their values by name. For a plain network, they are `model.*` settings.
         """
         posterior = self.reference_run.predictor
         values = posterior.model.fixed_at(posterior.median_scales()).fixed_scales()
         if "noise" in values:
             values["noise"] = np.multiply(
-                values["noise"], self.reference_run.preprocessor.target.scale
+                values["noise"], self.reference_run.preprocessor.target.typical_unit
             ).tolist()
         return values

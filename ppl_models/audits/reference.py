@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_models.data.columns.targets import Classes
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.diagnostics.convergence import levelled_off, mixing_by_region
 from ppl_models.diagnostics.distances import (
     CHAIN_COARSENESS,
@@ -87,7 +87,7 @@ class Reference:
             }
             return
 
-        f = reference.preprocessor.target.to_user(posterior.draws_at(probes.x))
+        f = reference.preprocessor.target.rescaled(posterior.draws_at(probes.x))
         sound = not (posterior.problems or faults(posterior, f))
         mixing = mixing_by_region(f, probes.region) if posterior.is_markov else {}
         levelled = posterior.is_markov and levelled_off(posterior.stats["lp"])
@@ -99,11 +99,19 @@ class Reference:
             self.regions[name] = RegionReference(moments, floor, converged, levelled)
 
     def moments_of(self, run: PosteriorRun, x: np.ndarray) -> Moments:
-        """A run's mean and sd of the function, in the user's units."""
-        x, target = self.translate(run, x), run.preprocessor.target
+        """A run's mean and sd of the function, on the scale of any warp that the reference has."""
+        x, target, ours = self.translate(run, x), run.preprocessor.target, self.run.preprocessor.target
+        if (
+            isinstance(ours, Numbers)
+            and isinstance(target, Numbers)
+            and (ours.warp or target.warp)
+            and ours != target
+        ):
+            f = np.concatenate(ours.rescaled(ours.to_model(target.to_user(run.predictor.draws_at(x)))))
+            return Moments(f.mean(axis=0), f.std(axis=0))
         mixtures = (run.predictor.marginals_at(x[rows]) for rows in row_blocks(len(x)))
         mean, sd = np.concatenate([(mixture.mean, mixture.sd_function) for mixture in mixtures], axis=1)
-        return Moments(target.to_user(mean), sd * target.scale)
+        return Moments(target.rescaled(mean), sd * target.scale)
 
     def translate(self, run: PosteriorRun, x: np.ndarray) -> np.ndarray:
         """Points in the reference's encoding, in that of another run."""

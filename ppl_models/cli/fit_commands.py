@@ -36,6 +36,7 @@ def audit(
         int | None, Option(metavar="N", help="Audit only so many rows, where the reference cannot reach all.")
     ] = None,
     inputs: options.Inputs = None,
+    group: options.Group = None,
     model: options.Model = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -44,7 +45,7 @@ def audit(
     json: options.Json = False,
 ) -> None:
     """Measure approximate methods against an exact reference. Exits 3 if the reference has not converged."""
-    common = _fit_arguments(inputs, model, inference, config, assignments, seed)
+    common = _fit_arguments(inputs, group, model, inference, config, assignments, seed)
     comparison = ppl.audit(data, target, test=test, holdout=holdout, subsample=subsample, out=out, **common)
     terminal.show(comparison, terminal.comparison, json)
     logger.info("The report is %s", out / "report.html")
@@ -57,6 +58,7 @@ def fit(
     out: Annotated[str, Option(metavar="RUN.nc", help="The run file to write.", show_default=False)],
     inference: Annotated[str | None, Option(metavar="NAME", help="The backend; by default, auto.")] = None,
     inputs: options.Inputs = None,
+    group: options.Group = None,
     series: options.Series = None,
     coords: options.Coords = None,
     model: options.Model = None,
@@ -72,7 +74,7 @@ def fit(
 
     check_output(out, RUN_FILE, [*data, config])
     checkpoint = as_path(f"{out}.checkpoint")
-    common = _fit_arguments(inputs, model, inference, config, assignments, seed)
+    common = _fit_arguments(inputs, group, model, inference, config, assignments, seed)
     with exclusive(out):
         run = ppl.fit(data, target, series=series, coords=coords, checkpoint=checkpoint, **common)
         run.save(out, training_rows=training_rows)
@@ -108,6 +110,7 @@ def sweep(
 
 def _fit_arguments(
     inputs: str | None,
+    group: str | None,
     model: str | None,
     inference: str | None,
     config: Path | None,
@@ -117,6 +120,7 @@ def _fit_arguments(
     settings = parse_assignments(assignments or [])
     return {
         "inputs": inputs,
+        "group": group,
         "model": model,
         "inference": inference,
         "config": config,

@@ -57,6 +57,9 @@ Inputs = Annotated[
 Model = Annotated[
     str | None, Option(metavar="NAME", help="By default bnn, or convcnp for a field or with --coords.")
 ]
+Group = Annotated[
+    str | None, Option(metavar="COL", help="A column whose rows share a subject, batch or site.")
+]
 Series = Annotated[
     str | None, Option(metavar="A,B", help="For a neural process, the columns that name a series.")
 ]

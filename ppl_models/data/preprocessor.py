@@ -49,6 +49,7 @@ class ModelTraits:
         has_latent: Whether it is a latent neural process.
         splits_sd: Whether it can tell the function's sd from the noise's.
         is_centred: Whether it sees only how values differ from their context's mean.
+        warps: Whether a target that comes near a bound is warped, so that it keeps within it.
         is_equivariant: Whether shifting a task changes nothing, as for a convolutional process.
         receptive_field: The least width that it should see at once, in the first coordinate's units.
         climatology: On a grid, whether it takes each cell's mean in training. None leaves that to the data.
@@ -67,6 +68,7 @@ class ModelTraits:
     has_latent: bool = False
     splits_sd: bool = True
     is_centred: bool = False
+    warps: bool = False
     is_equivariant: bool = False
     receptive_field: float | None = None
     climatology: bool | None = None

@@ -27,7 +27,10 @@ class Batch(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Encoded arrays by position in a batch, NaN where a value is not live. Draws come one at a time."""
+    """Arrays by position in a batch, scaled but not warped, with NaN where a value is not live.
+
+    Draws come one at a time.
+    """
 
     summaries: Columns
     draws: Iterable[np.ndarray] = ()
@@ -93,7 +96,7 @@ class Query(ABC):
 def in_user_units(target: Numbers | Classes, name: str, values: np.ndarray) -> np.ndarray:
     """A summary or a draw, with the outputs along its last axis. Extra summaries have no unit."""
     if name.startswith(("mean", "lower", "upper", "draw_")):
-        return target.to_user(values)
+        return target.rescaled(values)
     return values * target.scale if name in SUMMARIES else values
 
 

@@ -42,6 +42,9 @@ class DataSettings(Settings):
     categorical: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="columns to treat as categories, spelled exactly as they are, as in site,batch"
     )
+    group: str | None = Field(
+        None, description="a column whose rows share a subject, batch or site, as --group names it"
+    )
     separator: Character | None = Field(
         None,
         description="what divides a text file's columns, if its header does not show, and those of results",

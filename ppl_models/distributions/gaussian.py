@@ -1,4 +1,4 @@
-"""Gaussian noise, whose size does not depend on the inputs."""
+"""Gaussian noise, whose size does not depend on the weights."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from ppl_models.nn.grids.heads import GaussianHead
 
 
 class Gaussian(TableLikelihood, GridLikelihood):
-    description = "constant noise"
+    description = "Gaussian noise"
     support = "real"
     parameter_names = ("location", "scale")
     numpyro_types = (dist.Normal,)
@@ -27,6 +27,9 @@ class Gaussian(TableLikelihood, GridLikelihood):
     def from_outputs(self, outputs: Outputs) -> Parameters:
         return {"location": outputs.values[0], "scale": outputs.noise}
 
+    def gaussian_values(self, y: np.ndarray, offset: tuple[float, ...]) -> np.ndarray | None:
+        return np.ones(y.shape, bool) if self.takes_noise else None
+
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         return location_scale_coordinates(parameters, 1.0, 2.0)
 
@@ -35,9 +38,6 @@ class Gaussian(TableLikelihood, GridLikelihood):
 
     def match_moments(self, y: np.ndarray) -> dict[str, float]:
         return {"location": y.mean(), "scale": max(y.std(), 1e-3)}
-
-    def describe(self, targets: int, known_noise: bool) -> str:
-        return "Gaussian noise of known size" if known_noise else self.description
 
 
 def location_scale_coordinates(

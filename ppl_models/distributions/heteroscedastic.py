@@ -1,19 +1,37 @@
-"""Gaussian noise whose sd is a second output of the network."""
+"""Noise whose scale is a second output of the network."""
+
+from collections.abc import Mapping
 
 import jax
+from jaxtyping import Array, ArrayLike
 
 from ppl_models.distributions.gaussian import Gaussian
 from ppl_models.distributions.likelihood import Outputs, Parameters
+from ppl_models.distributions.student_t import StudentT
 
 _NOISE_SHIFT = -1.5  # An output of zero means noise of a fifth of the target's sd.
 
 
 class Heteroscedastic(Gaussian):
-    description = "noise that depends on the inputs"
+    description = "Gaussian noise from a second output"
     takes_noise = False
     outputs_per_target = 2
+    noise_varies = True
 
     def from_outputs(self, outputs: Outputs) -> Parameters:
-        location, raw_scale = outputs.values
-        level = jax.nn.softplus(raw_scale / outputs.target_sd + _NOISE_SHIFT)
-        return {"location": location, "scale": outputs.noise_floor + outputs.target_sd * level}
+        return {"location": outputs.values[0], "scale": _scale(outputs)}
+
+
+class HeteroscedasticT(StudentT):
+    description = "Student-t noise from a second output"
+    takes_noise = False
+    outputs_per_target = 2
+    noise_varies = True
+
+    def from_outputs(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
+        return super().from_outputs(outputs._replace(noise=_scale(outputs)))
+
+
+def _scale(outputs: Outputs) -> Array:
+    level = jax.nn.softplus(outputs.values[1] / outputs.target_sd + _NOISE_SHIFT)
+    return outputs.noise_floor + outputs.target_sd * level

@@ -58,19 +58,20 @@ class GridLikelihood(Likelihood):
 
 
 class Outputs(NamedTuple):
-    """What a network hands to its likelihood. The last four are the attributes of `Network`.
+    """What a network hands to its likelihood. The last three are the attributes of `Network`.
 
     Attributes:
         values: An array of rows × targets for each of the likelihood's `outputs_per_target`.
         noise: The fixed, inferred or known noise, as rows × targets. It is 1 unless `takes_noise` is true.
+        scales: The model's fixed and inferred scales, among which are those that the likelihood has `shared`.
     """
 
     values: list[Array]
     noise: Array
+    scales: Mapping[str, Array]
     noise_floor: float
     target_sd: float
     offset: tuple[float, ...]
-    likelihood_df: float
 
 
 class TableLikelihood(Likelihood):
@@ -79,12 +80,16 @@ class TableLikelihood(Likelihood):
     Attributes:
         numpyro_types: The classes by which it is recognised in a user's NumPyro function.
         takes_noise: Whether its `scale` is `model.noise`, or comes from `model.noise_column`.
-        outputs_per_target: Any beyond the first make the noise depend on the inputs.
+        noise_varies: Whether its `scale` is instead a second output of the network.
+        outputs_per_target: How many the network has to give.
+        shared: Its parameters that are the same for all rows, each of which is one of `Network`'s scales.
     """
 
     numpyro_types: tuple[type[Distribution], ...] = ()
     takes_noise = False
+    noise_varies = False
     outputs_per_target = 1
+    shared: tuple[str, ...] = ()
 
     @abstractmethod
     def from_outputs(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
@@ -94,9 +99,12 @@ class TableLikelihood(Likelihood):
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         """Values, by parameter, whose Jacobian J with respect to anything makes JᵀJ the Fisher matrix."""
 
-    @property
-    def noise_varies(self) -> bool:
-        return self.outputs_per_target > 1
+    def gaussian_values(self, y: np.ndarray, offset: tuple[float, ...]) -> np.ndarray | None:
+        """Which values are their target's first output plus Gaussian noise, or None if there are never any.
+
+        A likelihood that shares a `likelihood_df` counts: it is Gaussian given a precision for each value.
+        """
+        return None
 
     def over_rows(self, parameters: Mapping[str, Any], targets: int) -> Distribution:
         """The distribution of `y`, whose batch is the rows, from parameters as `from_outputs` gives them."""

@@ -1,13 +1,17 @@
 """The predictive distribution that every posterior gives: for each row, a weighted mixture."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp, ndtr, ndtri
+
+Probability = float | np.ndarray
+
+_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(8)  # The mean of exp(2z) is then right to 0.02%.
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,10 @@ class NumericMixture(Mixture):
         """Whether the likelihood of each value is a density, and so changes with the unit."""
         return np.ones(np.shape(y), bool)
 
+    def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> "GaussianMixture":
+        """A mixture whose components have the means and variances of a `function` of this one's."""
+        raise NotImplementedError(f"A {type(self).__name__} cannot be warped.")
+
     def pick(self, components: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
         """Each array at the `components` that `sample` was given, as draws × rows."""
         rows = np.arange(self.location.shape[1])
@@ -141,7 +149,7 @@ class LocationScaleMixture(NumericMixture):
     def standard_cdf(self, z: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def standard_quantile(self, probability: float) -> np.ndarray: ...
+    def standard_quantile(self, probability: Probability) -> np.ndarray: ...
 
     @abstractmethod
     def standard_log_density(self, z: np.ndarray) -> np.ndarray: ...
@@ -156,14 +164,25 @@ class LocationScaleMixture(NumericMixture):
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self.average(self.standard_cdf((y - self.location) / self.scale))
 
-    def quantile(self, probability: float) -> np.ndarray:
+    def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> "GaussianMixture":
+        mean, variance = _moments(
+            lambda z: function(self.location + self.scale * self.standard_quantile(ndtr(z)))
+        )
+        return GaussianMixture(self.log_weight, mean, np.zeros(()), variance)
+
+    def quantile(self, probability: Probability) -> np.ndarray:
         by_component = self.location + self.standard_quantile(probability) * self.scale
         low, high = by_component.min(axis=0), by_component.max(axis=0)
         guess = np.clip(self.mean + ndtri(probability) * self.sd, low, high)
-        return self._refined(probability, guess, low, high)
+        return self._refined(np.broadcast_to(probability, guess.shape), guess, low, high)
 
     def _refined(
-        self, probability: float, point: np.ndarray, low: np.ndarray, high: np.ndarray, iteration: int = 0
+        self,
+        probability: np.ndarray,
+        point: np.ndarray,
+        low: np.ndarray,
+        high: np.ndarray,
+        iteration: int = 0,
     ) -> np.ndarray:
         """Find the quantile by Halley's method, or by bisection wherever that would leave the bracket."""
         z = (point - self.location) / self.scale
@@ -175,14 +194,14 @@ class LocationScaleMixture(NumericMixture):
         with np.errstate(all="ignore"):
             halley = point - excess / (density - excess * slope / (2 * density))
         trusted = (low <= halley) & (halley <= high) & (iteration < 20)
-        is_there = np.abs(excess) < 1e-9 * min(probability, 1 - probability)
+        is_there = np.abs(excess) < 1e-9 * np.minimum(probability, 1 - probability)
         # The error is cubic in the step, so one that is short beside every component needs no check.
         narrowest = np.broadcast_to(self.scale, z.shape).min(axis=0)
         settled = is_there | (trusted & (np.abs(halley - point) < 0.005 * narrowest)) | ~(low < high)
         point = np.where(is_there, point, np.where(trusted, halley, (low + high) / 2))
         if (left := ~settled.reshape(len(point), -1).all(axis=1)).any() and iteration < 100:
             point[left] = self.of_rows(left)._refined(
-                probability, point[left], low[left], high[left], iteration + 1
+                probability[left], point[left], low[left], high[left], iteration + 1
             )
         return point
 
@@ -206,6 +225,17 @@ class GaussianMixture(LocationScaleMixture):
     def sd_noise(self) -> np.ndarray:
         return np.sqrt(self.average(self.noise_variance))
 
+    def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> "GaussianMixture":
+        if not np.any(self.function_variance):
+            return super().transformed(function)
+        shifted = (self.location + z * np.sqrt(self.function_variance) for z in _NODES)
+        given = [
+            replace(self, location=f, function_variance=np.zeros(())).transformed(function) for f in shifted
+        ]
+        means = dict(zip(_NODES, (one.location for one in given), strict=True))
+        noise = np.average([one.noise_variance for one in given], axis=0, weights=_MASSES)
+        return GaussianMixture(self.log_weight, *_moments(means.__getitem__), noise)
+
     def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
         location, scale = self.pick(components, self.location, self.scale)
         return location + scale * rng.standard_normal(location.shape)
@@ -213,7 +243,7 @@ class GaussianMixture(LocationScaleMixture):
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
         return ndtr(z)
 
-    def standard_quantile(self, probability: float) -> np.ndarray:
+    def standard_quantile(self, probability: Probability) -> np.ndarray:
         return ndtri(probability)
 
     def standard_log_density(self, z: np.ndarray) -> np.ndarray:
@@ -221,3 +251,10 @@ class GaussianMixture(LocationScaleMixture):
 
     def standard_score(self, z: np.ndarray) -> np.ndarray:
         return -z
+
+
+def _moments(function: Callable[[float], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the variance of a function of a standard normal, by Gauss–Hermite quadrature."""
+    values = np.array([function(z) for z in _NODES])
+    mean = np.tensordot(_MASSES, values, 1) / _MASSES.sum()
+    return mean, np.tensordot(_MASSES, (values - mean) ** 2, 1) / _MASSES.sum()

@@ -3,8 +3,10 @@
 from ppl_models.distributions.bernoulli_gamma import Rain
 from ppl_models.distributions.categorical import Categorical
 from ppl_models.distributions.gaussian import Gaussian
-from ppl_models.distributions.heteroscedastic import Heteroscedastic
+from ppl_models.distributions.heteroscedastic import Heteroscedastic, HeteroscedasticT
+from ppl_models.distributions.hurdle import Hurdle
 from ppl_models.distributions.likelihood import GridLikelihood, Likelihood, TableLikelihood
+from ppl_models.distributions.negative_binomial import NegativeBinomial
 from ppl_models.distributions.poisson import Poisson
 from ppl_models.distributions.student_t import StudentT
 
@@ -12,7 +14,10 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "gaussian": Gaussian(),
     "heteroscedastic": Heteroscedastic(),
     "student-t": StudentT(),
+    "heteroscedastic-t": HeteroscedasticT(),
     "poisson": Poisson(),
+    "negative-binomial": NegativeBinomial(),
+    "hurdle": Hurdle(),
     "categorical": Categorical(),
     "bernoulli-gamma": Rain(),
 }

@@ -12,7 +12,7 @@ from scipy.special import gammaln, stdtr, stdtrit
 
 from ppl_models.distributions.gaussian import location_scale_coordinates
 from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
-from ppl_models.distributions.mixtures import LocationScaleMixture
+from ppl_models.distributions.mixtures import LocationScaleMixture, Probability
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class StudentMixture(LocationScaleMixture):
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
         return stdtr(self.df, z)
 
-    def standard_quantile(self, probability: float) -> np.ndarray:
+    def standard_quantile(self, probability: Probability) -> np.ndarray:
         return stdtrit(self.df, probability)
 
     def standard_log_density(self, z: np.ndarray) -> np.ndarray:
@@ -54,6 +54,7 @@ class StudentT(TableLikelihood):
     parameter_names = ("location", "scale", "df")
     numpyro_types = (dist.StudentT,)
     takes_noise = True
+    shared = ("likelihood_df",)
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.StudentT:
         return dist.StudentT(
@@ -62,11 +63,15 @@ class StudentT(TableLikelihood):
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> StudentMixture:
         df = parameters["df"]
-        df = df.ravel()[0] if np.ptp(df) == 0 else df  # With one df, the special functions are called once.
+        # The special functions are slow, so they are called once for each df that differs.
+        df = df.ravel()[0] if np.ptp(df) == 0 else df[:, :1] if np.all(df == df[:, :1]) else df
         return StudentMixture(log_weight, parameters["location"], parameters["scale"], df)
 
     def from_outputs(self, outputs: Outputs) -> Mapping[str, ArrayLike]:
-        return {"location": outputs.values[0], "scale": outputs.noise, "df": outputs.likelihood_df}
+        return {"location": outputs.values[0], "scale": outputs.noise, "df": outputs.scales["likelihood_df"]}
+
+    def gaussian_values(self, y: np.ndarray, offset: tuple[float, ...]) -> np.ndarray | None:
+        return np.ones(y.shape, bool) if self.takes_noise else None
 
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         inverse_df = jax.lax.stop_gradient(1 / parameters["df"])

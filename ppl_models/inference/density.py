@@ -73,7 +73,9 @@ class Density(FlatModel):
 
     @property
     def _typical_log_scales(self) -> list[np.ndarray]:
-        return [np.log(value).ravel() for value in self.model.typical_scales().values()]
+        assert isinstance(self.model, HasPriorScales)
+        floors = self.model.scale_floors()
+        return [np.log(value - floors[name]).ravel() for name, value in self.model.typical_scales().items()]
 
 
 def _near_the_priors_median(density: Density, key: PRNGKeyArray, x: ArrayLike, y: ArrayLike) -> Vector:

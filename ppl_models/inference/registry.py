@@ -92,10 +92,6 @@ def infer(backend: Backend, model: Model, data: Data, seed: int, settings: Setti
     handles_scales = backend.estimates_scales or backend.will_infer_scales(model, len(data.y), settings)
     if handles_scales or not model.inferred or not isinstance(model, HasPriorScales):
         return backend.fit(model, data, key, settings)
-    fixed, basis = estimate_scales(model, data, key)
+    fixed, note = estimate_scales(model, data, key, backend.name)
     posterior = backend.fit(fixed, data, key, settings)
-    note = (
-        f"{backend.name} does not infer {model.inferred_in_words} here. It uses point estimates: "
-        f"the most probable values under {basis}."
-    )
     return replace(posterior, notes=(*posterior.notes, note))

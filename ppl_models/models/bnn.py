@@ -21,9 +21,14 @@ class BNN(Network):
     """Any convolutions, then `depth` dense hidden layers, then the output layer.
 
     The sites are `raw_weight_<layer>` and `raw_bias_<layer>`. `weight_scale` holds a σ_w for each input (or
-    one for all, without `input_scales`) and then one for each later layer; `bias_scale` a σ_b for each layer.
+    one for all, without `input_scales`), then one for each later layer, and then one for each group of linear
+    terms. `bias_scale` holds a σ_b for each layer.
 
     Attributes:
+        columns: The input that each feature belongs to. If it is empty, each feature is an input.
+        linear: If the output layer also takes the features, the group of each one's linear term.
+        new_features: Those that stand for any category that the training rows lacked.
+        input_hyperprior: The scale of the half-normal prior on each of the first layer's scales.
         channels: Of each convolution, on rows that are images of the shape `image`.
         covariance_root: A matrix that multiplies what the first layer sees, which correlates its weights.
     """
@@ -34,6 +39,10 @@ class BNN(Network):
     width: int
     activation: str
     input_scales: bool = True
+    columns: tuple[int, ...] = ()
+    linear: tuple[int, ...] = ()
+    new_features: tuple[int, ...] = ()
+    input_hyperprior: float = 1.0
     channels: tuple[int, ...] = ()
     image: tuple[int, ...] = ()
     covariance_root: tuple[tuple[float, ...], ...] | None = None
@@ -55,7 +64,7 @@ class BNN(Network):
         first, *rest = layers
         if self.covariance_root is not None:
             layers = [lambda units: first(self.correlated(units)), *rest]
-        head = MLP(layers[len(self.channels) :], self.activation)
+        head = MLP(layers[len(self.channels) :], self.activation, bool(self.linear))
         return CNN(layers[: len(self.channels)], head, self.image) if self.channels else head
 
     def correlated(self, units: Array) -> Array:
@@ -65,11 +74,10 @@ class BNN(Network):
 
     def prior_sds(self, sites: Sites) -> list[tuple[Array, Array]]:
         """For each layer, the prior sd of the weights on each of its inputs, and of its biases."""
-        scales, first = self.scales(sites), self.input_groups
-        by_layer = [scales["weight_scale"][:first], *scales["weight_scale"][first:]]
+        scales = self.scales(sites)
         return [
-            (jnp.broadcast_to(scale / fan_in**0.5, (fan_in,)), scales["bias_scale"][index])
-            for index, (scale, (_, fan_in)) in enumerate(zip(by_layer, self.layer_shapes, strict=True))
+            (scales["weight_scale"][groups] / fan_ins**0.5, scales["bias_scale"][index])
+            for index, (groups, fan_ins) in enumerate(self._groups_and_fan_ins)
         ]
 
     def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]:
@@ -79,23 +87,54 @@ class BNN(Network):
         to sample.
         """
         hidden = len(self.layer_shapes) - 1
-        weights = np.append(np.ones(self.input_groups), np.full(hidden, 1.5))
+        weights = np.append(np.full(self._input_groups, self.input_hyperprior), np.full(hidden, 1.5))
         weights[-1 if hidden else 0 :] = 5 * self.target_sd
-        return weights, np.append(np.ones(hidden), 2 * self.target_sd)
+        linear, biases = np.full(len(set(self.linear)), 2 * self.target_sd), np.ones(hidden + 1)
+        biases[0], biases[-1] = self.input_hyperprior, 2 * self.target_sd
+        return np.append(weights, linear), biases
 
     def scale_groups(self) -> dict[str, np.ndarray]:
-        first, shapes = self.input_groups, self.layer_shapes
-        weights = [np.arange(first), *range(first, first + len(shapes) - 1)]
+        first_bias = len(self.hyperprior_scales()[0])
+        layers = enumerate(zip(self._groups_and_fan_ins, self.layer_shapes, strict=True))
         return self.weight_sites(
             [
-                (np.broadcast_to(group, shape), np.full(shape[0], first + len(shapes) - 1 + index))
-                for index, (group, shape) in enumerate(zip(weights, shapes, strict=True))
+                (np.broadcast_to(groups, shape), np.full(shape[0], first_bias + index))
+                for index, ((groups, _), shape) in layers
             ]
         )
 
+    def weights_on(self, feature: int) -> dict[str, np.ndarray]:
+        """For each weight's site, which of its entries multiply this feature."""
+        masks = {name: np.zeros(shape, bool) for name, shape in self.weight_shapes().items()}
+        masks["raw_weight_0"][:, feature] = True
+        if self.linear:
+            masks[f"raw_weight_{self.depth}"][:, self.width + feature] = True
+        return masks
+
     @property
-    def input_groups(self) -> int:
-        return self.inputs if self.input_scales else 1
+    def _input_count(self) -> int:
+        return max(self.columns) + 1 if self.columns else self.layer_shapes[0][1]
+
+    @property
+    def _input_groups(self) -> int:
+        return self._input_count if self.input_scales else 1
+
+    @property
+    def _groups_and_fan_ins(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each input of each layer: its scale's place in `weight_scale`, and the fan-in that divides it.
+
+        Only one of a category's features is 1 in any row, so together they count as one input.
+        """
+        (_, features), *later = self.layer_shapes
+        first = np.array(self.columns or range(features)) * self.input_scales
+        layers = [(first, np.full(features, self._input_count))]
+        for group, (_, fan_in) in enumerate(later, self._input_groups):
+            layers.append((np.full(fan_in, group), np.full(fan_in, fan_in)))
+        if self.linear:
+            groups, fan_ins = layers[-1]
+            groups[self.width :] += 1 + np.array(self.linear)
+            fan_ins[: self.width], fan_ins[self.width :] = self.width, self._input_count
+        return layers
 
     @property
     def layer_shapes(self) -> list[tuple[int, int]]:
@@ -104,7 +143,8 @@ class BNN(Network):
         convolutions = [(out, KERNEL**2 * into) for out, into in zip(self.channels, depths, strict=False)]
         flat = self.positions[len(self.channels) - 1] * self.channels[-1] if self.channels else self.inputs
         sizes = [flat, *[self.width] * self.depth, self.output_count]
-        return [*convolutions, *zip(sizes[1:], sizes[:-1], strict=True)]
+        fan_ins = [*sizes[:-2], sizes[-2] + len(self.linear)]
+        return [*convolutions, *zip(sizes[1:], fan_ins, strict=True)]
 
     @property
     def positions(self) -> list[int]:
@@ -135,14 +175,28 @@ class BNN(Network):
     def site_dims(self) -> Dims:
         outs = [*(f"unit_{index}" for index in range(len(self.layer_shapes) - 1)), "output"]
         ins = [f"input_{index}" for index in range(len(outs))] if self.channels else ["feature", *outs[:-1]]
+        ins[-1] = "unit_or_feature" if self.linear else ins[-1]
         layers = [([fan_out, fan_in], [fan_out]) for fan_out, fan_in in zip(outs, ins, strict=True)]
         return super().site_dims() | self.weight_sites(layers)
 
     def weight_groups(self, features: list[str]) -> list[str]:
         layers = [f"layer {index}" for index in range(1, len(self.layer_shapes))]
-        return [*(features if self.input_scales else ["inputs"]), *layers]
+        inputs = _names(features, self.columns) if self.columns else features
+        linear = [f"{name} (linear)" for name in _names(features, self.linear)]
+        return [*(inputs if self.input_scales else ["inputs"]), *layers, *linear]
 
     def describe(self) -> str:
         dense = f"{self.depth} hidden layer(s) of {self.width} {self.activation} units"
+        dense += " and linear terms" if self.linear else ""
         convolutions = f"{len(self.channels)} convolution(s), " if self.channels else ""
         return f"{convolutions}{dense if self.depth else 'a linear output'}, {self.describe_statistics()}"
+
+
+def _names(features: list[str], groups: tuple[int, ...]) -> list[str]:
+    """Each group's first feature, less any category. A group of several inputs holds all the numbers."""
+    names = []
+    for group in sorted(set(groups)):
+        first, *others = np.array(features, object)[np.equal(groups, group)]
+        name = first.partition(" = ")[0] if others else first
+        names.append(name if all(other.startswith(f"{name} ") for other in others) else "numbers")
+    return names

@@ -6,7 +6,7 @@ A capability that depends on a model's settings as well is a function.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeGuard, TypeVar, runtime_checkable
+from typing import Protocol, Self, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array
@@ -19,9 +19,7 @@ from ppl_models.nn.mlp import MLP, Layer, LayerLike
 
 T = TypeVar("T")
 
-GAUSSIAN_LAST_LAYER = (
-    "a bnn with a Gaussian prior, one target, constant or known Gaussian noise, and temperature 1"
-)
+GAUSSIAN_LAST_LAYER = "a bnn with a Gaussian prior, one target, Gaussian noise, and temperature 1"
 
 
 @runtime_checkable
@@ -43,6 +41,9 @@ class HasPriorScales(Model, Protocol):
     def output_count(self) -> int: ...
     def unit_prior(self) -> Distribution: ...
     def scales(self, sites: Sites) -> dict[str, Array]: ...
+    def noise_at(self, sites: Sites, x: Array) -> Array: ...
+    def unfixed(self) -> Self: ...
+    def scale_floors(self) -> dict[str, float]: ...
     def scale_priors(self) -> dict[str, Distribution]: ...
     def scale_groups(self) -> dict[str, np.ndarray]: ...
     def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]: ...
@@ -57,17 +58,18 @@ class HasLayers(HasPriorScales, Protocol):
     width: int
     activation: str
     channels: tuple[int, ...]
+    linear: tuple[int, ...]
+    new_features: tuple[int, ...]
 
     @property
     def layer_shapes(self) -> list[tuple[int, int]]: ...
     @property
     def positions(self) -> list[int]: ...
-    @property
-    def input_groups(self) -> int: ...
     def layers(self, sites: Sites) -> list[Layer]: ...
     def assemble(self, layers: Sequence[LayerLike]) -> MLP | CNN: ...
     def correlated(self, units: Array) -> Array: ...
     def prior_sds(self, sites: Sites) -> list[tuple[Array, Array]]: ...
+    def weights_on(self, feature: int) -> dict[str, np.ndarray]: ...
     def weight_sites(self, layers: Sequence[tuple[T, T]]) -> dict[str, T]: ...
 
 
@@ -90,3 +92,9 @@ def has_gaussian_last_layer(model: Model) -> TypeGuard[HasLayers]:
     """Whether, given its dense hidden layers, the model is Bayesian linear regression of one target."""
     is_gaussian = has_gaussian_prior(model) and has_gaussian_noise(model) and model.temperature == 1
     return is_gaussian and has_dense_layers(model) and model.targets == 1
+
+
+def regressed_outputs(model: HasPriorScales) -> int:
+    """How many of the outputs, from the first, are the means of Gaussian noise that no weight bears on."""
+    found = model.family.gaussian_values(np.zeros((0, model.targets)), model.offset)
+    return 0 if found is None else model.targets

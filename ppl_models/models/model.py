@@ -87,7 +87,7 @@ class Model(Protocol):
 
     @property
     def inferred_in_words(self) -> str:
-        words = ["the noise" if name == "noise" else "the prior scales" for name in self.inferred]
+        words = ["the prior scales" if name.endswith("scale") else "the noise" for name in self.inferred]
         return " and ".join(dict.fromkeys(words))
 
     def typical_scales(self) -> dict[str, np.ndarray]:
@@ -98,7 +98,7 @@ class Model(Protocol):
         return {}
 
     def fixed_at(self, scales: Sites) -> Self:
-        """The same model with its inferred scales fixed."""
+        """The same model with those of its inferred scales fixed that are given."""
         return self
 
     def weight_groups(self, features: list[str]) -> list[str]:

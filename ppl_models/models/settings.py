@@ -1,7 +1,7 @@
 """The settings under `model`, and the model that they give on some data."""
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -25,14 +25,28 @@ MODELS = {
     "bnn": "a fully connected network",
     "cnn": "a small convolutional network, for images",
 }
-ARCHITECTURE = ("name", "depth", "width", "activation", "channels", "input_scales")
+ARCHITECTURE = ("name", "depth", "width", "activation", "channels", "input_scales", "warp")
 
 _LIKELIHOODS = ", ".join(f"{name} ({family.description})" for name, family in table_likelihoods().items())
 
 Scale = Positive | tuple[Positive, ...] | None
 
-AMPLE_ROWS = 1000  # With more there are enough to learn the shape of the noise, and to fit a wider network.
+# Past so many rows no sampler converges in minutes, so the default network is the one that predicts best.
+MOST_SAMPLED_ROWS = 2000
+# These three were tuned on seeds 1 to 3 of the small tables. Twice the width predicts no better there.
+_WIDTH, _INPUT_HYPERPRIOR, _NOISE_FLOOR = 64, 2.0, 0.002
 _COVARIANCE_IMAGES = 1000  # Each gives many patches, so more would take memory and change little.
+
+
+class Design(NamedTuple):
+    """What was chosen from the training rows. These are attributes of `BNN`."""
+
+    likelihood: str = "gaussian"
+    columns: tuple[int, ...] = ()
+    linear: tuple[int, ...] = ()
+    new_features: tuple[int, ...] = ()
+    noise_spread: float = 0.0
+    is_graded: tuple[bool, ...] = ()
 
 
 class ModelSettings(Settings):
@@ -41,27 +55,35 @@ class ModelSettings(Settings):
 
     name: Literal["bnn", "cnn"] = Field("bnn", description="the model")
     depth: Annotated[Integer, Field(ge=0)] | None = Field(
-        None, description="dense hidden layers; 0 is linear. Unset, 1, or 2 with heteroscedastic noise"
+        None,
+        description="dense hidden layers; 0 is linear. Unset, 1; or 2 with heteroscedastic noise, and for "
+        "the default model past 2,000 rows",
     )
     width: Count | None = Field(
         None,
-        description="units in each. Unset, 100; 32 in a cnn or with heteroscedastic noise; 16 with that "
-        "noise on up to 1,000 rows",
+        description="units in each. Unset, 32 in a cnn or where the depth is 2 by default; otherwise 64 in "
+        "the default model, and 100 in a plain one",
     )
     activation: ActivationName | None = Field(
-        None,
-        description="relu, leaky_relu, silu, gelu, tanh or erf. Unset, silu, or relu with heteroscedastic "
-        "noise on up to 1,000 rows",
+        None, description="relu, leaky_relu, silu, gelu, tanh or erf. Unset, silu"
     )
     channels: tuple[Count, ...] = Field(
         (8, 16), min_length=1, description="a cnn's channels after each 3 × 3 convolution of stride 2"
     )
-    likelihood: str | None = Field(
-        None,
-        description=f"{_LIKELIHOODS}. Unset, a text target is categorical; for numbers, fit chooses between "
-        "the first two from the training rows, and audit takes gaussian",
+    likelihood: str = Field(
+        "auto", description=f"auto, which chooses from the training rows, or one of {_LIKELIHOODS}"
     )
-    likelihood_df: Positive = Field(4.0, gt=2, description="the degrees of freedom of student-t noise")
+    likelihood_df: Positive | None = Field(
+        None,
+        gt=2,
+        description="the degrees of freedom of Student-t noise. Unset, 4 if you name that likelihood, and "
+        "inferred if auto chooses it",
+    )
+    warp: bool | None = Field(
+        None,
+        description="whether to learn monotone warps of the inputs and the target. Unset, the default model "
+        "has them; a named likelihood keeps its target as it is",
+    )
     noise: Scale = Field(
         None,
         description="observation sd in the target's units, or one for each target. Unset, it is inferred",
@@ -72,7 +94,8 @@ class ModelSettings(Settings):
     noise_floor: Annotated[float, Field(ge=0, lt=1)] | None = Field(
         None,
         description="the least that inferred noise can be, as a share of the target's sd. "
-        "Unset, 0.01; with heteroscedastic noise, 0.001 or the rounding error of the target if that is more",
+        "Unset, 0.002 in the default model, 0.001 with heteroscedastic noise, and otherwise 0.01. Noise that "
+        "varies is also kept above the target's rounding error",
     )
     prior: PriorName = Field(
         "gaussian",
@@ -98,27 +121,37 @@ class ModelSettings(Settings):
     @classmethod
     def _is_registered(cls, name: object) -> object:
         *others, last = table_likelihoods()
-        if name not in (None, *others, last):
-            raise ValueError(f"it should be {', '.join(map(repr, others))} or {last!r}")
-        return name
+        if name not in (None, "auto", *others, last):
+            raise ValueError(f"it should be 'auto', {', '.join(map(repr, others))} or {last!r}")
+        return name or "auto"
 
     @model_validator(mode="after")
     def _one_kind_of_noise(self) -> Self:
         if self.noise is not None and self.noise_column:
             raise ValueError("give noise or noise_column, not both")
-        if self.sets_noise and not self.family.takes_noise:
+        if self.sets_noise and not (self.family.takes_noise and self.family.support == "real"):
             raise ValueError(f"the {self.likelihood} likelihood takes no noise or noise_column")
         return self
 
     @property
     def family(self) -> TableLikelihood:
-        return table_likelihoods()[self.likelihood or "gaussian"]
+        return table_likelihoods()[self.named_likelihood or "gaussian"]
+
+    @property
+    def named_likelihood(self) -> str | None:
+        return None if self.likelihood == "auto" else self.likelihood
+
+    @property
+    def asks_for_a_plain_network(self) -> bool:
+        """Whether they say so much about the model that it should get nothing else."""
+        fixes_a_scale = self.sets_noise or (self.weight_scale, self.bias_scale) != (None, None)
+        return fixes_a_scale or self.depth == 0 or self.prior == "empirical-covariance"
 
     def has_effect(self, key: str, given: object) -> bool:
         """Whether a setting bears on this network, or on the model that the user has `given` in its place."""
         group, _, name = key.partition(".")
         if group != "model":
-            return group == "inference" and name != "prior_share"
+            return (group == "inference" and name != "prior_share") or (group == "data" and given is None)
         if given is None:
             return name != "channels" or self.name == "cnn"
         return name not in ARCHITECTURE if isinstance(given, eqx.Module) else name == "temperature"
@@ -141,6 +174,8 @@ class ModelSettings(Settings):
         self,
         inputs: int,
         *,
+        design: Design | None = None,
+        is_plain: bool = True,
         image: tuple[int, ...] = (),
         x: np.ndarray | None = None,
         module: object = None,
@@ -153,18 +188,26 @@ class ModelSettings(Settings):
         """The model for the encoded rows `x`, in which a target of 1 is `target_unit` of the user's units.
 
         `rounding` is the sd of the target's rounding error, as a share of its own sd. Noise that could fall
-        below that would let a network win without limit by hitting repeated values exactly.
+        below that at some rows would let a network win without limit by hitting repeated values exactly.
         """
-        varies = self.family.noise_varies
+        design = design or Design(self.named_likelihood or "gaussian")
+        family = table_likelihoods()[design.likelihood]
         if self.sets_noise and None not in (self.weight_scale, self.bias_scale):
             # Only its order of size then matters, and fits to similar rows can share their compilation.
             target_sd = 10.0 ** round(np.log10(target_sd))
-        floor = (max(0.001, rounding) if varies else 0.01) if self.noise_floor is None else self.noise_floor
-        common = self.model_dump(include={"likelihood_df", "prior", "prior_df", "temperature"})
-        common |= {"inputs": inputs, "image": image, "likelihood": self.likelihood or "gaussian"}
+        least = 0.001 if family.noise_varies else 0.01 if is_plain else _NOISE_FLOOR
+        least = max(least, rounding) if family.noise_varies or design.noise_spread else least
+        floor = least if self.noise_floor is None else self.noise_floor
+        infers_df = "likelihood_df" in family.shared and not self.named_likelihood
+        common = self.model_dump(include={"prior", "prior_df", "temperature"})
+        common |= {"likelihood_df": self.likelihood_df or (None if infers_df else 4.0)}
+        common |= {"inputs": inputs, "image": image, "likelihood": design.likelihood}
         common |= {"targets": targets, "offset": offset, "target_sd": target_sd}
         common |= {"noise_floor": floor * target_sd, "known_noise": bool(self.noise_column)}
-        model = self._built_in(common, x) if module is None else self._of_module(module, common)
+        if module is None:
+            model: Network = self._built_in(common | design._asdict(), x, family.noise_varies, is_plain)
+        else:
+            model = self._of_module(module, common)
 
         weights, biases = model.hyperprior_scales()
         noise = _spread_out(self.noise, model.targets, "noise")
@@ -176,8 +219,8 @@ class ModelSettings(Settings):
             noise=encoded[0] if encoded and model.targets == 1 else encoded,
         )
 
-    def _built_in(self, common: dict[str, Any], x: np.ndarray | None) -> BNN:
-        varies, convolutional, image = self.family.noise_varies, self.name == "cnn", common["image"]
+    def _built_in(self, common: dict[str, Any], x: np.ndarray | None, varies: bool, is_plain: bool) -> BNN:
+        convolutional, image = self.name == "cnn", common["image"]
         if convolutional and not image:
             raise InputError(
                 "The model cnn takes images as its one input: an array of images × height × width, with or "
@@ -192,12 +235,15 @@ class ModelSettings(Settings):
                 cut = np.asarray(patches(as_maps(jnp.asarray(units[:_COVARIANCE_IMAGES]), shape)))
                 units = cut.reshape(len(cut), -1).T
             root = covariance_root(units)
-        small = varies and not convolutional and x is not None and len(x) <= AMPLE_ROWS
+        is_deep = not convolutional and (
+            varies or (not is_plain and x is not None and len(x) > MOST_SAMPLED_ROWS)
+        )
         return BNN(
             **common,
-            depth=(2 if varies and not convolutional else 1) if self.depth is None else self.depth,
-            width=self.width or (16 if small else 32 if varies or convolutional else 100),
-            activation=self.activation or ("relu" if small else "silu"),
+            depth=1 + is_deep if self.depth is None else self.depth,
+            width=self.width or (32 if is_deep or convolutional else 100 if is_plain else _WIDTH),
+            activation=self.activation or "silu",
+            input_hyperprior=1.0 if is_plain or is_deep else _INPUT_HYPERPRIOR,
             channels=self.channels if convolutional else (),
             input_scales=self.input_scales and not image,
             covariance_root=root,

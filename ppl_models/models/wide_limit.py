@@ -33,15 +33,35 @@ def covariance(
     nodes: int = NODES,
 ) -> Float[Array, "m n"]:
     weight_sd, bias_sd = model.prior_sds(scales)[0]
-    value = (_first_layer_inputs(model, a) * weight_sd**2) @ _first_layer_inputs(model, b).T + bias_sd**2
+    value = (
+        _products(model, _first_layer_inputs(model, a), _first_layer_inputs(model, b), weight_sd) + bias_sd**2
+    )
     left, right = _variances(model, scales, a, nodes), _variances(model, scales, b, nodes)
     for layer in range(model.depth):
         value = _next_layer(model, scales, layer, nodes)(left[layer][:, None], right[layer], value)
+    if not model.linear:
+        return value
+    return value + _products(model, a[:, : model.inputs], b[:, : model.inputs], _linear_sds(model, scales))
+
+
+def variance(
+    model: HasLayers, scales: Sites, x: Float[Array, "rows inputs"], nodes: int = NODES
+) -> Float[Array, " rows"]:
+    value = _variances(model, scales, x, nodes)[-1]
+    return value + x[:, : model.inputs] ** 2 @ _linear_sds(model, scales) ** 2 if model.linear else value
+
+
+def _products(model: HasLayers, a: Array, b: Array, sds: Array) -> Array:
+    """The covariance of a weighted sum of the features. Two new categories do not share their weight."""
+    value = (a * sds**2) @ b.T
+    for feature in model.new_features:
+        left, right = a[:, feature, None], b[:, feature]
+        value -= (left != right) * left * right * sds[feature] ** 2
     return value
 
 
-def variance(model: HasLayers, scales: Sites, x: Float[Array, "rows inputs"]) -> Float[Array, " rows"]:
-    return _variances(model, scales, x, NODES)[-1]
+def _linear_sds(model: HasLayers, scales: Sites) -> Array:
+    return model.prior_sds(scales)[-1][0][model.width :]
 
 
 def _first_layer_inputs(model: HasLayers, x: Array) -> Array:
@@ -59,7 +79,7 @@ def _variances(model: HasLayers, scales: Sites, x: Array, nodes: int) -> list[Ar
 def _next_layer(model: HasLayers, scales: Sites, layer: int, nodes: int) -> Moment:
     weight_sd, bias_sd = model.prior_sds(scales)[layer + 1]
     moment = _moment(model.activation, nodes)
-    return lambda p, q, c: jnp.sum(weight_sd**2) * moment(p, q, c) + bias_sd**2
+    return lambda p, q, c: jnp.sum(weight_sd[: model.width] ** 2) * moment(p, q, c) + bias_sd**2
 
 
 def _moment(activation: str, nodes: int) -> Moment:

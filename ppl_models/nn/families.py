@@ -28,11 +28,13 @@ class MeanField(eqx.Module):
         means: For each layer, the means of its weights, as fan-out × fan-in, and those of its biases.
         log_sds: The logarithms of their standard deviations, in the same form.
         activation: One of the names that `model.activation` takes.
+        skip: Whether the output layer takes the inputs too, after the last hidden units.
     """
 
     means: Layers
     log_sds: Layers
     activation: str = eqx.field(static=True, default="relu")
+    skip: bool = eqx.field(static=True, default=False)
 
     def moments(self, x: Any, key: PRNGKeyArray | None = None, draws: int = 1) -> Moments:
         """The mean and variance of the outputs, which are exact with one hidden ReLU layer or none.
@@ -69,13 +71,14 @@ class MeanField(eqx.Module):
 
     def _given_draw(self, units: Array, key: Any) -> tuple[Array, Array]:
         """Given the layer below, pre-activations are independent Gaussians. The last need no draw."""
-        spread, last = None, len(self.means) - 1
+        inputs, spread, last = units, None, len(self.means) - 1
         for index, ((weight, bias), logs) in enumerate(zip(self.means, self.log_sds, strict=True)):
+            units = jnp.concatenate([units, inputs]) if self.skip and index == last else units
             weight_variance, bias_variance = (jnp.exp(2 * log_sd) for log_sd in logs)
             mean = weight @ units + bias[:, None]
             variance = weight_variance @ units**2 + bias_variance[:, None]
             if spread is not None:
-                variance += (weight_variance + weight**2) @ spread
+                variance += (weight_variance + weight**2)[:, : len(spread)] @ spread
             if index == last - 1 and self.activation == "relu":
                 units, spread = rectified(mean, variance)
             elif index < last:

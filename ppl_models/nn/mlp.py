@@ -29,17 +29,21 @@ class Layer(eqx.Module):
 
 
 class MLP(eqx.Module):
-    """Hidden layers and then a linear output. With no hidden layer it is linear regression."""
+    """Hidden layers and then a linear output. With no hidden layer it is linear regression.
+
+    With a `skip`, the output layer takes the inputs too, after the last hidden units.
+    """
 
     layers: Sequence[LayerLike]
     activation: str = eqx.field(static=True)
+    skip: bool = eqx.field(static=True, default=False)
 
     def features(self, x: Inputs) -> Float[Array, "features rows"]:
         """The inputs of the output layer."""
         units = jnp.transpose(x)
         for layer in self.layers[:-1]:
             units = ACTIVATIONS[self.activation](layer(units))
-        return units
+        return jnp.concatenate([units, jnp.transpose(x)]) if self.skip else units
 
     def __call__(self, x: Inputs) -> Float[Array, "rows outputs"]:
         return self.layers[-1](self.features(x)).T

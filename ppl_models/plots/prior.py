@@ -48,7 +48,6 @@ def plot_prior(
     """
     resolved = resolve(config, settings, model=model, seed=seed)
     problem = Problem.of(read_rows(data, Roles(target, inputs), resolved), resolved)
-    problem = problem.with_varying_noise() or problem
     line = gap_line(problem.encoding, (problem.data.x, problem.data.y))
     rows = np.random.default_rng(resolved.seed).permutation(len(problem.data.y))[:_ROWS]
     x = problem.data.x[rows] if line is None else np.vstack([problem.data.x[rows], line.x])

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.task import Task
-from ppl_models.distributions.mixtures import GaussianMixture, Mixture, NumericMixture
+from ppl_models.distributions.mixtures import Mixture, NumericMixture
 from ppl_models.errors import InputError, warn
 from ppl_models.models import stored
 from ppl_models.models.model import Model
@@ -62,12 +63,7 @@ class Posterior(Predictor):
             yield np.arange(*rows.indices(len(x))), self.marginals_at(x[rows])
 
     def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
-        """From the stored draws in a random order, which begins again when they run out."""
-        x, seed = np.concatenate([task.target.x for task in tasks]), tasks[0].seed.value()
-        if max(numbers) >= (count := math.prod(self.draws_at(x[:1]).shape[:2])):
-            warn(f"The run holds {count:,} draw(s) of the function, so further draws repeat those.")
-        chosen = np.random.default_rng(seed).permutation(count)[np.mod(numbers, count)]
-        mixture = self.given_draws(x, chosen)
+        mixture, seed = self.given_numbers(tasks, numbers), tasks[0].seed.value()
         if smooth:
             return iter(mixture.location)
         if not isinstance(mixture, NumericMixture):
@@ -76,13 +72,16 @@ class Posterior(Predictor):
             mixture.sample(np.random.default_rng([seed, numbers[0]]), np.arange(len(numbers))[:, None])
         )
 
+    def given_numbers(self, tasks: Sequence[Task], numbers: Sequence[int]) -> Mixture:
+        """`given_draws`, with the stored ones in a random order, which begins again when they run out."""
+        x, seed = np.concatenate([task.target.x for task in tasks]), tasks[0].seed.value()
+        if max(numbers) >= (count := math.prod(self.draws_shape)):
+            warn(f"The run holds {count:,} draw(s) of the function, so further draws repeat those.")
+        return self.given_draws(x, np.random.default_rng(seed).permutation(count)[np.mod(numbers, count)])
+
     def given_draws(self, x: np.ndarray, chosen: np.ndarray) -> Mixture:
         """The rows' distribution, with a component for each `chosen` draw of the function."""
-        marginals, log_weight = self.marginals_at(x), np.full((len(chosen), 1), -np.log(len(chosen)))
-        assert isinstance(marginals, GaussianMixture)
-        return GaussianMixture(
-            log_weight, self.draws_at(x)[0, chosen], np.zeros(()), marginals.noise_variance
-        )
+        raise NotImplementedError(f"A posterior of the kind {self.kind} makes its own draws.")
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
         """For some training rows, the prediction of each without it, and whether that is reliable."""
@@ -95,6 +94,11 @@ class Posterior(Predictor):
     def median_scales(self) -> dict[str, np.ndarray]:
         """The posterior median of each inferred scale."""
         return {}
+
+    @property
+    def draws_shape(self) -> tuple[int, int]:
+        """The chains, and the draws in each, that `draws_at` gives."""
+        raise NotImplementedError(f"A posterior of the kind {self.kind} makes its own draws.")
 
     @property
     def is_markov(self) -> bool:
@@ -111,9 +115,9 @@ class Posterior(Predictor):
             for name, group in self.to_groups().items()
         }
         if "noise" in self.model.site_dims() and "noise" in (sites := groups["posterior"]):
-            sites[_NOISE] = sites["noise"] * target.scale
+            sites[_NOISE] = sites["noise"] * target.typical_unit
         if preprocessor.training is not None:
-            groups |= self._log_likelihood_group(*preprocessor.training, target.log_unit)
+            groups |= self._log_likelihood_group(*preprocessor.training, target)
         root = xr.Dataset(
             attrs={"model": stored.to_json(self.model), "outcome": self.outcome(elbo=self.elbo)}
         )
@@ -127,16 +131,18 @@ class Posterior(Predictor):
             tree, model=stored.from_json(tree.attrs["model"], given), **read_outcome(tree, "elbo")
         )
 
-    def _log_likelihood_group(self, x: np.ndarray, y: np.ndarray, log_unit: float) -> dict[str, xr.Dataset]:
+    def _log_likelihood_group(
+        self, x: np.ndarray, y: np.ndarray, target: Numbers | Classes
+    ) -> dict[str, xr.Dataset]:
         """For an exact posterior: in the user's units, with the draws thinned to keep the group small."""
         if len(y) * _FEWEST_DRAWS > _MOST_LOG_LIKELIHOODS:
             return {}
-        chains, draws = self.draws_at(x[:1]).shape[:2]
+        chains, draws = self.draws_shape
         kept = np.arange(0, draws, math.ceil(chains * draws * len(y) / _MOST_LOG_LIKELIHOODS))
         blocks = [self.log_likelihood(x[rows], y[rows], kept) for rows in row_blocks(len(y))]
         if not (found := [block for block in blocks if block is not None]):
             return {}
-        values = (np.concatenate(found, axis=2) - log_unit).astype(np.float32)
+        values = (np.concatenate(found, axis=2) - target.log_units(y)).astype(np.float32)
         coordinates = {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))}
         return {"log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), values)}, coordinates)}
 

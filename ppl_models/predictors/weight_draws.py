@@ -47,7 +47,7 @@ class WeightDraws(Posterior):
 
     def draws_at(self, x: np.ndarray) -> np.ndarray:
         location = self.by_draw(x).location
-        return location[self._resampled].reshape(*self._shape, *location.shape[1:])
+        return location[self._resampled].reshape(*self.draws_shape, *location.shape[1:])
 
     def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> tuple[Mixture, np.ndarray] | None:
         # PSIS corrects draws of the exact, untempered posterior, not of an approximation.
@@ -62,12 +62,23 @@ class WeightDraws(Posterior):
         if not self.is_markov:
             return None
         kept = self
-        if len(draws) != self._shape[1]:
+        if len(draws) != self.draws_shape[1]:
             kept = replace(self, sites={name: site[:, draws] for name, site in self.sites.items()})
-        return kept.marginals_at(x).component_log_density(y).reshape(self._shape[0], len(draws), -1)
+        return kept.marginals_at(x).component_log_density(y).reshape(self.draws_shape[0], len(draws), -1)
 
     def given_draws(self, x: np.ndarray, chosen: np.ndarray) -> Mixture:
-        return self._only(self._resampled[chosen]).by_draw(x)
+        """Each new category needs its own effect. It takes the weights for one from other stored draws."""
+        model, kept = self.model, self._only(self._resampled[chosen])
+        if not (isinstance(model, HasLayers) and x[:, model.new_features].any()):
+            return kept.by_draw(x)
+        parts, (kinds, members) = [], np.unique(x[:, model.new_features], axis=0, return_inverse=True)
+        for index, cells in enumerate(kinds):
+            changed = kept
+            for feature, cell in zip(np.array(model.new_features)[cells > 0], cells[cells > 0], strict=True):
+                others = np.random.default_rng([feature, cell.view(np.int64)]).permutation(self._resampled)
+                changed = changed._taking(model.weights_on(feature), self._only(others[chosen]))
+            parts.append(changed.by_draw(x[members.ravel() == index]))
+        return Mixture.concatenate(parts).of_rows(np.argsort(np.argsort(members.ravel(), kind="stable")))
 
     def thinned(self, count: int) -> Self:
         return self._only(self._resampled[:: -(-len(self._resampled) // count)])
@@ -104,8 +115,13 @@ class WeightDraws(Posterior):
             stats={},
         )
 
+    def _taking(self, masks: dict[str, np.ndarray], other: Self) -> Self:
+        """With the entries that `masks` mark taken from an `other`, which has as many draws."""
+        taken = {name: np.where(mask, other.sites[name], self.sites[name]) for name, mask in masks.items()}
+        return replace(self, sites=self.sites | taken)
+
     @property
-    def _shape(self) -> tuple[int, int]:
+    def draws_shape(self) -> tuple[int, int]:
         return next(iter(self.sites.values())).shape[:2]
 
     @cached_property
@@ -114,7 +130,7 @@ class WeightDraws(Posterior):
 
     @cached_property
     def _log_weight(self) -> np.ndarray:
-        count = np.prod(self._shape)
+        count = np.prod(self.draws_shape)
         return (
             self.stats["log_weight"].ravel() if "log_weight" in self.stats else np.full(count, -np.log(count))
         )

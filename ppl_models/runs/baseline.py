@@ -1,9 +1,11 @@
-"""Whether a network predicts far worse than a constant would, which no fit that worked can do."""
+"""Whether a network's own rows contradict it, as they do for no fit that worked."""
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ppl_models.data.columns.targets import Classes
 from ppl_models.data.preprocessor import Preprocessor
+from ppl_models.distributions.poisson import PoissonMixture
 from ppl_models.predictors.posterior import ROW_BLOCK, Posterior
 
 _DRAWS = 256  # So gross a failure shows in a few.
@@ -11,12 +13,15 @@ _DRAWS = 256  # So gross a failure shows in a few.
 _ERROR_RATIO, _NATS = 2.0, 1.0
 # Between the rows the truth is not known, but a mean many sds beyond every target is not it.
 _SDS_BEYOND, _SD_RATIO = 5.0, 20.0
+# Poisson counts fail if their variance is this many times too large, which makes 90% intervals cover 82%, and
+# chance would make it so large this seldom.
+_DISPERSION, _CHANCE = 1.5, 1e-3
 _REMEDY = "Try the default inference, keep data.standardize on, and check any scale or noise that you fixed."
 
 
 @np.errstate(all="ignore")
 def worse_than_a_constant(posterior: Posterior, preprocessor: Preprocessor, between: np.ndarray) -> list[str]:
-    """On its training rows, or by its draws of the function `between` them."""
+    """On its training rows, or by its encoded draws of the function `between` them."""
     if preprocessor.training is None:
         return []
     (x, every), target = preprocessor.training, preprocessor.target
@@ -42,16 +47,32 @@ def worse_than_a_constant(posterior: Posterior, preprocessor: Preprocessor, betw
     if not between.size:
         return []
     f = np.concatenate(between)
-    low, high, mean = target.to_user(every.min(axis=0)), target.to_user(every.max(axis=0)), f.mean(axis=0)
-    beyond = np.sqrt(np.mean((mean - mean.clip(low, high)) ** 2, axis=0)) / (sd * target.scale)
+    low, high, mean = every.min(axis=0), every.max(axis=0), f.mean(axis=0)
+    beyond = np.sqrt(np.mean((mean - mean.clip(low, high)) ** 2, axis=0)) / sd
     if np.max(beyond) > _SDS_BEYOND:
         return [
             f"Between the rows, its mean lies {np.max(beyond):.3g} of the target's sds beyond every target. "
             f"{_REMEDY}"
         ]
-    if (width := np.max(np.median(f.std(axis=0), axis=0) / (sd * target.scale))) > _SD_RATIO:
+    if (width := np.max(np.median(f.std(axis=0), axis=0) / sd)) > _SD_RATIO:
         return [
             f"Between the rows, its sd is {width:.3g} times the target's, so a constant predicts better. "
             f"{_REMEDY}"
         ]
     return []
+
+
+def overdispersion(posterior: Posterior, preprocessor: Preprocessor) -> list[str]:
+    """Pearson's test, for the one likelihood that has no noise of its own to take up a misfit."""
+    if preprocessor.training is None or posterior.model.family.support != "counts":
+        return []
+    x, y = (values[:: len(values) // ROW_BLOCK + 1] for values in preprocessor.training)
+    if not isinstance(mixture := posterior.thinned(_DRAWS).marginals_at(x), PoissonMixture):
+        return []
+    ratio = np.max(mixture.average((y - mixture.location) ** 2 / (mixture.location + 0.1)).mean(axis=0))
+    if ratio < _DISPERSION or chdtrc(len(y), ratio * len(y)) > _CHANCE:
+        return []
+    return [
+        f"The counts vary {ratio:.3g} times as much as Poisson counts would, so the intervals are too "
+        "narrow. Set model.likelihood to negative-binomial, or to auto."
+    ]

@@ -102,12 +102,13 @@ def gather(
     model: ModelChoice = None,
     inference: object = None,
     seed: int | None = None,
+    group: str | None = None,
 ) -> dict[str, Any]:
     """As dotted keys. Arguments beat `settings`, which beat `config`."""
     load_custom_backends()
     flat = flatten(config) if isinstance(config, Mapping) else {} if config is None else read_settings(config)
     flat |= flatten(settings or {}) | _model_settings(model)
-    arguments = {"inference.name": inference, "seed": seed}
+    arguments = {"inference.name": inference, "seed": seed, "data.group": group}
     return flat | {key: value for key, value in arguments.items() if value is not None}
 
 
@@ -199,10 +200,13 @@ def _refuse_idle_settings(config: Config, foreign: list[str]) -> None:
     for group in ("model", "score"):
         changed += [f"{group}.{key}" for key in getattr(config, group).model_dump(exclude_defaults=True)]
     changed += [f"inference.{label}" for label in config.methods]
+    changed += ["data.group"] if config.data.group else []
     if config.prior_share != SplitSettings().prior_share:
         changed.append("inference.prior_share")
     if idle := foreign + sorted(key for key in changed if not model.has_effect(key, config.given)):
-        is_for_processes = not model.takes_context and (foreign or not idle[0].startswith("model."))
+        is_for_processes = not model.takes_context and (
+            foreign or not idle[0].startswith(("model.", "data."))
+        )
         remedy = (
             "Leave it out, or for a neural process give --coords." if is_for_processes else "Leave it out."
         )

@@ -12,7 +12,8 @@ from ppl_models.diagnostics.convergence import ESS_AIM, Mixing, chain_faults, fr
 from ppl_models.diagnostics.probes import PLACES, REGIONS, Probes
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.predictors.posterior import Posterior
-from ppl_models.runs.baseline import worse_than_a_constant
+from ppl_models.runs.baseline import overdispersion, worse_than_a_constant
+from ppl_models.runs.predict import unwarped
 from ppl_models.runs.record import Record
 
 NO_PROBES, NO_DRAWS = Probes(np.zeros((0, 0)), np.zeros(0, str)), np.zeros((0, 0, 0))
@@ -44,21 +45,27 @@ def diagnose(
     probes: Probes,
     function: np.ndarray | None = None,
 ) -> Diagnostics:
-    """`function` is drawn afresh unless it is given."""
-    function = preprocessor.target.to_user(posterior.draws_at(probes.x)) if function is None else function
-    problems = [*posterior.problems, *faults(posterior, function)]
-    if np.isfinite(function).all():
-        problems += worse_than_a_constant(posterior, preprocessor, function[:, :, probes.region == "between"])
-    rescaling = record.rows * preprocessor.target.log_unit
+    """`function` is drawn afresh unless it is given. Chains are judged on the scale of any warp."""
+    target, training = preprocessor.target, preprocessor.training
+    f = posterior.draws_at(probes.x) if function is None else target.to_model(function)
+    if function is None and target.warp:
+        given = posterior.given_draws(probes.x, np.arange(len(f) * f.shape[1]))
+        function = target.rescaled(unwarped(given, target.warp).location.reshape(f.shape))
+    function = target.rescaled(f) if function is None else function
+    problems = [*posterior.problems, *faults(posterior, f)]
+    if np.isfinite(f).all():
+        problems += worse_than_a_constant(posterior, preprocessor, f[:, :, probes.region == "between"])
+        problems += overdispersion(posterior, preprocessor)
+    rescaling = target.log_units(training[1]).sum() if training else record.rows * np.log(target.scale).sum()
     info = {
-        key: value - rescaling if key in ("log_evidence", "elbo") else value
+        key: value - float(rescaling) if key in ("log_evidence", "elbo") else value
         for key, value in posterior.info.items()
     }
     notes, budget = (*posterior.notes, *_noise_floor_note(posterior, record)), Budget.from_info(info)
     if not posterior.is_markov:
         advice = budget.advice(record.inference) if problems and budget else None
         return Diagnostics(Check(not problems, tuple(problems), notes, advice, info), probes, function)
-    mixing = mixing_by_region(function, probes.region)
+    mixing = mixing_by_region(f, probes.region)
     worst = Mixing.worst(list(mixing.values()))
     if not worst.converged:
         problems.append(
@@ -79,7 +86,7 @@ def diagnose(
             if name in mixing
         },
         divergences=int(np.sum(posterior.stats.get("diverging", 0))),
-        frozen_chains=tuple(frozen_chains(function)),
+        frozen_chains=tuple(frozen_chains(f)),
         **asdict(worst),
     )
     return Diagnostics(check, probes, function)

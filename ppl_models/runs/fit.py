@@ -27,6 +27,7 @@ def fit(
     target: Target = None,
     *,
     inputs: Sequence[str] | None = None,
+    group: str | None = None,
     series: Sequence[str] | None = None,
     coords: Sequence[str] | None = None,
     model: ModelChoice = None,
@@ -45,6 +46,8 @@ def fit(
             without end. A target on a grid makes `convcnp` the default model.
         target: The column to predict, a list of them, or their values. Text means classes.
         inputs: The columns to predict from. By default, all the others; for a neural process, none.
+        group: A column whose rows share a subject, batch or site. It gets an effect of its own, even if it
+            holds numbers.
         series: For a neural process, the columns that together name a series. With none, there is one.
         coords: The one or two columns that place a point in it. They make `convcnp` the default model.
             For a field, its grid's dimensions: by default latitude and longitude, or the last two.
@@ -66,7 +69,7 @@ def fit(
         InputError: Before any fitting, if the data or the settings cannot be used.
         FitError: If the fit broke down numerically, and left nothing worth keeping.
     """
-    flat = gather(config, settings, model=model, inference=inference, seed=seed)
+    flat = gather(config, settings, model=model, inference=inference, seed=seed, group=group)
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT_FILE, [*several(data), config])
     roles, is_process = Roles(target, inputs, series, coords), flat.get("model.name") in tuple(PROCESSES)

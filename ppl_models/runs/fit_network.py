@@ -9,19 +9,20 @@ from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
+import pandas as pd
 
 from ppl_models.checkpoints import Checkpoint
 from ppl_models.compilation import jit
-from ppl_models.data.columns.targets import Classes, learn_target
+from ppl_models.data.columns.images import Image
+from ppl_models.data.columns.targets import Numbers, learn_target
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.preprocessor import Roles
 from ppl_models.data.tables.encoding import Encoding, learn_encoding
 from ppl_models.data.tables.fingerprint import fingerprint
 from ppl_models.data.tables.preprocessor import TablePreprocessor
-from ppl_models.data.tables.summary import summary
+from ppl_models.data.tables.summary import describe_warps, summary
 from ppl_models.data.tables.training_data import TrainingTable, training_table
 from ppl_models.diagnostics.geometry import Geometry
-from ppl_models.diagnostics.noise import noise_varies, rounding_error
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.errors import InputError, warn
 from ppl_models.files import PathLike
@@ -30,24 +31,23 @@ from ppl_models.inference.density import Density
 from ppl_models.inference.method import Method
 from ppl_models.inference.registry import DEFAULT_BACKEND, infer, why_unsuitable
 from ppl_models.models import stored
-from ppl_models.models.capabilities import HasLayers, has_gaussian_noise
 from ppl_models.models.function import Function
 from ppl_models.models.model import Model
-from ppl_models.models.settings import AMPLE_ROWS, ModelSettings
+from ppl_models.models.selection.choice import Freedom, choose
+from ppl_models.models.settings import Design, ModelSettings
 from ppl_models.runs.config import Config
 from ppl_models.runs.diagnostics import diagnose
+from ppl_models.runs.outliers import outlier_notes
 from ppl_models.runs.record import Record
 from ppl_models.runs.run import PosteriorRun, Run
 from ppl_models.runs.training_scores import with_imputation
 
-_CHOSEN = (
-    "fit chose noise that depends on the inputs, from the training rows; audit takes constant noise. "
-    "Set model.likelihood to give both one model."
+_LIGHT_TAILS = (
+    "These rows call for Student-t noise, whose degrees of freedom {backend} cannot infer. It holds them at "
+    "infinity, which is Gaussian noise, so outliers pull on its fit."
 )
-_OVERFITS = "A method that does not sample can overfit such noise, so check its coverage on held-out rows."
-_HELD_CONSTANT = (
-    "These rows call for noise that depends on the inputs, which this backend cannot fit. It takes the same "
-    "network, and holds the noise constant."
+_GAUSSIAN_NOISE = (
+    "The rows chose {likelihood}; for a model that this backend can fit, set model.likelihood=gaussian."
 )
 
 logger = logging.getLogger(__name__)
@@ -59,10 +59,10 @@ def fit_network(
     """Choose the model from the rows alone, and then infer its weights by the one method asked for."""
     method = config.method(config.label(DEFAULT_BACKEND))
     problem, notes = Problem.of(read_rows(data, roles, config), config), []
-    if varying := problem.with_varying_noise():
-        problem, notes = varying, [_CHOSEN, *([] if method.backend.infers_scales is True else [_OVERFITS])]
-        if not method.backend.accepts(problem.model, len(problem.data.y)):
-            problem, notes = problem.with_constant_noise(), [_HELD_CONSTANT]
+    if not method.backend.accepts(problem.model, len(problem.data.y)) and (
+        light := problem.with_light_tails()
+    ):
+        problem, notes = light, [_LIGHT_TAILS.format(backend=method.backend.name)]
     if reason := problem.why_unsuitable(method):
         raise InputError(reason)
     problem.announce()
@@ -83,48 +83,46 @@ class Problem:
     model: Model
     fingerprint: str
     rows_read: int
+    row_labels: pd.Index
 
     @classmethod
     def of(cls, table: TrainingTable, config: Config[ModelSettings]) -> Self:
-        config, settings, model = replace(config, data=table.settings), config.model, None
+        config, settings, frame = replace(config, data=table.settings), config.model, table.frame
         implied = "gaussian" if settings.sets_noise else "categorical" if settings.name == "cnn" else None
-        support = LIKELIHOODS[name].support if (name := settings.likelihood or implied) else None
+        support = LIKELIHOODS[name].support if (name := settings.named_likelihood or implied) else None
         encoding = learn_encoding(
-            table.frame,
+            frame,
             table.targets,
             table.inputs,
             config.data,
             support=support,
             noise_columns=settings.noise_column,
         )
-        if config.given is not None and not isinstance(config.given, eqx.Module):
+        is_own = config.given is not None or any(isinstance(column, Image) for column in encoding.inputs)
+        if is_own and (config.data.group or settings.warp):
+            raise InputError(
+                "Groups and warps are for the model bnn on a table. Leave out --group and model.warp."
+            )
+        is_plain = is_own or settings.asks_for_a_plain_network or not config.data.standardize
+        is_function = config.given is not None and not isinstance(config.given, eqx.Module)
+        if is_function:
             model, encoding = _function(config, table, encoding)
-        x, y = encoding.encode_rows(table.frame)
+        else:
+            free = Freedom.of(settings, is_plain=is_plain, has_group=bool(config.data.group))
+            encoding, design = choose(
+                encoding.taking_new_categories() if free.has_effects else encoding, frame, free
+            )
+        x, y = encoding.encode_rows(frame)
         data = Data(x, y, Geometry(x, encoding.continuous(x)).probes(config.seed))
-        digest = fingerprint(table.frame, encoding)
-        return cls(config, encoding, data, model or _network(config, encoding, data), digest, table.rows_read)
+        if not is_function:
+            model = _network(config, encoding, data, design, is_plain)
+        return cls(config, encoding, data, model, fingerprint(frame, encoding), table.rows_read, frame.index)
 
-    def with_varying_noise(self) -> Self | None:
-        """The same with noise that depends on the inputs, if the settings allow it and the rows call for it.
-
-        Past a thousand rows there are enough to learn the noise's shape, so no test is made.
-        """
-        settings, data = self.config.model, self.data
-        chosen = (settings.likelihood, settings.weight_scale, settings.bias_scale, self.config.given)
-        if any(value is not None for value in chosen) or settings.sets_noise or settings.depth == 0:
+    def with_light_tails(self) -> Self | None:
+        """With Gaussian noise, if the rows chose Student-t noise."""
+        if self.config.model.named_likelihood or self.model.likelihood != "student-t":
             return None
-        if not has_gaussian_noise(self.model) or not (
-            len(data.y) > AMPLE_ROWS or noise_varies(data.x, data.y)
-        ):
-            return None
-        return self._with(likelihood="heteroscedastic")
-
-    def with_constant_noise(self) -> Self:
-        model = self.model
-        assert isinstance(model, HasLayers)
-        return self._with(
-            likelihood="gaussian", depth=model.depth, width=model.width, activation=model.activation
-        )
+        return replace(self, model=replace(self.model, likelihood="gaussian"))
 
     def announce(self) -> None:
         encoding = self.encoding
@@ -136,11 +134,16 @@ class Problem:
                 len(self.data.y), self.rows_read, encoding.target, encoding.inputs, encoding.dates, others
             ),
         )
+        logger.info("  model: %s", "; ".join(filter(None, [self.model.describe(), describe_warps(encoding)])))
 
     def why_unsuitable(self, method: Method) -> str | None:
-        return why_unsuitable(
-            method.backend, self.model, len(self.data.y), sized_for(self.model, method.settings)
-        )
+        model, rows = self.model, len(self.data.y)
+        reason = why_unsuitable(method.backend, model, rows, sized_for(model, method.settings))
+        is_chosen = not self.config.model.named_likelihood and model.family.support != "classes"
+        accepts, gaussian = method.backend.accepts, replace(model, likelihood="gaussian")
+        if is_chosen and not accepts(model, rows) and accepts(gaussian, rows):
+            return f"{reason} {_GAUSSIAN_NOISE.format(likelihood=model.likelihood)}"
+        return reason
 
     def solve(
         self,
@@ -152,13 +155,14 @@ class Problem:
         """Fit the problem's model, or a version of it with some scales fixed."""
         model, method = model or self.model, replace(method, settings=sized_for(self.model, method.settings))
         kept = Checkpoint(checkpoint, method.label, checkpoint and self._identity(method, model))
-        logger.info("Fitting %s: %s.", method.label, model.describe())
+        logger.info("Fitting %s.", method.label)
         start = time.perf_counter() - kept.earlier_seconds
         with kept.kept():
             posterior = infer(
                 method.backend, model, self.data, method.seed(self.config.seed), method.settings
             )
-        posterior = replace(posterior, notes=(*posterior.notes, *notes)) if notes else posterior
+        if notes := [*notes, *outlier_notes(posterior, self.data, self.row_labels)]:
+            posterior = replace(posterior, notes=(*posterior.notes, *notes))
         record = Record(
             inference=method.label,
             backend=method.backend.name,
@@ -174,10 +178,6 @@ class Problem:
         return Run(
             record, preprocessor, posterior, diagnose(posterior, preprocessor, record, self.data.probes)
         )
-
-    def _with(self, **settings: object) -> Self:
-        config = replace(self.config, model=self.config.model.model_copy(update=settings))
-        return replace(self, config=config, model=_network(config, self.encoding, self.data))
 
     def _identity(self, method: Method, model: Model) -> list[object]:
         """All that decides a fit. A user's own code is known by its log density at one point."""
@@ -208,17 +208,24 @@ def _function(
     return model, encoding.model_copy(update={"target": target})
 
 
-def _network(config: Config[ModelSettings], encoding: Encoding, data: Data) -> Model:
-    settings, target = config.model, encoding.target
-    about: dict[str, Any] = {"targets": max(len(target.outputs), 1)}
-    if isinstance(target, Classes):
-        settings = settings.model_copy(update={"likelihood": settings.likelihood or "categorical"})
-    elif target.counts:
-        about["offset"] = tuple(np.log(np.atleast_1d(data.y.mean(axis=0))).round(6).tolist())
-    else:
-        about["target_unit"] = target.scale
-        about["target_sd"] = float(f"{data.y.var(axis=0).mean() ** 0.5:.6g}")
-        about["rounding"] = float(f"{rounding_error(data.y):.3g}")
-    return settings.build(
+def _network(
+    config: Config[ModelSettings], encoding: Encoding, data: Data, design: Design, is_plain: bool
+) -> Model:
+    target, y = encoding.target, data.y.reshape(len(data.y), -1)
+    about: dict[str, Any] = {"targets": max(len(target.outputs), 1), "design": design, "is_plain": is_plain}
+    if isinstance(target, Numbers) and target.counts:
+        about["offset"] = tuple(np.log(y.mean(axis=0)).round(6).tolist())
+    elif isinstance(target, Numbers):
+        sd = 1.0 if target.has_zeros else float(f"{y.var(axis=0).mean() ** 0.5:.6g}")
+        about |= {"target_unit": target.scale, "target_sd": sd, "rounding": _rounding_error(y)}
+        if target.has_zeros:
+            about["offset"] = tuple(column.to_model(np.zeros(1)).item() for column in target.columns)
+    return config.model.build(
         len(encoding.features), image=encoding.image, x=data.x, module=config.given, **about
     )
+
+
+def _rounding_error(y: np.ndarray) -> float:
+    """The sd of rounding to the smallest gap between values, over their own sd; the least among targets."""
+    share = min(np.diff(np.unique(target)).min() / target.std() for target in y.T) / np.sqrt(12)
+    return float(f"{share:.3g}")

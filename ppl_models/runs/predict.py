@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ppl_models.data.columns.warps import Warp
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.query import SUMMARIES, Columns
 from ppl_models.data.task import Task, starts
 from ppl_models.distributions.mixtures import Mixture, NumericMixture
+from ppl_models.predictors.posterior import Posterior
 from ppl_models.predictors.predictor import Marginals, Predictor
 
 _IMPUTED_DRAWS = 256  # of a posterior, for each version. Such a row then costs as much as eight or so others.
@@ -36,7 +38,8 @@ def summaries(
     size, found = starts(tasks)[-1], dict[str, np.ndarray]()
     precision = np.float32 if tasks and tasks[0].target.y.dtype == np.float32 else float
     for positions, mixture in marginals(predictor, preprocessor, tasks):
-        for name, values in _summaries(mixture, level, predictor.traits.splits_sd).items():
+        warp = preprocessor.target.warp_at(positions, mixture.location.shape[1:])
+        for name, values in _summaries(mixture, warp, level, predictor.traits.splits_sd).items():
             if name not in found:
                 found[name] = np.full((size, *values.shape[1:]), np.nan, precision)
             found[name][positions] = values
@@ -51,23 +54,46 @@ def draws(
         return iter(np.zeros((count, 0)))
     groups = list(preprocessor.impute(tasks, preprocessor.imputations_in_draws))
     if (turns := max(len(group.versions) for group in groups)) == 1:
-        return predictor.draws(tasks, range(count), smooth)
+        return _unwarped_draws(predictor, preprocessor, tasks, range(count), smooth)
     order = np.argsort(np.hstack([group.positions for group in groups if group.positions is not None]))
     drawn = dict[int, np.ndarray]()
     for turn in range(min(turns, count)):
         versions = [task for group in groups for task in group.versions[turn % len(group.versions)]]
-        drawn |= dict(
-            zip(numbers := range(turn, count, turns), predictor.draws(versions, numbers, smooth), strict=True)
+        numbers = range(turn, count, turns)
+        drawn |= zip(
+            numbers, _unwarped_draws(predictor, preprocessor, versions, numbers, smooth), strict=True
         )
     return (drawn[number][order] for number in range(count))
 
 
-def _summaries(mixture: Mixture, level: float | None, splits_sd: bool) -> Columns:
-    if not isinstance(mixture, NumericMixture):
+def unwarped(mixture: Mixture, warp: Warp | None) -> Mixture:
+    """A mixture with the means and the sds of the values before they were warped."""
+    return (
+        mixture.transformed(warp.within_bounds) if warp and isinstance(mixture, NumericMixture) else mixture
+    )
+
+
+def _unwarped_draws(
+    predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task], numbers: range, smooth: bool
+) -> Iterator[np.ndarray]:
+    """A network's function is the mean of the target. A process gives its median."""
+    target = preprocessor.target
+    if smooth and target.warp and isinstance(predictor, Posterior) and not preprocessor.has_context:
+        yield from unwarped(predictor.given_numbers(tasks, numbers), target.warp).location
+        return
+    for values in predictor.draws(tasks, numbers, smooth):
+        warp = target.warp_at(np.arange(len(values)), values.shape)
+        yield warp.within_bounds(values) if warp else values
+
+
+def _summaries(mixture: Mixture, warp: Warp | None, level: float | None, splits_sd: bool) -> Columns:
+    moments = unwarped(mixture, warp)
+    if not (isinstance(mixture, NumericMixture) and isinstance(moments, NumericMixture)):
         return {"mean": mixture.mean, "sd_function": mixture.sd_function}
-    found = {"mean": mixture.mean, "sd": mixture.sd, **mixture.extra_summaries}
+    found = {"mean": moments.mean, "sd": moments.sd, **mixture.extra_summaries}
     if splits_sd:
-        found |= {"sd_function": mixture.sd_function, "sd_noise": mixture.sd_noise}
-    if level:
-        found |= {"lower": mixture.quantile((1 - level) / 2), "upper": mixture.quantile((1 + level) / 2)}
+        found |= {"sd_function": moments.sd_function, "sd_noise": moments.sd_noise}
+    for name, probability in {"lower": (1 - level) / 2, "upper": (1 + level) / 2}.items() if level else ():
+        bound = mixture.quantile(probability)
+        found[name] = warp.within_bounds(bound) if warp else bound
     return found

@@ -16,6 +16,7 @@ from ppl_models.diagnostics.scores import RowScores, ranked_probability_score
 from ppl_models.distributions.mixtures import NumericMixture
 from ppl_models.predictors.predictor import Joint, Marginals, Predictor
 from ppl_models.results import Result
+from ppl_models.runs.predict import unwarped
 
 _CRPS_DRAWS = 32  # for each value. The estimate is unbiased, and its noise averages out over the rows.
 _MOST_PITS = 10_000  # from each batch of a process, which is ample for a calibration plot
@@ -90,13 +91,20 @@ def totals(preprocessor: Preprocessor, batch: Batch, marginals: Marginals, seed:
     sums, kept = defaultdict[str, np.ndarray](lambda: np.zeros((len(rows), len(scale)))), []
     for positions, mixture in marginals:
         scores = RowScores.of(mixture, y := values[positions])
+        warp = preprocessor.target.warp_at(positions, y.shape)
         width = y.size // len(y)  # A table's row holds all its targets, and a position otherwise holds one.
         columns = (positions[:, None] * width + np.arange(width)) % len(scale)
         units = scale[columns].reshape(y.shape)
         terms = {"values": np.ones(y.shape), "log_density": np.repeat(scores.log_density / width, width)}
         if isinstance(mixture, NumericMixture):
-            terms["log_unit"], terms["coverage"] = np.log(units) * mixture.is_density(y), scores.covered(0.9)
-            terms["square"], terms["crps"] = (scores.error * units) ** 2, _crps(mixture, y, rng) * units
+            drawn, slope = _draws(mixture, rng), np.ones(())
+            is_density, mean = mixture.is_density(y), unwarped(mixture, warp).mean
+            if warp:
+                drawn, y = warp.within_bounds(drawn), warp.inverse(y)
+                slope = warp.slope(y)
+            terms["log_unit"], terms["coverage"] = np.log(units / slope) * is_density, scores.covered(0.9)
+            terms["square"] = ((y - mean) * units) ** 2
+            terms["crps"] = ranked_probability_score(drawn, y) * units
         else:
             terms["log_unit"], terms["accuracy"] = 0 * units, 1 - scores.error
         groups = np.searchsorted(ends, positions, side="right")[:, None] - 1
@@ -185,13 +193,13 @@ def _joint_figures(
     return np.concatenate([joint.log_density for joint in joints])[scored], about
 
 
-def _crps(mixture: NumericMixture, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draws(mixture: NumericMixture, rng: np.random.Generator) -> np.ndarray:
     """From components that are drawn by their weights, at evenly spaced levels."""
     count = len(mixture.location)
     cumulative = np.cumsum(np.exp(mixture.log_weight.reshape(mixture.log_weight.shape[:2])), axis=0)
     levels = (rng.integers(count, size=_CRPS_DRAWS) + 0.5) / count
     components = np.sum(cumulative < levels[:, None, None], axis=1).clip(max=count - 1)
-    return ranked_probability_score(mixture.sample(rng, components), y)
+    return mixture.sample(rng, components)
 
 
 def _standard_error(values: np.ndarray) -> float:

@@ -81,10 +81,12 @@ def _held_out_scores(predictor: Amortised, tasks: TrainingTasks) -> tuple[dict[s
         y, columns = values[positions], positions % len(scale)
         parameters = {name: np.array([[one[name] for one in constants]])[:, columns] for name in constants[0]}
         noise = mixture.sd_noise if predictor.traits.splits_sd else mixture.sd
+        warp = tasks.preprocessor.target.warp_at(positions, y.shape)
+        slope = warp.slope(warp.inverse(y)) if warp else 1.0
         blocks.append(RowScores.of(mixture, y))
         others.append(
             [
-                np.log(scale)[columns] * mixture.is_density(y),
+                np.log(scale[columns] / slope) * mixture.is_density(y),
                 likelihood.mixture(np.zeros(1), parameters).log_density(y),
                 (mixture.sd_function / mixture.sd) ** 2,
                 ("scale" in parameters) & (noise < _NEAR_FLOOR * architecture.noise_floor),

@@ -10,8 +10,8 @@ POOL = pd.DataFrame({"x": np.linspace(-3, 3, 301)})
 
 @pytest.fixture(scope="module")
 def run():
-    x = np.concatenate([np.linspace(-2, -1, 20), np.linspace(1, 2, 20)])
-    frame = pd.DataFrame({"x": x, "y": np.sin(2 * x) + np.random.default_rng(0).normal(0, 0.05, 40)})
+    x = np.concatenate([np.linspace(-2, -1, 30), np.linspace(1, 2, 30)])
+    frame = pd.DataFrame({"x": x, "y": np.sin(2 * x) + np.random.default_rng(0).normal(0, 0.05, 60)})
     return ppl.fit(frame, "y", inference="nngp")
 
 

@@ -23,7 +23,9 @@ def test_regions_of_a_line_with_a_gap():
 def test_probes_are_valid_rows_and_ignore_the_target(seed):
     table = mixed_table(20, seed)
     first, second = (
-        Problem.of(read_rows(rows, Roles("response"), resolve()), resolve(seed=seed))
+        Problem.of(
+            read_rows(rows, Roles("response"), resolve()), resolve(settings={"model.noise": 1}, seed=seed)
+        )
         for rows in (table, table.assign(response=table.response**2))
     )
     x, encoding = first.data.probes.x, first.encoding

@@ -57,6 +57,7 @@ def random_mixture(name, shape):
     """Three components of unequal weights, and their parameters."""
     family, rng = LIKELIHOODS[name], np.random.default_rng(0)
     parameters = {key: rng.uniform(0.3, 2, (3, *shape)) + 6 * (key == "df") for key in family.parameter_names}
+    parameters |= {"zero": np.full((3, *shape), -12.0)} if "zero" in parameters else {}
     return family.mixture(np.log([0.7, 0.2, 0.1]), parameters), parameters
 
 
@@ -73,7 +74,9 @@ def test_draws_have_the_mixtures_moments_and_quantiles(name, shape):
     assert np.all((below < 0.8001) & (at_most > 0.7999))
     np.testing.assert_allclose(np.mean(draws <= bound, axis=0), at_most, atol=0.01)
     np.testing.assert_array_equal(mixture.is_density(bound), below == at_most)
-    assert set(mixture.extra_summaries) == ({"p_dry"} if name == "bernoulli-gamma" else set())
+    assert set(mixture.extra_summaries) == {"bernoulli-gamma": {"p_dry"}, "hurdle": {"p_zero"}}.get(
+        name, set()
+    )
 
 
 def test_a_gaussian_draw_includes_the_doubt_about_the_function():

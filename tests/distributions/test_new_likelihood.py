@@ -126,7 +126,9 @@ def test_a_users_function_can_have_it():
 
 @pytest.mark.parametrize("name", ["bernoulli-gamma", "gamma", ["gaussian"]])
 def test_a_table_refuses_any_other_likelihood(name):
-    with pytest.raises(ppl.InputError, match=r"it should be 'gaussian', .* 'categorical' or 'logistic'"):
+    with pytest.raises(
+        ppl.InputError, match=r"it should be 'auto', 'gaussian', .* 'categorical' or 'logistic'"
+    ):
         ppl.fit(TRAINING, "y", model={"likelihood": name})
 
 

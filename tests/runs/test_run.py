@@ -72,7 +72,7 @@ def test_intervals_and_scores_of_a_gaussian(gp):
 
 
 def test_arrays_and_a_column_of_targets():
-    table = sine_table(30)
+    table = sine_table(60)
     x = table[["x"]].to_numpy()
     by_name = ppl.fit(table, "y", model=MODEL, inference="nngp").predict(table)
     by_array = ppl.fit(x, table[["y"]].to_numpy(), model=MODEL, inference="nngp").predict(x)
@@ -171,13 +171,12 @@ def test_the_crps_of_a_table_is_that_of_its_gaussians():
     )
 
 
-def test_a_backend_that_needs_constant_noise_keeps_the_network_that_the_others_get():
+def test_the_backend_does_not_change_the_model():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, 200)
     table, brief = pd.DataFrame({"x": x, "y": rng.normal(x, 0.02 + x**2)}), {"inference.map.max_steps": 100}
     with warnings.catch_warnings(action="ignore", category=ppl.ConvergenceWarning):
-        varying, constant = (ppl.fit(table, "y", inference=name, settings=brief) for name in ("map", "nngp"))
-    first, second = varying.predictor.model, constant.predictor.model
-    assert (first.likelihood, second.likelihood) == ("heteroscedastic", "gaussian")
-    assert (first.depth, first.width, first.activation) == (second.depth, second.width, second.activation)
-    assert any("holds the noise constant" in note for note in constant.check().notes)
+        runs = [ppl.fit(table, "y", inference=name, settings=brief) for name in ("map", "nngp")]
+    first, second = (run.predictor.model.unfixed() for run in runs)
+    assert first == second
+    assert first.noise_spread > 0

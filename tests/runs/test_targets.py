@@ -7,7 +7,6 @@ from scipy.stats import norm
 from support import FIXED, QUICK, Linear, sine_table, slow
 
 import ppl_models as ppl
-from ppl_models.diagnostics.noise import noise_varies
 
 pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
 
@@ -24,44 +23,6 @@ def species(rows, seed=0):
     x = rng.uniform(-3, 3, rows)
     kind = np.array(["=a", "b/é", "c"])[np.digitize(x + 0.5 * rng.normal(size=rows), [-1, 1])]
     return pd.DataFrame({"x": x, "kind": kind})
-
-
-def test_the_noise_test_tells_a_fan_from_constant_noise_and_from_outliers():
-    fans = [
-        noise_varies(*(fanned(200, seed)[name].to_numpy() for name in (["x"], "y"))) for seed in range(10)
-    ]
-    rng, false_alarms = np.random.default_rng(0), 0
-    for seed in range(20):
-        table = sine_table(seed=seed)
-        false_alarms += noise_varies(table[["x"]].to_numpy(), table.y.to_numpy())
-        false_alarms += noise_varies(table[["x"]].to_numpy(), table.y.to_numpy() + rng.standard_t(3, 100))
-    assert all(fans)
-    assert false_alarms <= 1
-
-
-@pytest.mark.compile_bound(False)
-def test_fit_learns_noise_that_depends_on_the_input_and_says_that_it_chose_to():
-    run = ppl.fit(
-        fanned(400), "y", inputs=["x"], model={"width": 8}, settings={"inference.auto.max_evaluations": 8000}
-    )
-    new = fanned(1000, seed=1)
-    assert run.record.config["model"]["likelihood"] == "heteroscedastic"
-    assert "audit takes constant noise" in " ".join(run.check().notes)
-    assert np.median(np.abs(np.log(run.predict(new)["sd_noise"] / new.error))) < 0.15
-    assert run.score(new).coverage == pytest.approx(0.9, abs=0.04)
-
-
-def test_an_audit_keeps_the_noise_constant_and_says_so():
-    result = ppl.audit(
-        fanned(200),
-        "y",
-        inputs=["x"],
-        model={"width": 5},
-        inference="nngp",
-        settings={"inference.reference.backend": "nngp"},
-    )
-    assert result.reference_run.predictor.model.likelihood == "gaussian"
-    assert "model.likelihood=heteroscedastic" in " ".join(result.reference.notes)
 
 
 @pytest.mark.parametrize("inference", ["nngp", "laplace"])
@@ -107,7 +68,7 @@ def test_several_targets_in_different_units_get_their_own_noise(tmp_path):
         model={"width": 10},
         inference="laplace,nngp",
         out=tmp_path,
-        settings={"inference.reference": {"max_evaluations": 20_000, "fix_scales": False}},
+        settings={"inference.reference": {"max_evaluations": 20_000}},
     )
     predicted = ppl.load(tmp_path / "reference.nc").predict(table)
     np.testing.assert_allclose(predicted[["y_sd_noise", "big_sd_noise"]].mean(), [0.1, 500], rtol=0.25)

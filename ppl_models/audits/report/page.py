@@ -12,6 +12,7 @@ from ppl_models.audits.measurements import Measurements
 from ppl_models.audits.report import sentences
 from ppl_models.audits.report.diagnostic_plots import plot_calibration, plot_progress, plot_traces
 from ppl_models.audits.report.slices import plot_slice
+from ppl_models.data.tables.summary import describe_warps
 from ppl_models.diagnostics.distances import LIMITS
 from ppl_models.diagnostics.probes import PLACES
 from ppl_models.plots.line import gap_line
@@ -40,6 +41,7 @@ def render(comparison: Measurements) -> str:
         reference=reference,
         process=process,
         model=reference.predictor.model,
+        warps=describe_warps(reference.preprocessor.encoding),
         runs=list(zip(comparison.names, comparison.runs, strict=True)),
         scales=comparison.scales(),
         ends=None if line is None or line.ends.shape[1] <= 1 else line.ends,

@@ -85,25 +85,26 @@ def plot_slice(comparison: Measurements) -> Figure:
 def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str, np.ndarray]:
     mixture = run.predictor.marginals_at(comparison.against.translate(run, line.x))
     target = run.preprocessor.target
-    mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12) * target.scale
+    mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12)
     if isinstance(mixture, NumericMixture):
         lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))
     else:
         lower = upper = mean
-    bands = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
-    bands["judged"] = np.hypot(sd, comparison.against.resolution)
+    bands = {"mean": mean, "lower": lower, "upper": upper}
+    bands |= {name: target.to_user(mixture.mean + side * sd) for name, side in (("below", -2), ("above", 2))}
+    judged = comparison.against.moments_of(run, line.x).sd
+    bands["judged"] = np.hypot(np.maximum(judged, 1e-12 * target.scale), comparison.against.resolution)
     return {name: line.shown(values) for name, values in bands.items()}
 
 
 def _draw_bands(
     ax: Axes, line: Line, band: dict[str, np.ndarray], exact: dict[str, np.ndarray], colour: Any, title: str
 ) -> None:
-    mean, sd = band["mean"], band["sd"]
     ax.fill_between(line.axis, band["lower"], band["upper"], color=colour, alpha=0.15, linewidth=0)
-    ax.fill_between(line.axis, mean - 2 * sd, mean + 2 * sd, color=colour, alpha=0.35, linewidth=0)
-    ax.plot(line.axis, mean, color=colour, linewidth=1.3)
-    for side in (-2, 2):
-        ax.plot(line.axis, exact["mean"] + side * exact["sd"], "--", color=REFERENCE_COLOUR, linewidth=0.9)
+    ax.fill_between(line.axis, band["below"], band["above"], color=colour, alpha=0.35, linewidth=0)
+    ax.plot(line.axis, band["mean"], color=colour, linewidth=1.3)
+    for side in ("below", "above"):
+        ax.plot(line.axis, exact[side], "--", color=REFERENCE_COLOUR, linewidth=0.9)
     ax.plot(*line.nearby, ".", color="black", markersize=3 if len(line.nearby[0]) > 20 else 7)
     ax.set_title(title, loc="left")
 

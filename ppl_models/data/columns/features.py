@@ -1,5 +1,6 @@
 """How one column of numbers or labels becomes features."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -7,16 +8,18 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, is_missing
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, folded, is_missing
 from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.labels import distinct_labels, label_codes, warn_of_spellings
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.columns.numbers import as_quantities, holds_numbers, require_unit
 from ppl_models.data.columns.rounding import is_constant
+from ppl_models.data.columns.warps import UNBOUNDED, Warp
 from ppl_models.data.settings import DataSettings
 from ppl_models.errors import InputError, listing, warn
 
 MOST_CATEGORIES = 2000  # Each is a dense feature, which costs memory in every row.
+_NEW_CATEGORY = "(new)"
 _MOST_UNLISTED = 300  # More labels are taken for identifiers, unless data.categorical lists the column.
 
 # Standardised values are rounded to this many decimals. A change of units then leaves the very same
@@ -25,7 +28,7 @@ _DECIMALS = 8
 
 
 class Numeric(BaseModel, frozen=True):
-    """A number, centred and scaled. Where training rows lack it, a second feature marks the gaps.
+    """A number, centred, scaled and perhaps warped. If training rows lack it, a second feature marks that.
 
     `unit` is what was typed beside the numbers in training, or None if that is not known.
     """
@@ -38,6 +41,7 @@ class Numeric(BaseModel, frozen=True):
     has_gaps: bool
     standardized: bool
     unit: str | None = None
+    warp: Warp | None = None
 
     @classmethod
     def from_column(cls, column: pd.Series, settings: DataSettings) -> Self | None:
@@ -58,10 +62,25 @@ class Numeric(BaseModel, frozen=True):
         return [self.name, f"{self.name} {MISSING_CATEGORY}"] if self.has_gaps else [self.name]
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
+        if self.warp:
+            return self.warp(self.scaled(values)).round(_DECIMALS)
         return ((values - self.centre) / self.scale).round(_DECIMALS) if self.standardized else values
 
     def to_user(self, values: np.ndarray) -> np.ndarray:
-        return values * self.scale + self.centre
+        return (self.warp.inverse(values) if self.warp else values) * self.scale + self.centre
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """What a warp takes. It is rounded to significant digits, since a logarithm needs small values."""
+        mantissa, exponent = np.frexp((values - self.centre) / self.scale)
+        return np.ldexp(mantissa.round(_DECIMALS + 2), exponent)
+
+    def measured_from(self, bounds: tuple[float, float]) -> tuple[Self, tuple[float, float]]:
+        """Scaled so that any `bounds`, of which the lower is zero, become exactly 0 and 1; and those."""
+        low, high = bounds
+        if low == -UNBOUNDED:
+            return self, bounds
+        scaling = {"centre": 0.0, "scale": self.scale if high == UNBOUNDED else high}
+        return self.model_copy(update=scaling), (0.0, high if high == UNBOUNDED else 1.0)
 
     def read(self, column: pd.Series, real_values: Sequence[float]) -> np.ndarray:
         """A column's values in the user's units, with NaN where missing."""
@@ -85,29 +104,45 @@ class Numeric(BaseModel, frozen=True):
 
 
 class Categorical(BaseModel, frozen=True):
-    """One 0/1 feature for each category. A missing value is a category of its own."""
+    """One 0/1 feature for each category. A missing value is a category of its own.
+
+    If it `takes_new` ones, a last feature stands for any other. That is 0 in every training row, so its
+    weights keep their prior, whose scale the known categories have set. For a new category it is 1, plus a
+    trace by which joint draws tell one such category from another.
+    """
 
     kind: Literal["categorical"] = "categorical"
     name: str
     categories: tuple[str, ...]
+    takes_new: bool = False
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (*self.categories, _NEW_CATEGORY) if self.takes_new else self.categories
 
     @property
     def features(self) -> list[str]:
-        return [f"{self.name} = {category}" for category in self.categories]
+        return [f"{self.name} = {category}" for category in self.labels]
 
     def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
-        """A category that training rows lacked is NaN."""
+        """A gap is NaN unless training rows had some too, and so is a new category that it does not take."""
         codes = label_codes(column, self.categories)
         unseen = as_labels(column[codes < 0]).unique() if (codes < 0).any() else ()
         if unseen := [label for label in unseen if label != MISSING_CATEGORY]:
+            basis = "allow for an effect like those of" if self.takes_new else "average over"
             warn(
                 f"Column {self.name!r} has categories unseen in training: {listing(unseen)}. Their rows' "
-                "predictions average over the known ones."
+                f"predictions {basis} the known ones."
             )
-        return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(self.categories)))
+        block = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(self.labels)))
+        if unseen and self.takes_new:
+            is_new = (codes < 0) & ~is_missing(column)
+            traces = [zlib.crc32(folded(label).encode()) for label in as_labels(column[is_new])]
+            block[is_new], block[is_new, -1] = 0, 1 + np.multiply(traces, 2.0**-52)
+        return block
 
     def decode(self, block: np.ndarray) -> np.ndarray:
-        return np.array(self.categories, dtype=object)[block.argmax(axis=1)]
+        return np.array(self.labels, dtype=object)[block.argmax(axis=1)]
 
 
 Feature = Numeric | Categorical | Image

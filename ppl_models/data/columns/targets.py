@@ -12,16 +12,21 @@ from ppl_models.data.columns.features import MOST_CATEGORIES, Numeric
 from ppl_models.data.columns.images import holds_images
 from ppl_models.data.columns.labels import distinct_labels, label_codes, warn_of_spellings
 from ppl_models.data.columns.numbers import holds_numbers
+from ppl_models.data.columns.warps import Warp
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 
 
 class Numbers(BaseModel, frozen=True):
-    """One target gives a vector, and several a rows × targets array. `counts` are never rescaled."""
+    """One target gives a vector, and several a rows × targets array.
+
+    `counts` are never rescaled. If it `has_zeros`, zero has a probability of its own.
+    """
 
     kind: Literal["numbers"] = "numbers"
     columns: tuple[Numeric, ...]
     counts: bool = False
+    has_zeros: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -41,21 +46,62 @@ class Numbers(BaseModel, frozen=True):
         return np.squeeze([column.scale for column in self.columns])
 
     @property
-    def log_unit(self) -> float:
-        """What to take from a row's log density to have it in the user's units."""
-        return float(np.log(self.scale).sum())
+    def typical_unit(self) -> np.ndarray:
+        """How many of the user's units an encoded one is, at the middle of any warp."""
+        return self.scale / warp.slope(warp.inverse(0 * self.scale)) if (warp := self.warp) else self.scale
 
-    def to_user(self, values: np.ndarray) -> np.ndarray:
+    def warp_at(self, positions: np.ndarray, shape: tuple[int, ...]) -> Warp | None:
+        """For values of this `shape` at some `positions`, which are rows of a table or single values."""
+        if not any(warps := [column.warp for column in self.columns]):
+            return None
+        return Warp.stacked(warps)[np.arange(shape[1]) if len(shape) > 1 else positions % len(warps)]
+
+    @property
+    def warp(self) -> Warp | None:
+        """For values with the targets along a last axis, if there are several."""
+        warps = [column.warp for column in self.columns]
+        return Warp.stacked(warps) if any(warps) and self.outputs else warps[0]
+
+    def log_units(self, y: np.ndarray) -> np.ndarray:
+        """What to take from each encoded row's log density to have it in the user's units."""
+        logs = np.broadcast_to(np.log(self.scale), y.shape)
+        if warp := self.warp:
+            is_density = (warp.within_bounds(y) > 0) | (not self.has_zeros)
+            logs = (logs - np.log(warp.slope(warp.inverse(y)))) * is_density
+        return logs.reshape(len(y), -1).sum(axis=1)
+
+    def rescaled(self, values: np.ndarray) -> np.ndarray:
+        """In the user's units, from values that are not warped."""
         return values * self.scale + np.squeeze([column.centre for column in self.columns])
 
+    def to_user(self, values: np.ndarray) -> np.ndarray:
+        return self.rescaled(warp.within_bounds(values) if (warp := self.warp) else values)
+
+    def to_model(self, values: np.ndarray) -> np.ndarray:
+        scaled = (values - self.rescaled(np.zeros(()))) / self.scale
+        return warp(scaled) if (warp := self.warp) else scaled
+
     def encode(self, frame: pd.DataFrame, real_values: Sequence[float] = ()) -> np.ndarray:
-        y = np.hstack([column.encode(frame[column.name], real_values) for column in self.columns])
+        y = np.hstack([encode_target(column, frame[column.name], real_values) for column in self.columns])
         if self.counts and (other := (y < 0) | (y % 1 != 0)).any():
             raise InputError(
-                f"Poisson counts are whole numbers from 0 up, and {self.name!r} has {y[other][0]:g}. "
-                "Give counts, or choose another model.likelihood."
+                f"This model takes counts, which are whole numbers from 0 up, and {self.name!r} has "
+                f"{y[other][0]:g}. Give counts, or fit with another model.likelihood."
             )
         return y if self.outputs else y[:, 0]
+
+
+def encode_target(column: Numeric, cells: pd.Series, real_values: Sequence[float]) -> np.ndarray:
+    y = column.encode(cells, real_values)
+    if (warp := column.warp) and warp.is_bounded:
+        least, greatest = warp(np.array([warp.low, warp.high]))
+        if count := np.sum((y < least - 1e-6) | (y > greatest + 1e-6)):
+            warn(
+                f"{count:,} value(s) of {column.name!r} lie outside the bounds that every training row kept "
+                "to, so the run takes them to be all but impossible. If they are not, fit again with such "
+                "rows, or with model.warp=false."
+            )
+    return y
 
 
 class Classes(BaseModel, frozen=True):
@@ -75,8 +121,18 @@ class Classes(BaseModel, frozen=True):
         return np.ones(())
 
     @property
-    def log_unit(self) -> float:
-        return 0.0
+    def typical_unit(self) -> np.ndarray:
+        return self.scale
+
+    @property
+    def warp(self) -> None:
+        return None
+
+    def warp_at(self, positions: np.ndarray, shape: tuple[int, ...]) -> None:
+        return None
+
+    def log_units(self, y: np.ndarray) -> np.ndarray:
+        return np.zeros(len(y))
 
     @property
     def labels(self) -> np.ndarray:
@@ -84,7 +140,13 @@ class Classes(BaseModel, frozen=True):
             return np.array(self.outputs, dtype=object)
         return np.array([False, True]) if self.outputs == ("false", "true") else pd.to_numeric(self.outputs)
 
+    def rescaled(self, values: np.ndarray) -> np.ndarray:
+        return values
+
     def to_user(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def to_model(self, values: np.ndarray) -> np.ndarray:
         return values
 
     def encode(self, frame: pd.DataFrame, real_values: Sequence[float] = ()) -> np.ndarray:

@@ -12,7 +12,7 @@ from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Categorical, Numeric
 from ppl_models.data.columns.numbers import as_numbers
-from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.columns.targets import Numbers, encode_target
 from ppl_models.data.io.dataframes import require_columns
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import ErrorBar
@@ -59,7 +59,7 @@ class SeriesEncoding(BaseModel, frozen=True):
         if observed:
             require_columns(frame, self.target.names, "target")
             y = np.hstack(
-                [column.encode(frame[column.name], settings.real_values) for column in self.target.columns]
+                [encode_target(one, frame[one.name], settings.real_values) for one in self.target.columns]
             )
         live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
         if observed and not (used := live.any(axis=1)).all():

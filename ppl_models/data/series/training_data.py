@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ppl_models.data.columns.features import Numeric, learn_input
 from ppl_models.data.columns.numbers import as_numbers, holds_numbers
 from ppl_models.data.columns.rounding import is_constant
 from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.columns.warps import bounding_warp, bounds_of
 from ppl_models.data.datasets.processes import Process
 from ppl_models.data.io.dataframes import Table, read_table, require_columns
 from ppl_models.data.preprocessor import ModelTraits, Roles, as_names
@@ -50,6 +52,7 @@ _SPAN = 4.0  # of a task in encoded coordinates, as in the thesis
 _PASSES = 500  # over the pieces of series, by which a few series have long been overfitted
 # Held-out tasks in a draw. A latent process decodes each several times, so it gets fewer.
 _HELD_OUT, _HELD_OUT_WITH_A_LATENT = 768, 192
+_FEWEST_WARPED = 5  # distinct values, to show a target's shape
 
 logger = logging.getLogger(__name__)
 
@@ -138,7 +141,7 @@ def _from_table(
 ) -> TrainingTasks:
     """Hold out a `share` of the series, or of each series' end if there are few."""
     frame, axes = _usable(frame, roles, settings)
-    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
+    places = read_places(frame, axes, settings)
     series = list(members(frame, roles.series, np.ones(len(frame), bool)).values())
     span = choose_span([places[rows] for rows in series], model.receptive_field)
     rng = np.random.default_rng(seed)
@@ -150,7 +153,9 @@ def _from_table(
         )
     *parts, held_out = _held_out(places, series, share, rng)
     training, validation = (cut(places, part, span, rng) for part in parts)
-    encoding = _learn_encoding(frame, roles, axes, span, training if model.is_centred else [], settings)
+    encoding = _learn_encoding(
+        frame, roles, axes, span, training if model.is_centred else [], settings, model.warps
+    )
     points = (encoded := encoding.encode(frame, settings, observed=True)).points
     side_bounds = tuple((float(side.min()), float(side.max())) for side in points.side.T)
     encoding = encoding.model_copy(update={"side_bounds": side_bounds})
@@ -175,7 +180,7 @@ def _from_table(
         span=tuple(span.size / units),
         gap=tuple(typical_gap([places[rows] / span.size for rows, _ in training]) * span.size / units),
         unit=tuple(units),
-        level_sd=tuple(np.nanstd(values, axis=0) / encoding.target.scale),
+        level_sd=tuple(np.std(points.y, axis=0, where=points.live)),
         known_noise=bool(roles.error_bars),
     )
     _log_summary(encoding, len(frame), rows_read)
@@ -205,6 +210,7 @@ def _learn_encoding(
     span: Span,
     pieces: list[tuple],
     settings: DataSettings,
+    warps: bool,
 ) -> SeriesEncoding:
     """Given `pieces`, a target's unit is its sd within one, and not over the table."""
     places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
@@ -214,7 +220,8 @@ def _learn_encoding(
         scaling = {"low": low, "high": high, "centre": settings.standardize * (low + high) / 2, "unit": unit}
         coordinates.append(Coordinate(**axis.model_dump() | scaling))
     columns = [
-        _target(frame[name], y, pieces, settings) for name, y in zip(roles.targets, values.T, strict=True)
+        _target(frame[name], y, pieces, settings, warps)
+        for name, y in zip(roles.targets, values.T, strict=True)
     ]
     ranges = np.column_stack([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
     numbered, target = with_places(frame, axes, places), Numbers(columns=columns)
@@ -287,9 +294,20 @@ def _held_out(
     return [start for start, _ in halves], ends, f"the last {share:.0%} of each series"
 
 
-def _target(cells: pd.Series, values: np.ndarray, pieces: list[tuple], settings: DataSettings) -> Numeric:
-    column, standardize = Numeric.from_column(cells, settings), settings.standardize
+def _target(
+    cells: pd.Series, values: np.ndarray, pieces: list[tuple], settings: DataSettings, warps: bool
+) -> Numeric:
+    column = Numeric.from_column(cells, settings)
     assert column is not None
-    within = [y - y.mean() for rows, _ in pieces if len(y := values[rows][~np.isnan(values[rows])]) > 1]
-    spread = np.sqrt(np.mean(np.concatenate(within) ** 2)) if within and standardize else column.scale
-    return column.model_copy(update={"has_gaps": False, "scale": float(max(spread, column.scale / 100))})
+    column, known = column.model_copy(update={"has_gaps": False}), values[~np.isnan(values)]
+    if not settings.standardize:
+        return column
+    if warps and len(np.unique(known)) >= _FEWEST_WARPED and (bounds := bounds_of(known))[0] == 0:
+        column, bounds = column.measured_from(bounds)
+        column = column.model_copy(update={"warp": bounding_warp(column.scaled(known), *bounds)})
+    y = column.to_model(values) if column.warp else values / column.scale
+    within = [part - part.mean() for rows, _ in pieces if len(part := y[rows][~np.isnan(y[rows])]) > 1]
+    share = float(max(np.sqrt(np.mean(np.concatenate(within) ** 2)), 0.01)) if within else 1.0
+    if warp := column.warp:
+        return column.model_copy(update={"warp": replace(warp, scale=warp.scale * share)})
+    return column.model_copy(update={"scale": column.scale * share})

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ppl_models.data.columns.cells import LINE, UNNAMED, is_missing
 from ppl_models.data.columns.dates import as_days, holds_dates, time_scale
-from ppl_models.data.columns.features import Feature, Numeric, learn_input
+from ppl_models.data.columns.features import Categorical, Feature, Numeric, learn_input
 from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.columns.numbers import as_numbers
@@ -66,6 +66,11 @@ class Encoding(BaseModel, frozen=True):
         return self.model_copy(
             update={"date_format": settings.date_format, "real_values": settings.real_values}
         )
+
+    def taking_new_categories(self) -> Self:
+        new = {"takes_new": True}
+        inputs = [one.model_copy(update=new) if isinstance(one, Categorical) else one for one in self.inputs]
+        return self.model_copy(update={"inputs": tuple(inputs)})
 
     @property
     def names(self) -> list[str]:
@@ -146,6 +151,10 @@ def learn_encoding(
             warn(f"Left out {listing(unnamed)}: a column without a name is taken for row labels.")
         if levels := [name for name in frame.index.names if name not in (None, LINE, *frame.columns)]:
             warn(f"Left out the index {listing(levels)}. To use it, list it in inputs, or call reset_index.")
+    if settings.group:
+        require_columns(frame, [settings.group], "group")
+        inputs = [*inputs, settings.group]
+        settings = settings.model_copy(update={"categorical": (*settings.categorical, settings.group)})
     require_columns(frame, list(inputs), "input")
     require_columns(frame, list(settings.categorical), "categorical")
     if both := [name for name in targets if name in inputs]:

@@ -3,18 +3,25 @@
 import numpy as np
 import pandas as pd
 
+from ppl_models.data.columns.cells import as_labels
+from ppl_models.data.io.dataframes import require_columns
 from ppl_models.errors import InputError
 
 
-def hold_out(frame: pd.DataFrame, fraction: float, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Training and test rows, with a random `fraction` of them in the second."""
-    count = round(fraction * len(frame)) if 0 < fraction < 1 else 0
-    if not 0 < count < len(frame):
+def hold_out(
+    frame: pd.DataFrame, fraction: float, seed: int, group: str | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Training and test rows, with a random `fraction` of them, or of their groups, in the second."""
+    require_columns(frame, [group] if group else [], "group")
+    members = pd.factorize(as_labels(frame[group]))[0] if group else np.arange(len(frame))
+    total = members.max() + 1
+    count = round(fraction * total) if 0 < fraction < 1 else 0
+    if not 0 < count < total:
         raise InputError(
-            f"Cannot hold out a fraction {fraction} of {len(frame)} rows. "
+            f"Cannot hold out a fraction {fraction} of {total} {'groups' if group else 'rows'}. "
             "Give a fraction between 0 and 1 that leaves rows on both sides, such as 0.2."
         )
-    held = np.random.default_rng(seed).permutation(len(frame)) < count
+    held = np.random.default_rng(seed).permutation(total)[members] < count
     return frame[~held], frame[held]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ppl_models.data.columns.features import Categorical, Feature, Numeric
 from ppl_models.data.columns.targets import Classes, Numbers
+from ppl_models.data.tables.encoding import Encoding
 from ppl_models.errors import listing
 
 _MOST_NAMED = 60  # columns of each type; more would fill the terminal
@@ -33,3 +34,15 @@ def _kind(column: Feature) -> str:
     if isinstance(column, Categorical):
         return f"{len(column.categories)} categories"
     return f"images of {' × '.join(map(str, column.shape))}"
+
+
+def describe_warps(encoding: Encoding) -> str:
+    """Which columns are warped, and within what bounds a target is kept. Empty if none is."""
+    targets = encoding.target.columns if isinstance(encoding.target, Numbers) else ()
+    warps = {one.name: one for one in (*targets, *encoding.inputs) if isinstance(one, Numeric) and one.warp}
+    parts = [f"warps of {listing(warps, _MOST_NAMED)}"] if warps else []
+    for name, column in warps.items():
+        if column.warp and column.warp.is_bounded:
+            top = f"to {column.scale:g}" if column.warp.high == 1 else "up"
+            parts.append(f"{name!r} from 0 {top}")
+    return "; ".join(parts)

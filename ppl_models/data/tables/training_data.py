@@ -31,14 +31,15 @@ def training_table(data: Table, roles: Roles, settings: DataSettings) -> Trainin
     named, inputs = (
         _stripped(names) for names in (target if roles.target_is_named else [], roles.inputs or [])
     )
-    frame, settings = read_table(data, settings, [*named, *inputs, *roles.error_bars])
+    group = [settings.group] if settings.group else []
+    frame, settings = read_table(data, settings, [*named, *inputs, *group, *roles.error_bars])
     if isinstance(target, str):
         names = [target.strip()] if target.strip() in frame.columns else named
     elif named and (len(named) != len(frame) or set(named) <= set(frame.columns)):
         names = named
     else:  # These are values, even if they are text.
         frame, names = _with_targets(data, frame, target)
-    names, chosen = list(dict.fromkeys(names)), None if roles.inputs is None else inputs
+    names, chosen = list(dict.fromkeys(names)), None if roles.inputs is None else inputs + group
     rows = without_copies(labelled_rows(frame, names), names, chosen, settings)
     return TrainingTable(rows, names, chosen, len(frame), settings)
 

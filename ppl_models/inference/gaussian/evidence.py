@@ -36,11 +36,15 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
     prior = model.prior if has_gaussian_prior(model) else "gaussian"
     density, rng = Density(replace(model, prior=prior, temperature=1.0), len(data.y)), numpy_generator(key)
     vector, index = density.start(data, key), np.arange(density.size)[density.weights]
-    floors = {"noise": model.noise_floor}
+    floors = model.scale_floors()
     for name, value in first_guess.items():
-        excess = np.asarray(value) - floors.get(name, 0)
+        excess = np.asarray(value) - floors[name]
         vector[density.slices[name]] = np.log(np.maximum(excess, 1e-6))
     free, rows = np.isin(np.arange(density.size), index), jax.device_put((data.x, data.y))
+    for name in {"likelihood_df", "dispersion", "dispersion_ratio"} & set(
+        model.inferred
+    ):  # These have no such update.
+        free[density.slices[name]] = True
     some = rng.permutation(len(data.y))[: max(int(_MOST_CELLS / len(index)), 1000)]
     train = jit(climb)
     number, vector, rng = checkpoints.restore("evidence", (0, vector, rng))
@@ -56,7 +60,7 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
             changes.append(_update_noise(density, vector, determined.sum(), data))
         number = _ROUNDS if number and max(changes) < _SETTLED else number + 1
         checkpoints.save("evidence", (number, vector, rng))
-    scales = {name: np.exp(vector[density.slices[name]]) + floors.get(name, 0) for name in model.inferred}
+    scales = {name: np.exp(vector[density.slices[name]]) + floors[name] for name in model.inferred}
     return Optimum(model.fixed_at(scales), vector[index])
 
 

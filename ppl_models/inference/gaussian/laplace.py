@@ -11,11 +11,18 @@ from ppl_models.errors import listing
 from ppl_models.inference.backend import Backend, Data, KeptDraws, beyond_memory, numpy_generator
 from ppl_models.inference.batches import Batch, filled_up
 from ppl_models.inference.density import Density
+from ppl_models.inference.gaussian.averaging import averaged
 from ppl_models.inference.gaussian.curvature import Structure, default_structure, gauss_newton
 from ppl_models.inference.gaussian.evidence import maximise_evidence
 from ppl_models.inference.gaussian.scale_estimate import first_guess
+from ppl_models.inference.gaussian.scale_posterior import FEW_ROWS
 from ppl_models.inference.point.modes import ModeSettings, find_modes
-from ppl_models.models.capabilities import HasLayers, HasPriorScales, has_gaussian_prior
+from ppl_models.models.capabilities import (
+    HasLayers,
+    HasPriorScales,
+    has_gaussian_last_layer,
+    has_gaussian_prior,
+)
 from ppl_models.models.flat import FlatModel, chunks
 from ppl_models.models.model import Model
 from ppl_models.predictors.linearised import Linearised
@@ -42,9 +49,13 @@ class LaplaceSettings(ModeSettings, KeptDraws):
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) -> WeightDraws:
-    notes = []
+    asked, notes, averages = model, [], _averages_over_scales(model, len(data.y), settings)
     if isinstance(model, HasPriorScales) and model.inferred:
-        notes.append(f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates.")
+        notes.append(
+            f"With so few rows, laplace averaged over {model.inferred_in_words}."
+            if averages
+            else f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates."
+        )
         model, start = maximise_evidence(model, first_guess(model, data), data, key)
     else:
         start = Density(model, len(data.y)).start(data, key)
@@ -62,6 +73,9 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     if len(index) == density.size and model.temperature == 1:
         info["log_evidence"] = _log_joint(model, mode, data) + gaussian.log_volume
 
+    if averages and isinstance(asked, HasLayers) and isinstance(model, HasLayers):
+        fields = averaged(asked, model, mode, data, numpy_generator(key), settings.draws)
+        return Linearised(**fields, notes=tuple(notes), **descent.outcome(**info))
     draws = gaussian.sample(numpy_generator(key), settings.draws)[None].astype(np.float32)
     common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
     common |= descent.outcome(**info)
@@ -88,6 +102,15 @@ def refusal(model: Model, rows: int, settings: LaplaceSettings) -> str | None:
         f"The {structure} curvature of {count:,} weights",
         "Set this backend's curvature to kronecker or diagonal, or its weights to last-layer or subnetwork.",
     )
+
+
+def _averages_over_scales(model: Model, rows: int, settings: LaplaceSettings) -> bool:
+    is_whole = (settings.curvature or "full", settings.weights, settings.predictive) == (
+        "full",
+        "all",
+        "linearised",
+    )
+    return is_whole and rows <= FEW_ROWS and has_gaussian_last_layer(model) and bool(model.inferred)
 
 
 def _varying_count(model: Model, settings: LaplaceSettings) -> int:

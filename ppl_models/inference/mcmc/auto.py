@@ -16,10 +16,11 @@ from ppl_models.inference.mcmc.collapsed.warmup import warm_up
 from ppl_models.inference.mcmc.microcanonical import ensemble as microcanonical
 from ppl_models.inference.mcmc.pilot import with_pilot
 from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Chains, Sampling, SamplingSettings
-from ppl_models.models.capabilities import HasLayers, has_gaussian_last_layer
+from ppl_models.models.capabilities import HasLayers, has_dense_layers, has_gaussian_prior, regressed_outputs
 from ppl_models.models.model import Model
+from ppl_models.models.settings import MOST_SAMPLED_ROWS
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.settings import Count, Integer
+from ppl_models.settings import Count
 
 _TITLE = "Exact sampler (share of cap)"
 _COLLAPSED_WORK, _FULL_WORK = 1.7e12, 1.44e12  # for each of four chains: three or four minutes on two cores
@@ -30,18 +31,8 @@ _QUICK_WARMUP_SHARE = 0.7  # Chains that will not converge predict best after a 
 _MOST_UNITS, _MOST_CELLS = 4096, 5e7  # Collapsing factors units² numbers and holds rows × units, in float64.
 _POOR_CAP, _GOOD_CAP = 15_000, 50_000  # rules of thumb: chains seldom, and usually, converge within these
 
-# Exploring needs many chains with many evaluations each, which only a small network affords.
-_MOST_EXPLORED_WEIGHTS, _FEWEST_EXPLORERS, _MOST_EXPLORERS = 1000, 8, 16
-_EXPLORING_WORK, _EXPLORED_EVALUATIONS = 3.2e11, 45_000  # The work is about 40 s, counted as `_FULL_WORK` is.
-_EXPLORED_SHARES = (0.8, 0.1)  # of those evaluations, to explore and to tune; most go to finding a broad mode
-
 
 class AutoSettings(SamplingSettings):
-    chains: Integer | None = Field(  # type: ignore[assignment]
-        None,
-        ge=2,
-        description="chains. Unset, 4, or 8 to 16 for a small network whose noise depends on the inputs",
-    )
     max_evaluations: Count | None = Field(
         None,
         description="the cap on each chain's likelihood and gradient evaluations. Unset, it follows from the "
@@ -50,8 +41,12 @@ class AutoSettings(SamplingSettings):
     )
     fix_scales: bool = Field(
         False,
-        description="if a pilot run does not converge, fix the scales and noise at its medians and go on, "
-        "with 30% more noise if need be. True by default for an audit's reference",
+        description="if a pilot run does not converge, fix the scales and noise at its medians and go on",
+    )
+    whole_cap: bool = Field(
+        False,
+        description="go on to the cap even if the chains are not on course to converge. True by default for "
+        "an audit's reference",
     )
 
 
@@ -66,6 +61,7 @@ def prospects(model: Model, rows: int, settings: AutoSettings) -> str:
         cap = default_cap(model, rows) if model.depth else _GOOD_CAP  # A linear model always converges.
     else:
         cap = affordable(_FULL_WORK, microcanonical.evaluation_cost(model, rows))
+        cap = min(cap, _POOR_CAP) if rows > MOST_SAMPLED_ROWS and model.noise_varies else cap
     return "good" if settings.max_evaluations or cap >= _GOOD_CAP else "poor" if cap >= _POOR_CAP else "none"
 
 
@@ -80,10 +76,15 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> 
 
 
 def _collapses(model: Model, rows: int) -> TypeGuard[HasLayers]:
-    if not has_gaussian_last_layer(model):
+    """With nothing to integrate out, its HMC is still the better sampler where it can converge."""
+    if not has_gaussian_prior(model) or model.temperature != 1 or model.noise_varies:
+        return False
+    if not has_dense_layers(model):
         return False
     units = model.layer_shapes[-1][1]
-    return units <= _MOST_UNITS and rows * units < _MOST_CELLS
+    if not regressed_outputs(model):
+        return rows <= MOST_SAMPLED_ROWS and default_cap(model, rows) >= _GOOD_CAP
+    return units <= _MOST_UNITS and rows * units * model.targets < _MOST_CELLS
 
 
 def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
@@ -102,32 +103,18 @@ def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSe
 
 def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     cost, asked = microcanonical.evaluation_cost(model, len(data.y)), settings.max_evaluations
-    if count := _explorer_count(model, cost, settings):
-        quick, cap = asked or _EXPLORED_EVALUATIONS, asked or 4 * affordable(_FULL_WORK, cost) // count
-        exploring, warmup = (int(share * min(quick, _EXPLORED_EVALUATIONS)) for share in _EXPLORED_SHARES)
-    else:
-        quick = asked or affordable(_QUICK_WORK, cost, FEWEST_EVALUATIONS)
-        cap = asked or affordable(_FULL_WORK, cost, FEWEST_EVALUATIONS)
-        count, exploring = chain_count(settings), None
-        warmup = int(min(_QUICK_WARMUP_SHARE * quick, 40_000))
-        if settings.fix_scales:  # A reference gets the whole cap, and may have to warm up several times.
-            quick, warmup = cap, min(warmup, int(_WARMUP_SHARE * cap))
-    with chain_pool(count, _TITLE, cap, double=model.needs_double_precision and exploring is None) as pool:
-        chains = microcanonical.Ensemble(model, data, key, pool, exploring=exploring)
+    quick = asked or affordable(_QUICK_WORK, cost, FEWEST_EVALUATIONS)
+    cap = asked or affordable(_FULL_WORK, cost, FEWEST_EVALUATIONS)
+    warmup = int(min(_QUICK_WARMUP_SHARE * quick, 40_000))
+    if settings.whole_cap or settings.fix_scales:
+        quick, warmup = cap, min(warmup, int(_WARMUP_SHARE * cap))
+    with chain_pool(chain_count(settings), _TITLE, cap, double=model.needs_double_precision) as pool:
+        chains = microcanonical.Ensemble(model, data, key, pool)
 
         def tuned() -> Sampling:
             return Sampling(chains, chains.warm_up(warmup), settings.draws, cap)
 
         return _sample(model, chains, tuned, quick, cap, settings)
-
-
-def _explorer_count(model: Model, cost: float, settings: AutoSettings) -> int:
-    """How many chains start by exploring: none, unless the network is small and its noise varies."""
-    count = 4 * affordable(_EXPLORING_WORK, cost) // _EXPLORED_EVALUATIONS
-    suits = isinstance(model, HasLayers) and model.noise_varies and not settings.fix_scales
-    if not suits or model.weight_count > _MOST_EXPLORED_WEIGHTS or count < _FEWEST_EXPLORERS:
-        return 0
-    return settings.chains or min(count // 2 * 2, _MOST_EXPLORERS)
 
 
 def _sample(
@@ -156,6 +143,6 @@ BACKEND = Backend(
     fit,
     exact=True,
     prospects=prospects,
-    as_reference={"fix_scales": True},
+    as_reference={"whole_cap": True},
     for_a_latent={"max_evaluations": 30_000},
 )

@@ -37,7 +37,7 @@ class NegativeELBO:
         if self.is_raw:
             means = jax.tree.map(jnp.multiply, means, prior)
             log_sds = jax.tree.map(lambda log_sd, sd: log_sd + jnp.log(sd), log_sds, prior)
-        family = MeanField(means, log_sds, model.activation)
+        family = MeanField(means, log_sds, model.activation, bool(model.linear))
         mean, variance = family.moments(model.correlated(batch.x[:, : model.inputs].T).T, key, self.particles)
         return family.divergence(prior) - expected_log_likelihood(model, mean, variance, batch)
 

@@ -36,10 +36,11 @@ def draw(model: HasLayers, guide: PyTree, key: PRNGKeyArray) -> tuple[dict[str, 
     `guide` holds the inducing points, and each layer's pseudo-targets with the log root of their precisions.
     """
     points, layers = guide
-    units, drawn, log_guide = model.correlated(points.T), [], jnp.zeros(())
+    units, drawn, log_guide = model.correlated(points.T), list[tuple[Array, Array]](), jnp.zeros(())
     for (weight_sd, bias_sd), (targets, log_root), layer_key in zip(
         model.prior_sds({}), layers, jax.random.split(key, len(layers)), strict=True
     ):
+        units = jnp.vstack([units, points.T]) if model.linear and len(drawn) == model.depth else units
         design = jnp.vstack([units * weight_sd[:, None], jnp.full(units.shape[1], bias_sd)])
         weighted = design * jnp.exp(log_root)
         factor = jnp.linalg.cholesky(weighted @ weighted.T + jnp.eye(len(design)))

@@ -38,6 +38,8 @@ def output_moments(model: HasLayers, layers: Moments, row: Array) -> tuple[Array
     for index, ((means, variances), sds) in enumerate(zip(layers, model.prior_sds({}), strict=True)):
         if index:
             mean, variance = _activated(model.activation, mean, variance)
+        if model.linear and index == model.depth:
+            mean, variance = jnp.append(mean, row[: model.inputs]), jnp.pad(variance, (0, model.inputs))
         sd = jnp.append(*sds)
         mean, variance = jnp.append(mean, 1) * sd, jnp.append(variance, 0) * sd**2
         mean, variance = means @ mean, variances @ (mean**2 + variance) + means**2 @ variance
@@ -49,8 +51,7 @@ def absorb(model: HasLayers, layers: Moments, row: Array, target: Array) -> tupl
 
     def log_evidence(layers: Moments) -> Array:
         mean, variance = output_moments(model, layers, row)
-        noise = row[-1] if model.known_noise else model.scales({})["noise"]
-        return norm.logpdf(target, mean, jnp.sqrt(variance + noise**2))
+        return norm.logpdf(target, mean, jnp.sqrt(variance + model.noise_at({}, row[None])[0, 0] ** 2))
 
     value, slopes = jax.value_and_grad(log_evidence)(layers)
     updated = []

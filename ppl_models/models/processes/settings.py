@@ -89,7 +89,8 @@ class ProcessSettings(Settings):
         """For some settings, by dotted key, whether they have any effect on this model."""
         has_latent = self.name in LATENT
         return dict.fromkeys(("model.latent", *_FOR_A_LATENT), has_latent) | {
-            "score.autoregressive": not has_latent
+            "score.autoregressive": not has_latent,
+            "data.group": False,
         }
 
     @abstractmethod
@@ -123,6 +124,7 @@ class SeriesSettings(ProcessSettings):
         "on tables, unless it is a preset",
     )
     noise_column: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    warp: bool | None = None
 
     @model_validator(mode="after")
     def _is_in_the_thesis(self) -> Self:
@@ -136,6 +138,7 @@ class SeriesSettings(ProcessSettings):
             super().effects()
             | dict.fromkeys(_FOR_GRIDS, False)
             | {
+                "model.warp": not (self.warp and (self.preset or self.noise_column)),
                 "model.rank": self.name == "convgnp",
                 "model.spacing": convolutional,
                 "model.receptive_field": convolutional and is_sized,
@@ -149,6 +152,7 @@ class SeriesSettings(ProcessSettings):
         return ModelTraits(
             has_latent=self.name in LATENT,
             is_centred=not self.preset if self.centre is None else self.centre,
+            warps=not (self.preset or self.noise_column) and self.warp is not False,
             is_equivariant=self.name in CONVOLUTIONAL,
             receptive_field=self.receptive_field,
         )

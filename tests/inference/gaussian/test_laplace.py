@@ -68,7 +68,7 @@ def test_for_one_row_kronecker_factors_are_each_layers_own_block():
 def test_its_scales_are_the_most_probable_ones_on_a_linear_model():
     def scales(inference):
         model = {"depth": 0, "weight_scale": None, "bias_scale": None, "noise": None}
-        return np.hstack(list(LINEAR.fit(inference, model).predictor.model.fixed_scales().values()))
+        return np.hstack(list(Linear(rows=60).fit(inference, model).predictor.model.fixed_scales().values()))
 
     np.testing.assert_allclose(scales("laplace"), scales("nngp"), rtol=0.05)
 

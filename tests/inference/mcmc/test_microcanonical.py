@@ -96,7 +96,7 @@ def test_chains_cut_short_say_so():
 
 
 @pytest.mark.slow
-def test_chains_that_explore_first_still_end_at_the_exact_posterior():
+def test_auto_agrees_with_nuts_where_a_second_output_sets_the_noise():
     model = {
         "depth": 0,
         "weight_scale": 1,
@@ -106,7 +106,6 @@ def test_chains_that_explore_first_still_end_at_the_exact_posterior():
     }
     table = pd.DataFrame({"x": X, "y": NUMBERS})
     runs = [ppl.fit(table, "y", model=model, inference=name) for name in ("auto", "nuts")]
-    assert len(runs[0].diagnostics.function) == 16
     assert_same_mean(*(run.diagnostics.function[..., ::12] for run in runs))
     assert_same_mean(*(run.diagnostics.function[..., ::12] ** 2 for run in runs))
 

@@ -54,15 +54,16 @@ def _select(
     """Each of `slots` in turn keeps its unit, or trades it for one from an `allowed` place in the pool."""
     *earlier, last = position.layers
     width, spare, units = len(last), len(pool), jnp.concatenate([last, pool])
-    # The tableau's rows are the output's bias, the layer, the pool and the target.
-    tableau = _swept(target.gram(position._replace(layers=(*earlier, units))), width + 1)
+    # The tableau's rows are the output's linear terms and bias, the layer, the pool and the target.
+    first = len(target.architecture.linear) + 1
+    tableau = _swept(target.gram(position._replace(layers=(*earlier, units))), first + width)
     noise = jax.random.gumbel(key, (len(slots), spare + 1), "float32")
     noise = noise.at[:, :spare].add(jnp.where(allowed, 0.0, -jnp.inf).astype(noise.dtype))
 
     def step(turn: Array, carry: tuple[Tableau, Array, Array]) -> tuple[Tableau, Array, Array]:
         """With this unit swept out, each candidate has a `pivot`, and an `overlap` with the target."""
         (tableau, _, pool), slot = carry, slots[turn]
-        row = tableau[old := slot + 1]
+        row = tableau[old := first + slot]
         pivot = jnp.append(tableau[pool, pool] - row[pool] ** 2 / row[old], -1 / row[old])
         overlap = jnp.append(tableau[-1, pool] - row[pool] * row[-1] / row[old], -row[-1] / row[old])
         log_odds = jnp.nan_to_num((overlap**2 / pivot - jnp.log(pivot)) / 2, nan=-jnp.inf)
@@ -74,9 +75,9 @@ def _select(
 
         return jax.lax.cond((choice < spare) & (row[old] < 0), swap, lambda *same: same, *carry)
 
-    rows = 1 + jnp.arange(len(units))
+    rows = first + jnp.arange(len(units))
     _, used, _ = jax.lax.fori_loop(0, len(slots), step, (tableau, rows[:width], rows[width:]))
-    return position._replace(layers=(*earlier, units[used - 1]))
+    return position._replace(layers=(*earlier, units[used - first]))
 
 
 def _swept(gram: Tableau, count: int) -> Tableau:

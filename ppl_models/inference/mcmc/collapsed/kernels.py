@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
@@ -57,7 +58,7 @@ class CrankNicolson(eqx.Module):
         sine = jnp.minimum(step, 1.0)
         cosine = jnp.sqrt(1 - sine**2)
         position = unravel(cosine * weights + sine * spare)
-        proposal = State(position, target.regress(position).log_likelihood, sine * weights - cosine * spare)
+        proposal = State(position, target.evaluate(position).log_likelihood, sine * weights - cosine * spare)
         log_ratio = proposal.log_likelihood - state.log_likelihood
         state, _ = _metropolis(threshold, log_ratio, proposal, state._replace(spare=spare))
         return state, Info(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
@@ -79,8 +80,13 @@ class Hamiltonian(eqx.Module):
     stride: Any = 1
 
     def unit_moves(self, target: Target) -> list[tuple[Move, Any, int]]:
-        """Each move of whole units that suits the model, how often it follows a trajectory, and its cost."""
+        """Each move of whole units that suits the model, how often it follows a trajectory, and its cost.
+
+        They are for a network whose one output is integrated out.
+        """
         moves: list[tuple[Move, Any, int]] = []
+        if target.architecture.output_count > 1 or not len(target.regressed):
+            return moves
         if exchange.exchanges_help(target.architecture):
             count = -(-self.leapfrogs // _LEAPFROGS_PER_EXCHANGE)
             moves.append((exchange.exchange, count, exchange.EXCHANGE_COST))
@@ -120,7 +126,7 @@ class Hamiltonian(eqx.Module):
 
         first = (state.position, momentum, momentum)
         position, last_momentum, gradient = jax.lax.fori_loop(0, self.leapfrogs, leapfrog, first)
-        proposal = State(position, target.regress(position).log_likelihood)
+        proposal = State(position, target.evaluate(position).log_likelihood)
         log_ratio = log_joint(proposal, last_momentum) - log_joint(state, momentum)
         state, accepted = _metropolis(threshold, log_ratio, proposal, state)
         state = state._replace(position=rescale(target, state.position, rescale_key))
@@ -133,46 +139,49 @@ class Hamiltonian(eqx.Module):
 def _repeated(move: Move, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
     def once(index: Array, state: State) -> State:
         position = move(target, state.position, jax.random.fold_in(key, index))
-        return State(position, target.regress(position).log_likelihood)
+        return State(position, target.evaluate(position).log_likelihood)
 
     return jax.lax.fori_loop(0, count, once, state)
 
 
 def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
-    """Redraw the hidden layers' scales with the weights themselves held, so the likelihood does not change.
+    """Redraw the scales of sampled weights with the weights themselves held, so the likelihood is unchanged.
 
     This moves a scale that the data pin down together with its standard normals, which leapfrog does slowly
     (interweaving; Yu and Meng 2011). The proposal is the conditional under a flat prior on the log scale,
-    so the Metropolis ratio is that of the prior alone.
+    so the Metropolis ratio is that of the prior alone. A scale that a regression shares stays as it is.
     """
-    names = [name for name in ("weight_scale", "bias_scale") if name in position.scales]
-    if not (names and position.layers):
+    model, names = target.architecture, ("weight_scale", "bias_scale")
+    layers: Any = position.layers if len(target.regressed) else (*position.layers, position.head)
+    if not (layers and set(names) & set(position.scales)):
         return position
-    inputs = target.architecture.input_groups
+    priors, found = model.hyperprior_scales(), list(model.scale_groups().values())
+    groups = [
+        np.append(weights[0], biases[0]) for weights, biases in zip(found[::2], found[1::2], strict=True)
+    ]
+    members = np.hstack(groups[: len(layers)])
+    is_moved = np.repeat([name in position.scales for name in names], [len(prior) for prior in priors])
+    is_moved &= np.isin(np.arange(len(is_moved)), members)
 
-    def group_sums(layers: tuple[Array, ...]) -> dict[str, Array]:
-        squares = [jnp.sum(layer**2, axis=0) for layer in layers]
-        first = squares[0][:-1] if inputs > 1 else squares[0][:-1].sum()
-        weights = jnp.hstack([first, *(column[:-1].sum() for column in squares[1:])])
-        return {"weight_scale": weights, "bias_scale": jnp.stack([column[-1] for column in squares])}
+    def group_sums(layers: Any) -> Array:
+        squares = jnp.hstack([jnp.sum(layer**2, axis=0) for layer in layers])
+        return jax.ops.segment_sum(squares, members, len(is_moved))
 
-    normal_key, *keys = jax.random.split(key, 3)
-    current, fresh = group_sums(position.layers), group_sums(normal_like(normal_key, position.layers))
-    factors, scales = jax.tree.map(jnp.ones_like, current), dict(position.scales)
-    for name, accept_key in zip(names, keys, strict=False):
-        prior = target.architecture.scale_priors()[name].base_dist
-        shift = jnp.append(0.5 * jnp.log(current[name] / fresh[name]), 0.0)  # The output layer's stays.
-        old, new = jnp.exp(scales[name]), jnp.exp(scales[name] + shift)
-        log_ratio = prior.log_prob(new) - prior.log_prob(old) + shift
-        shift = jnp.where(jnp.log(jax.random.uniform(accept_key, shift.shape)) < log_ratio, shift, 0.0)
-        scales[name], factors[name] = scales[name] + shift, jnp.exp(shift[:-1])
-
-    by_layer = [factors["weight_scale"][:inputs], *factors["weight_scale"][inputs:]]
-    layers = tuple(
-        layer / jnp.append(jnp.broadcast_to(weight, (layer.shape[1] - 1,)), bias)
-        for layer, weight, bias in zip(position.layers, by_layer, factors["bias_scale"], strict=True)
+    normal_key, accept_key = jax.random.split(key)
+    old = jnp.hstack(
+        [position.scales.get(name, 0 * prior) for name, prior in zip(names, priors, strict=True)]
     )
-    return Position(layers, scales)
+    shift = jnp.where(
+        is_moved, 0.5 * jnp.log(group_sums(layers) / group_sums(normal_like(normal_key, layers))), 0
+    )
+    log_ratio = shift - jnp.exp(2 * old) * jnp.expm1(2 * shift) / (2 * np.hstack(priors) ** 2)
+    shift = jnp.where(jnp.log(jax.random.uniform(accept_key, shift.shape)) < log_ratio, shift, 0.0)
+
+    new = dict(zip(names, jnp.split(old + shift, [len(priors[0])]), strict=True))
+    scales = {name: new.get(name, value) for name, value in position.scales.items()}
+    moved = tuple(layer * jnp.exp(-shift)[group] for layer, group in zip(layers, groups, strict=False))
+    hidden = len(position.layers)
+    return Position(moved[:hidden], scales, moved[hidden] if moved[hidden:] else position.head)
 
 
 def normal_like(key: PRNGKeyArray, tree: Any) -> Any:

@@ -1,101 +1,146 @@
-"""The posterior of a network's hidden layers and scales, with the output layer integrated out.
+"""A network's posterior, with the weights of each output under Gaussian noise integrated out.
 
-Given the hidden layers, the output is Bayesian linear regression on their activations. So its marginal
-likelihood is known, and after the rest has been sampled the output layer can be drawn exactly.
+Given the hidden layers, such an output is Bayesian linear regression on their activations. So its marginal
+likelihood is known, and after the rest has been sampled its weights can be drawn exactly. Any other output,
+such as a logit or a log rate, is sampled with the hidden layers.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from numpyro.distributions.transforms import biject_to
 
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import bucket, filled_up
-from ppl_models.models.capabilities import HasLayers
+from ppl_models.inference.mcmc.collapsed import regression
+from ppl_models.inference.mcmc.collapsed.regression import Regression
+from ppl_models.models.capabilities import HasLayers, regressed_outputs
+
+DF = "likelihood_df"
 
 # With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
-_SINGLE_PRECISION_NOISE = 2e-3
-# The Gram matrix's trace, in units of the prior. In float32, 1e6 lost 2% of the acceptances and 2e8 all.
-_SINGLE_PRECISION_TRACE = 2e6
+_SINGLE_PRECISION_NOISE = 1e-3
 _FEW_ROWS = 64  # So small a table is padded, which costs little and saves compiling again for another size.
 
 
 class Position(NamedTuple):
-    """Each hidden layer's standard normals, with the bias as a last column, and the unconstrained scales."""
+    """Standard normals and unconstrained scales. A layer has its bias as a last column.
+
+    Attributes:
+        layers: The hidden ones.
+        head: The rows of the output layer that are not integrated out, if there are any.
+    """
 
     layers: tuple[Array, ...]
     scales: dict[str, Array]
+    head: Array | None = None
 
     def with_scales(self, names: tuple[str, ...]) -> Self:
         return self._replace(scales={name: self.scales[name] for name in names})
 
 
-class Regression(NamedTuple):
-    """The posterior of the output layer, whose weights have been multiplied by their prior sds.
+class Tails(NamedTuple):
+    """Student-t noise with `df` degrees of freedom is Gaussian, given the `precisions` of targets × rows."""
 
-    Its precision is `cholesky @ cholesky.T`, and `whitened_mean` is `cholesky.T` times its mean.
+    df: Any
+    precisions: Any
+
+
+class Evaluation(NamedTuple):
+    """The collapsed `log_likelihood`, and the `regressions` with a first axis for the targets, if any."""
+
+    log_likelihood: Array
+    regressions: Regression | None
+
+
+class _Design(NamedTuple):
+    """A regression for each target, whose rows are multiplied by their `weights` to make the noise one.
+
+    `features` end with a row of ones. `rest` is the part of the log-likelihood that the regressions lack.
     """
 
-    cholesky: Float[Array, "features features"]
-    whitened_mean: Float[Array, " features"]
-    log_likelihood: Float[Array, ""]
+    features: Array
+    precision: Array
+    weights: Array
+    rest: Array
 
 
 class Target(eqx.Module):
     """A model and its data. Fixed scales are arrays here, so that other values need no new compilation.
 
-    Known error bars divide their rows of `y` and of the features, which leaves noise of sd 1. A small
-    table is filled up with rows whose `weight` is zero, and the probes with repeats.
+    A small table is filled up with rows that are not `live`, and the probes with repeats. `regressed` marks,
+    as targets × rows, the values that are in a regression. `moved` names the scales of a `Position`.
     """
 
     architecture: HasLayers = eqx.field(static=True)
-    inferred: tuple[str, ...] = eqx.field(static=True)
+    moved: tuple[str, ...] = eqx.field(static=True)
     gradient_dtype: str = eqx.field(static=True)
     fixed: dict[str, Any]
     x: Any
     y: Any
-    weight: Any
+    live: Any
+    regressed: Any
     probes: Any
+    tails: Tails | None
 
     @classmethod
     def of(cls, model: HasLayers, data: Data) -> Self:
         least_noise = data.x[:, -1].min() if model.known_noise else np.min(model.noise or model.noise_floor)
-        x, y, weight = filled_up(data.x, data.y, bucket(rows) if (rows := len(data.y)) <= _FEW_ROWS else rows)
-        weight = weight / x[:, -1] if model.known_noise else weight.astype(float)
-        probes = np.resize(data.probes.x, (bucket(len(data.probes.x)), x.shape[1]))
+        x, y, live = filled_up(data.x, data.y, bucket(rows) if (rows := len(data.y)) <= _FEW_ROWS else rows)
+        regressed, tails = np.zeros((0, len(y))), None
+        if regressed_outputs(model):
+            regressed = (model.family.gaussian_values(y.reshape(len(y), -1), model.offset) * live[:, None]).T
+        if len(regressed) and DF in model.family.shared:
+            tails = Tails(
+                np.asarray((model.typical_scales() | model.fixed_scales())[DF], float),
+                np.ones(regressed.shape),
+            )
+        is_precise = len(regressed) and least_noise < _SINGLE_PRECISION_NOISE * model.target_sd
         return cls(
-            architecture=replace(model, weight_scale=None, bias_scale=None, noise=None),
-            inferred=model.inferred,
-            gradient_dtype="float32"
-            if least_noise >= _SINGLE_PRECISION_NOISE * model.target_sd
-            else "float64",
+            architecture=model.unfixed(),
+            moved=tuple(name for name in model.inferred if not (tails and name == DF)),
+            gradient_dtype="float64" if is_precise else "float32",
             fixed={name: np.asarray(value) for name, value in model.fixed_scales().items()},
             x=x.astype(float),
-            y=y * weight,
-            weight=weight,
-            probes=probes.astype(float),
+            y=y,
+            live=live.astype(float),
+            regressed=regressed.astype(float),
+            probes=np.resize(data.probes.x, (bucket(len(data.probes.x)), x.shape[1])).astype(float),
+            tails=tails,
         )
 
+    def given(self, tails: Tails | None) -> Self:
+        return self if tails is None else eqx.tree_at(lambda target: target.tails, self, tails)
+
     def start(self, rng: np.random.Generator) -> Position:
-        """Weights from the prior, and scales scattered about typical values."""
-        shapes, typical = self.architecture.layer_shapes[:-1], self.architecture.typical_scales()
+        """Hidden weights from the prior, a head near zero, and scales scattered about typical values."""
+        model, floors = self.architecture, self.architecture.scale_floors()
+        (*shapes, (outputs, features)), typical = model.layer_shapes, model.typical_scales()
         layers = tuple(rng.normal(size=(fan_out, fan_in + 1)) for fan_out, fan_in in shapes)
-        scales = {name: rng.normal(np.log(typical[name]), 0.5, typical[name].shape) for name in self.inferred}
-        return Position(*jax.device_put((layers, scales)))
+        scales = {
+            name: rng.normal(
+                np.log(typical[name] - floors[name]), 0.5 * (name != "noise_ratios"), typical[name].shape
+            )
+            for name in self.moved
+        }
+        sampled = outputs - len(self.regressed)
+        head = rng.normal(0, 0.3, (sampled, features + 1)) if sampled else None
+        return Position(*jax.device_put((layers, scales, head)))
 
     def scales(self, position: Position) -> dict[str, Array]:
         priors = self.architecture.scale_priors()
-        return self.fixed | {name: biject_to(priors[name].support)(u) for name, u in position.scales.items()}
+        moved = {name: biject_to(priors[name].support)(u) for name, u in position.scales.items()}
+        return self.fixed | moved | ({DF: self.tails.df} if self.tails else {})
 
     def log_prior(self, position: Position) -> Array:
         """Up to a constant, and with the Jacobians of the scales' transforms."""
-        total = -0.5 * sum((jnp.sum(layer**2) for layer in position.layers), jnp.zeros(()))
+        weights = jax.tree.leaves((position.layers, position.head))
+        total = -0.5 * sum((jnp.sum(layer**2) for layer in weights), jnp.zeros(()))
         for name, unconstrained in position.scales.items():
             prior = self.architecture.scale_priors()[name]
             transform = biject_to(prior.support)
@@ -103,19 +148,27 @@ class Target(eqx.Module):
             total += prior.log_prob(value) + transform.log_abs_det_jacobian(unconstrained, value)
         return total
 
-    def regress(self, position: Position) -> Regression:
-        features, precision, variance = self._design(position, self.x)
-        return _regress(_products(features, self.y), precision, variance, self._rows)
+    def evaluate(self, position: Position) -> Evaluation:
+        design = self._design(position, self.x)
+        if not len(self.regressed):
+            return Evaluation(design.rest, None)
+        found = self._for_each_target(
+            lambda weight, y: regression.regress(design.features * weight, y * weight, design.precision),
+            design,
+        )
+        return Evaluation(design.rest + found.log_likelihood.sum(), found)
 
     def gram(self, position: Position) -> Array:
-        """The Gram matrix of the bias, the last hidden layer's units and the target, plus the identity.
+        """For one target, the Gram matrix of the features and the target, plus the identity.
 
-        That layer may be of any width. The units are scaled to make the noise and the prior's precision one.
+        The last hidden layer may be of any width. Its units come after the other features, and all are scaled
+        to make the noise and the prior's precision one.
         """
-        features, precision, variance = self._design(position, self.x)
-        bias, units = features[-1:] / jnp.sqrt(precision[-1]), features[:-1] / jnp.sqrt(precision[0])
-        joined = jnp.concatenate([bias, units, self.y[None]])
-        return joined @ joined.T / variance + jnp.eye(len(joined))
+        features, precision, (weight,), _ = self._design(position, self.x)
+        others = len(precision) - self.architecture.width
+        always, units = features[-others:] / jnp.sqrt(precision[-others:, None]), features[:-others]
+        joined = jnp.concatenate([always, units / jnp.sqrt(precision[0]), self.y[None]]) * weight
+        return joined @ joined.T + jnp.eye(len(joined))
 
     def logdensity_grad(self, position: Position, det_weight: Array | float = 1.0) -> Position:
         """In mixed precision, and with the log determinant's part multiplied by `det_weight`.
@@ -126,19 +179,38 @@ class Target(eqx.Module):
         """
         x = self.x.astype(self.gradient_dtype)
         design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
-        (likelihood,) = pull_back(_design_gradient(*design, self.y, self._rows, det_weight))
-        return jax.tree.map(jnp.add, likelihood, jax.grad(self.log_prior)(position))
 
-    def complete(self, position: Position, regression: Regression, normals: Array) -> dict[str, Array]:
-        """All of the model's sites, with the output layer drawn exactly from standard `normals`."""
-        scales = self.scales(position)
-        whitened = regression.whitened_mean + normals
-        output = solve_triangular(regression.cholesky, whitened, lower=True, trans=1)
-        return scales | self._weight_sites((*position.layers, (output / self._output_sd(scales))[None]))
+        def of_target(weight: Array, y: Array) -> tuple[Array, ...]:
+            rounded = weight.astype(x.dtype)
+            by_features, by_y, by_precision = regression.gradient(
+                design.features * rounded, y * weight, design.precision, det_weight
+            )
+            by_weight = jnp.sum(by_features * design.features, axis=0) + by_y * y
+            return by_features * rounded, by_precision, by_weight
+
+        slopes = jax.tree.map(jnp.zeros_like, design)._replace(rest=jnp.ones_like(design.rest))
+        if len(self.regressed):
+            by_features, by_precision, by_weights = self._for_each_target(of_target, design)
+            slopes = _Design(by_features.sum(axis=0), by_precision.sum(axis=0), by_weights, slopes.rest)
+        return jax.tree.map(jnp.add, pull_back(slopes)[0], jax.grad(self.log_prior)(position))
+
+    def complete(self, position: Position, evaluation: Evaluation, key: Array) -> dict[str, Array]:
+        """All of the model's sites, with the weights that were integrated out drawn exactly."""
+        scales, rows = self.scales(position), jax.tree.leaves(position.head)
+        if found := evaluation.regressions:
+            normals = jax.random.normal(key, found.whitened_mean.shape, jnp.float32)
+            rows.insert(0, jax.vmap(Regression.draw)(found, normals) / self._output_sd(scales))
+        return scales | self._weight_sites((*position.layers, jnp.concatenate(rows)))
 
     @property
-    def _rows(self) -> Array:
-        return jnp.count_nonzero(self.weight)
+    def _targets(self) -> Array:
+        return self.y.reshape(len(self.y), -1).T[: len(self.regressed)].astype(float)
+
+    def _for_each_target(self, function: Callable[[Array, Array], Any], design: _Design) -> Any:
+        """One at a time, since a vectorised `cond` would take both its branches."""
+        if len(self.regressed) == 1:
+            return jax.tree.map(lambda leaf: leaf[None], function(design.weights[0], self._targets[0]))
+        return jax.lax.map(lambda pair: function(*pair), (design.weights, self._targets))
 
     def _weight_sites(self, layers: tuple[Array, ...]) -> dict[str, Array]:
         return self.architecture.weight_sites([(layer[:, :-1], layer[:, -1]) for layer in layers])
@@ -146,62 +218,23 @@ class Target(eqx.Module):
     def _output_sd(self, scales: dict[str, Array]) -> Array:
         return jnp.append(*self.architecture.prior_sds(scales)[-1])
 
-    def _design(self, position: Position, x: Array) -> tuple[Array, Array, Array]:
-        """The features with a row of ones, their weights' prior precision, and the noise variance."""
+    def _design(self, position: Position, x: Array) -> _Design:
         model, scales = self.architecture, self.scales(position)
         unused_output = jnp.zeros((1, model.layer_shapes[-1][1] + 1))
         layers = model.layers(scales | self._weight_sites((*position.layers, unused_output)))
         network = model.assemble(jax.tree.map(lambda leaf: leaf.astype(x.dtype), layers))
-        inputs = x[:, : model.inputs]
+        inputs, output_sd = x[:, : model.inputs], self._output_sd(scales)
         features = network.features(inputs) if model.depth else model.correlated(inputs.T)
-        with_ones = jnp.concatenate([features, jnp.ones((1, len(x)), x.dtype)]) * self.weight.astype(x.dtype)
-        variance = jnp.ones(()) if model.known_noise else scales["noise"] ** 2
-        return with_ones, self._output_sd(scales) ** -2, variance
+        features = jnp.concatenate([features, jnp.ones((1, len(x)), x.dtype)])
 
-
-def _products(features: Array, y: Array) -> Array:
-    """The Gram matrix of the features and `y`, in the precision of `y`."""
-    joined = jnp.concatenate([features.astype(y.dtype), y[None]])
-    return joined @ joined.T
-
-
-def _regress(products: Array, precision: Array, variance: Array, rows: Array) -> Regression:
-    """One factorisation: with `y` as a last feature, the last pivot is the misfit."""
-    # The 1 keeps the last pivot away from zero, and comes off again below.
-    gram = products / variance + jnp.diag(jnp.append(precision, 1.0))
-    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-    pivots = jnp.diag(factor) ** 2
-    log_det = rows * jnp.log(2 * jnp.pi * variance) + jnp.sum(jnp.log(pivots[:-1] / precision))
-    return Regression(factor[:-1, :-1], factor[-1, :-1], -0.5 * (pivots[-1] - 1 + log_det))
-
-
-def _design_gradient(
-    features: Array, precision: Array, variance: Array, y: Array, rows: Array, det_weight: Array | float
-) -> tuple[Array, ...]:
-    """The gradient of `_regress(...).log_likelihood`, in closed form."""
-    products = jax.lax.cond(
-        jnp.sum(jnp.sum(features**2, axis=1) / precision) < _SINGLE_PRECISION_TRACE * variance,
-        lambda: _products(features, y.astype(features.dtype)).astype(y.dtype),
-        lambda: _products(features, y),
-    )
-    cholesky, whitened_mean, _ = _regress(products, precision, variance, rows)
-    mean = solve_triangular(cholesky, whitened_mean, lower=True, trans=1)
-    residual = y - mean.astype(features.dtype) @ features
-
-    def rounded(value: Array) -> Array:
-        return value.astype(features.dtype)
-
-    def of_determinant() -> tuple[Array, Array]:
-        root = solve_triangular(cholesky, jnp.eye(len(precision)), lower=True)
-        covariance = root.T @ root
-        spread = rounded(det_weight * covariance / variance) @ features
-        return spread, det_weight * (1 - precision * jnp.diag(covariance))
-
-    spread, determined = jax.lax.cond(
-        det_weight > 0, of_determinant, lambda: (jnp.zeros_like(features), jnp.zeros_like(precision))
-    )
-    return (
-        rounded(mean / variance)[:, None] * rounded(residual) - spread,
-        0.5 * (determined / precision - mean**2),
-        0.5 * (residual @ residual / variance - rows + determined.sum()) / variance,
-    )
+        weights, rest = jnp.zeros(self.regressed.shape), jnp.zeros(())
+        if len(self.regressed):
+            weights = (
+                jnp.sqrt(self.tails.precisions if self.tails else 1.0) / model.noise_at(scales, self.x).T
+            )
+            rest = jnp.sum(self.regressed * (jnp.log(weights) - np.log(2 * np.pi) / 2))
+        if position.head is not None:
+            # Where each regression hits its target, the likelihood is the head's part plus the sum above.
+            outputs = jnp.concatenate([self._targets, (position.head * output_sd).astype(x.dtype) @ features])
+            rest = model.observe(outputs.T, scales, self.x).log_prob(self.y) @ self.live
+        return _Design(features, output_sd**-2, weights * self.regressed, rest)

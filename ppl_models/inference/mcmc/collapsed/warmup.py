@@ -1,6 +1,7 @@
 """Choosing a kernel and tuning it. Nothing drawn here is kept, and nothing adapts afterwards."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +14,9 @@ from ppl_models.inference.mcmc.collapsed.target import Position
 
 _LEAST_PCN_STEP = 0.05  # Below this step size of Crank–Nicolson, a gradient is worth its cost.
 _PCN_ACCEPTANCE, _HMC_ACCEPTANCE = 0.25, 0.75  # the customary aims for a random walk and for HMC
+# A sampled output is stiff in a few directions, the more so the larger its scale. At the customary aim 4% of
+# the trajectories on the wheat seeds diverged, and this one gave more effective draws too.
+_HEAD_ACCEPTANCE = 0.88
 _DRAWS = 1000  # about as many as a chain takes to converge
 _MOST_LEAPFROGS = 80  # Longer trajectories decorrelate more, but leave fewer transitions in the budget.
 _STRIDE, _STRIDING_LEAPFROGS = 3, 20  # A stride of 5 cost a fifth of the acceptances on yacht, and 3 none.
@@ -28,7 +32,8 @@ def warm_up(chains: Ensemble, allowance: int, negligible: float) -> int:
     if not jax.tree.leaves(chains.positions[0]):  # Linear, with fixed scales: every draw is already exact.
         chains.kernel, chains.step_sizes = CrankNicolson(), np.ones(1)
         return 1
-    may_use_pcn = isinstance(chains.kernel, CrankNicolson) and not chains.target.inferred
+    has_only_hidden_weights = not chains.target.moved and chains.positions[0].head is None
+    may_use_pcn = isinstance(chains.kernel, CrankNicolson) and has_only_hidden_weights
     if not may_use_pcn or (step_size := _tune_crank_nicolson(chains, limit)) < _LEAST_PCN_STEP:
         _tune_hamiltonian(chains, limit)
         return 1
@@ -62,17 +67,18 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
     square root of the inverse mass matrix.
     """
     if isinstance(chains.kernel, Hamiltonian):
-        root, schedule = chains.kernel.inverse_mass_sqrt.with_scales(chains.target.inferred), [20]
+        root, schedule = chains.kernel.inverse_mass_sqrt.with_scales(chains.target.moved), [20]
     else:
         root, schedule = _first_root(chains.positions[0]), [5, 10, 20, 30, 30]
         chains.step_sizes = np.full(1, 0.01)
 
+    aim = _HMC_ACCEPTANCE if root.head is None else _HEAD_ACCEPTANCE
     most = int(np.clip((limit - chains.evaluations) // 100, 2, _MOST_LEAPFROGS))
     root, lp, is_over = chains.resume("tuning HMC", (root, GrowingList(), False))
     while not is_over:
         leapfrogs = schedule[len(lp)] if len(lp) < len(schedule) else 40
         chains.kernel = _kernel(root, chains.step_sizes, min(leapfrogs, most))
-        draws, gradients = chains.advance(1, 0.5, _HMC_ACCEPTANCE)
+        draws, gradients = chains.advance(1, 0.5, aim)
         root, stiffening = _estimate_root(root, gradients)
         chains.step_sizes = np.exp(np.log(draws.stats["step_size"][:, -10:]).mean(axis=1)) / stiffening
         lp.append(draws.stats["lp"])
@@ -82,7 +88,7 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
     chains.step_sizes = np.full(1, _geometric_mean(chains.step_sizes))
     for _ in chains.remaining("tuning HMC's step size", 1):
         chains.kernel = _kernel(root, chains.step_sizes, most)
-        draws, _ = chains.advance(1, 0.25, _HMC_ACCEPTANCE)
+        draws, _ = chains.advance(1, 0.25, aim)
         chains.step_sizes = np.full(1, _geometric_mean(draws.stats["step_size"][:, 5:]))
     chains.kernel = _kernel(root, chains.step_sizes, most)
     return _leapfrogs_to_cross_prior(root, chains.step_sizes)
@@ -91,7 +97,9 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
 def _first_root(position: Position) -> Position:
     sizes = [layer.shape[1] for layer in position.layers]
     layers = (*map(np.eye, sizes[:1]), *map(np.ones, sizes[1:]))
-    return Position(layers, jax.tree.map(lambda scale: np.full(scale.shape, 0.1), position.scales))  # type: ignore[arg-type]
+    scales = jax.tree.map(lambda scale: np.full(scale.shape, 0.1), position.scales)
+    head: Any = None if position.head is None else np.ones(position.head.shape[1])
+    return Position(layers, scales, head)  # type: ignore[arg-type]
 
 
 def _estimate_root(old: Position, gradients: Position) -> tuple[Position, float]:
@@ -107,14 +115,17 @@ def _estimate_root(old: Position, gradients: Position) -> tuple[Position, float]
         return old, 1.0
 
     layers, before, after = [], 1e-12, 1e-12
-    for gradient, previous in zip(gradients.layers, old.layers, strict=True):
+    units = len(gradients.layers[-1][0, 0]) if gradients.layers else 0
+    for gradient, previous in zip(
+        *(jax.tree.leaves((one.layers, one.head)) for one in (gradients, old)), strict=True
+    ):
         rows = np.concatenate(gradient[accepted])
         if previous.ndim == 2:
             curvature, axes = np.linalg.eigh(rows.T @ rows / len(rows))
             layers.append(axes / np.sqrt(np.maximum(curvature, 1.0)))
         else:
             curvature = np.mean(rows**2, axis=0)
-            curvature[:-1] = curvature[:-1].mean()
+            curvature[:units] = curvature[:units].sum() / max(units, 1)
             layers.append(np.maximum(curvature, 1.0) ** -0.5)
         apply = np.matmul if previous.ndim == 2 else np.multiply
         before += np.sum(apply(rows, previous) ** 2)
@@ -126,7 +137,10 @@ def _estimate_root(old: Position, gradients: Position) -> tuple[Position, float]
         variance = np.median([chain[kept].var(axis=0) for chain, kept in chains if kept.sum() >= 5], axis=0)
         return np.asarray(np.minimum(_SCALE_BOOST / np.sqrt(variance + 1e-12), 1.5))
 
-    return Position(tuple(layers), jax.tree.map(of_scale, gradients.scales)), float(np.sqrt(after / before))
+    head = None if old.head is None else layers.pop()
+    return Position(tuple(layers), jax.tree.map(of_scale, gradients.scales), head), float(
+        np.sqrt(after / before)
+    )
 
 
 def _settled(logdensity: np.ndarray) -> bool:

@@ -15,12 +15,11 @@ from ppl_models.inference.backend import Data
 from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import ChainPool, Rows, stack_chains
 from ppl_models.inference.mcmc.microcanonical import kernels
-from ppl_models.inference.mcmc.microcanonical.exploration import explored_starts
 from ppl_models.inference.mcmc.microcanonical.kernels import Info, Tuning
 from ppl_models.inference.mcmc.rescaling import rescale
 from ppl_models.inference.mcmc.sampling import STRETCH, Chains, Draws
 from ppl_models.inference.mcmc.starts import fitted_starts
-from ppl_models.models.capabilities import HasLayers, HasPriorScales
+from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -35,19 +34,14 @@ def evaluation_cost(model: Model, rows: int) -> float:
 
 
 class Ensemble(Chains):
-    """Chains that start where Adam leaves them, or else after `exploring` for so many gradients."""
+    """Chains that start where Adam leaves them."""
 
     state_names = (*Chains.state_names, "inverse_mass_sqrt", "leapfrogs")
 
-    def __init__(
-        self, model: Model, data: Data, key: PRNGKeyArray, pool: ChainPool, *, exploring: int | None = None
-    ) -> None:
+    def __init__(self, model: Model, data: Data, key: PRNGKeyArray, pool: ChainPool) -> None:
         super().__init__(data, key, pool)
         self.density, self.rows = Density(model, len(data.y)), jax.device_put((data.x, data.y))
-        if exploring is not None and isinstance(model, HasLayers):
-            self.positions, self.evaluations = explored_starts(model, data, key, pool, exploring), exploring
-        else:
-            self.positions = fitted_starts(self.density, data, key, pool)
+        self.positions = fitted_starts(self.density, data, key, pool)
         self.inverse_mass_sqrt = np.full((pool.chains, self.density.size), 0.1)
         self.step_sizes, self.leapfrogs, self.is_adjusted = np.full(pool.chains, 0.1), 4, True
 

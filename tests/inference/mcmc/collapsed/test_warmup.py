@@ -8,6 +8,7 @@ import ppl_models as ppl
 from ppl_models.inference.mcmc import auto
 from ppl_models.inference.mcmc.collapsed import warmup
 from ppl_models.inference.mcmc.collapsed.kernels import CrankNicolson
+from ppl_models.inference.mcmc.collapsed.target import Position
 
 FIXED = {"width": 50, "input_scales": False, "bias_scale": 1}
 
@@ -28,7 +29,10 @@ def smooth_table():
 )
 def test_the_choice_of_kernel_follows_their_costs(step, leapfrogs, negligible, thinning, kernel, monkeypatch):
     chains = SimpleNamespace(
-        evaluations=0, positions=[np.zeros(1)], kernel=CrankNicolson(), target=SimpleNamespace(inferred=())
+        evaluations=0,
+        positions=[Position((np.zeros(1),), {})],
+        kernel=CrankNicolson(),
+        target=SimpleNamespace(moved=()),
     )
     monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *_: step)
     monkeypatch.setattr(warmup, "_tune_hamiltonian", lambda *_: setattr(chains, "kernel", "HMC") or leapfrogs)

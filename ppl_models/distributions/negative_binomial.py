@@ -1,0 +1,66 @@
+"""Counts that may vary more than Poisson ones do: their variance is μ + (dμ)².
+
+At the average count, d is the `dispersion`, and it is multiplied by `dispersion_ratio` each time that μ grows
+by a factor e. So the extra variance may grow as the square of the mean, as the mean itself, or in between.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array
+from scipy.special import betainc, betaln, xlogy
+
+from ppl_models.distributions.counts import CountMixture
+from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+
+# The mean is the exponential of the output up to about so many times the average count, and then linear in
+# it. Otherwise, far from the rows, a few draws would give a predictive mean of any size.
+_LINEAR_FROM = 100.0
+
+
+@dataclass(frozen=True)
+class NegativeBinomialMixture(CountMixture):
+    concentration: np.ndarray
+
+    @cached_property
+    def sd_noise(self) -> np.ndarray:
+        return np.sqrt(self.average(self.location + self.location**2 / self.concentration))
+
+    def component_cdf(self, y: np.ndarray) -> np.ndarray:
+        return betainc(self.concentration, y + 1, self.concentration / (self.concentration + self.location))
+
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        mean, concentration = self.pick(components, self.location, self.concentration)
+        return rng.poisson(rng.gamma(concentration, mean / concentration)).astype(float)
+
+    def value_log_density(self, y: np.ndarray) -> np.ndarray:
+        size, ratio = self.concentration, self.location / self.concentration
+        return xlogy(y, ratio) - (y + size) * np.log1p(ratio) - betaln(size, y + 1) - np.log(size + y)
+
+
+class NegativeBinomial(TableLikelihood):
+    description = "negative-binomial counts"
+    support = "counts"
+    parameter_names = ("mean", "concentration")
+    shared = ("dispersion", "dispersion_ratio")
+
+    def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
+        mean, concentration = parameters["mean"], parameters["concentration"]
+        return dist.NegativeBinomial2(mean, concentration, validate_args=validate_args)
+
+    def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> NegativeBinomialMixture:
+        return NegativeBinomialMixture(log_weight, parameters["mean"], parameters["concentration"])
+
+    def from_outputs(self, outputs: Outputs) -> Parameters:
+        relative = _LINEAR_FROM * jax.nn.softplus(outputs.values[0] - np.log(_LINEAR_FROM)) + 1e-12
+        growth = jnp.log(jnp.clip(relative, 1 / _LINEAR_FROM, _LINEAR_FROM))
+        concentration = (outputs.scales["dispersion"] * outputs.scales["dispersion_ratio"] ** growth) ** -2
+        return {"mean": relative * jnp.exp(jnp.asarray(outputs.offset)), "concentration": concentration}
+
+    def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
+        size = jax.lax.stop_gradient(parameters["concentration"])
+        return {"mean": 2 * jnp.sqrt(size) * jnp.arcsinh(jnp.sqrt(parameters["mean"] / size))}

@@ -1,0 +1,103 @@
+"""The search for the warps and the noise that suit one numeric target."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_models.data.columns.warps import Warp, bending_warp
+from ppl_models.models.selection import residuals
+from ppl_models.models.selection.surrogate import Features, LeftOut, Surrogate
+
+_PRICE = 1.5  # the nats that each bend must gain. It has two parameters, and the prior holds both back.
+_FIRST_SPREAD = 0.3  # With one input, the noise then varies about twofold.
+_MOST_TESTED = 30  # bends. Each test costs one evaluation, and with more inputs few bends could be told.
+_MOST_COPIES = 3  # of one value of a continuous target. A warp would gain without limit by spreading more.
+
+
+class Findings(NamedTuple):
+    """What a search found on some `rows`.
+
+    Attributes:
+        warps: Of each graded feature, and last of the target. They standardise those rows.
+        gains: What each bend gains in nats, which is zero for a column that has none.
+        noise_spread: As in `Surrogate`.
+    """
+
+    rows: np.ndarray
+    warps: Warp
+    gains: np.ndarray
+    noise_spread: float
+    has_heavy_tails: bool
+    left_out: LeftOut
+
+
+def search(
+    x: np.ndarray, y: np.ndarray, features: Features, bounds: tuple[float, float], may_bend: np.ndarray
+) -> Findings:
+    """`may_bend` has an entry for each graded feature, and last for the target."""
+    rows, y = _untied(y, bounds)
+    x = x[rows] + 1e-9 * np.arange(len(rows))[:, None] * (np.ptp(x[rows], axis=0) == 0)  # No sd may be zero.
+    plain = Surrogate.unwarped(x, y, features, bounds).fitted()
+    best, gains = _bent(plain, _first_bends(plain, may_bend))
+
+    # Outliers and uneven noise pull the warps out of shape, so with either the search is made again.
+    if residuals.has_heavy_tails(found := best.left_out().residuals):
+        best = replace(best, inflation=residuals.inflation(found)).fitted()
+    uneven = best.with_noise_spread(_FIRST_SPREAD / np.sqrt(features.columns.max() + 1)).fitted()
+    cost, spread = uneven.noise_evidence()
+    if best.loss - uneven.loss - cost > residuals.EVIDENCE:
+        best = uneven.with_noise_spread(spread)
+    if best.noise_spread or np.max(best.inflation) > 1:
+        plain = replace(plain, noise_spread=best.noise_spread, inflation=best.inflation).fitted()
+        best, gains = _bent(plain, [replace(best.anchored(), bends=best.bends | _is_last(may_bend))])
+    spread, left_out = best.noise_spread and best.noise_evidence()[1], best.left_out()
+    warps = best.warps.standardising(best.values)
+    return Findings(rows, warps, gains, spread, residuals.has_heavy_tails(left_out.residuals), left_out)
+
+
+def _first_bends(plain: Surrogate, may_bend: np.ndarray) -> list[Surrogate]:
+    """Two starts: slight bends, and those that make each column most nearly normal."""
+    values = plain.values
+    normal = Warp.stacked([bending_warp(column) for column in values.T])
+    slight = replace(plain, anchors=np.median(values, axis=0), bends=may_bend)
+    widths = np.log(normal.width / values.std(axis=0))
+    start = Surrogate.unwarped(plain.x, plain.y, plain.features, plain.bounds).parameters
+    usual = np.append(widths[:-1], plain.usual_widths[-1])  # A prior may depend on the inputs alone.
+    sharp = replace(
+        slight, anchors=normal.centre, usual_widths=usual, parameters=start._replace(log_widths=widths)
+    )
+    return [slight.fitted().anchored(), sharp]
+
+
+def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndarray]:
+    """The best fit from some `starts`, with only the bends that pay their price, and what each gains."""
+    candidates = [(replace(plain, anchors=starts[0].anchors), np.zeros(len(plain.bends)))]
+    for start in starts:
+        if start.bends.any():
+            fit = start.fitted()
+            gains, loss = np.zeros(len(fit.bends)), fit.loss
+            sharpest = np.argsort(np.where(fit.bends, fit.parameters.log_widths, np.inf))
+            for column in sharpest[: min(fit.bends.sum(), _MOST_TESTED)]:
+                gains[column] = replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
+            kept = gains > _PRICE
+            pruned = fit if np.array_equal(kept, fit.bends) else replace(fit, bends=kept).fitted()
+            candidates.append((pruned, gains * kept))
+    return min(candidates, key=lambda pair: pair[0].loss + _PRICE * pair[0].bends.sum())
+
+
+def _is_last(may_bend: np.ndarray) -> np.ndarray:
+    return may_bend & (np.arange(len(may_bend)) == len(may_bend) - 1)
+
+
+def _untied(y: np.ndarray, bounds: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to use, and their targets with the rounding undone at random and none left on a bound."""
+    distinct, codes = np.unique(y, return_inverse=True)
+    copies = np.tril(codes[:, None] == codes).sum(axis=1)
+    is_continuous = np.median(np.bincount(codes)) == 1 and len(distinct) > len(y) / 4
+    rows = np.flatnonzero((copies <= _MOST_COPIES) | (not is_continuous))
+    gaps, uniform = np.diff(distinct), np.random.default_rng(0).uniform(0.01, 0.99, len(y))
+    spread = y + gaps.min() * (uniform - 0.5) * (len(distinct) < len(y))
+    spread = np.where((bounds[0] < spread) & (spread < bounds[1]), spread, y)
+    spread = np.where(y == bounds[0], y + gaps[0] * uniform / 2, spread)
+    return rows, np.where(y == bounds[1], y - gaps[-1] * uniform / 2, spread)[rows]

@@ -1,0 +1,149 @@
+"""What is chosen from the rows, and what a user's settings take out of that choice."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import sine_table
+
+import ppl_models as ppl
+from ppl_models.data.preprocessor import Roles
+from ppl_models.data.tables.summary import describe_warps
+from ppl_models.runs.config import resolve
+from ppl_models.runs.fit_network import Problem, read_rows
+
+TARGETS = {
+    "plain": lambda x, rng: np.sin(3 * x) + rng.normal(0, 0.1, len(x)),
+    "skewed": lambda x, rng: np.exp(np.sin(x) + rng.normal(0, 0.8, len(x))),
+    "shares": lambda x, rng: 100 / (1 + np.exp(2 * x + rng.normal(0, 0.5, len(x)))),
+    "fan": lambda x, rng: np.sin(3 * x) + rng.normal(0, 0.05 + x**2 / 4),
+    "outliers": lambda x, rng: TARGETS["plain"](x, rng) + 2 * (np.arange(len(x)) % 20 == 0) * np.sign(x),
+    "poisson": lambda x, rng: rng.poisson(np.exp(np.sin(x))),
+    "overdispersed": lambda x, rng: rng.negative_binomial(np.exp(3 + np.sin(x)) / 9, 0.1),
+    "whole grams": lambda x, rng: np.round(200 + 40 * x + rng.normal(0, 3, len(x))),
+    "zeros": lambda x, rng: TARGETS["skewed"](x, rng) * (rng.logistic(x) > 0),
+    "yes or no": lambda x, rng: 1.0 * (rng.logistic(x) > 0),
+}
+
+
+def table(name, rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"x": (x := rng.uniform(-2, 2, rows)), "y": TARGETS[name](x, rng)})
+
+
+def problem(rows, settings=None, targets=("y",)):
+    config = resolve(settings=settings)
+    return Problem.of(read_rows(rows, Roles(list(targets)), config), config)
+
+
+@pytest.mark.parametrize(
+    ("name", "likelihood", "noise_varies", "bounds"),
+    [
+        ("plain", "gaussian", False, ""),
+        ("skewed", "gaussian", False, "'y' from 0 up"),
+        ("shares", "gaussian", False, "'y' from 0 to 100"),
+        ("fan", "gaussian", True, ""),
+        ("outliers", "student-t", False, ""),
+        ("poisson", "negative-binomial", False, ""),
+        ("overdispersed", "negative-binomial", False, ""),
+        ("whole grams", "gaussian", False, ""),
+        ("zeros", "hurdle", False, "'y' from 0 up"),
+        ("yes or no", "gaussian", None, ""),
+    ],
+)
+def test_each_kind_of_target_gets_its_likelihood_on_nearly_every_table(
+    name, likelihood, noise_varies, bounds
+):
+    def is_right(found):
+        described = describe_warps(found.encoding).partition("; ")[2]
+        varies = None if noise_varies is None else found.model.noise_spread > 0
+        return (found.model.likelihood, varies, described) == (likelihood, noise_varies, bounds)
+
+    assert sum(is_right(problem(table(name, seed=seed))) for seed in range(4)) >= 3
+
+
+def test_a_skewed_target_and_an_input_that_spans_decades_get_logarithms():
+    rows = table("skewed")
+    assert np.corrcoef(problem(rows).data.y, np.log(rows.y))[0, 1] > 0.99
+    x = np.geomspace(0.01, 1e4, 14)
+    found = problem(pd.DataFrame({"x": x, "y": np.sin(1.5 * np.log10(x))}))
+    assert np.corrcoef(found.data.x[:, 0], np.log(x))[0, 1] > 0.98
+
+
+def test_an_input_that_spans_decades_is_left_straight_if_the_target_is_linear_in_it():
+    rng = np.random.default_rng(0)
+    x = np.exp(rng.uniform(-4, 4, 60))
+    found = problem(pd.DataFrame({"x": x, "y": 20 - x + rng.normal(size=60)}))
+    assert np.corrcoef(found.data.x[:, 0], x)[0, 1] > 0.999
+
+
+def test_the_units_make_no_difference():
+    rows = table("skewed").assign(x=lambda rows: np.exp(2 * rows.x))
+    first, second = problem(rows), problem(rows.assign(x=1.8 * rows.x + 32, y=1000 * rows.y))
+    assert first.model == second.model
+    np.testing.assert_array_equal(first.data.x, second.data.x)
+    np.testing.assert_array_equal(first.data.y, second.data.y)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.noise": 0.5},
+        {"model.weight_scale": 2},
+        {"model.bias_scale": 1},
+        {"model.depth": 0},
+        {"data.standardize": False},
+    ],
+    ids=str,
+)
+def test_a_user_who_fixes_something_gets_a_plain_network(settings):
+    rows = table("zeros").assign(x=lambda rows: np.exp(3 * rows.x), site=["a", "b"] * 60)
+    found = problem(rows, settings)
+    model = found.model
+    assert (model.likelihood, model.linear, model.columns, model.noise_spread) == ("gaussian", (), (), 0)
+    assert (model.width, model.inputs, describe_warps(found.encoding)) == (100, 3, "")
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "student-t", "heteroscedastic"])
+def test_a_named_likelihood_is_for_the_target_as_it_is(likelihood):
+    found = problem(table("zeros"), {"model.likelihood": likelihood})
+    assert (found.model.likelihood, found.model.likelihood_df, found.model.noise_spread) == (likelihood, 4, 0)
+    assert found.encoding.target.warp is None
+
+
+def test_warps_can_be_turned_off_or_on():
+    rows = table("skewed").assign(x=lambda rows: np.exp(3 * rows.x))
+    assert not describe_warps(problem(rows, {"model.warp": False}).encoding)
+    named = problem(rows, {"model.warp": True, "model.likelihood": "gaussian"})
+    assert describe_warps(named.encoding) == "warps of 'y', 'x'; 'y' from 0 up"
+    rows["y"] = np.log(rows.x) ** 2 + rows.y / 10
+    assert describe_warps(problem(rows, {"model.warp": True, "model.noise": 1}).encoding) == "warps of 'x'"
+
+
+def test_each_of_several_targets_gets_its_own_warp():
+    found = problem(table("skewed").assign(other=table("plain").y), targets=("y", "other"))
+    assert [column.warp is not None for column in found.encoding.target.columns] == [True, False]
+
+
+def test_a_group_of_numbers_is_a_category_even_beside_a_fixed_noise():
+    rows = sine_table(60).assign(subject=np.arange(60) // 10)
+    model = problem(rows, {"data.group": "subject", "model.noise": 0.1}).model
+    assert model.columns == model.linear == (0, *[1] * 7)
+
+
+def test_many_rows_get_the_deeper_network():
+    model = problem(sine_table(2001)).model
+    assert (model.depth, model.likelihood) == (2, "heteroscedastic")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.likelihood": "hurdle"}, "never negative"),
+        ({"model.likelihood": "negative-binomial"}, "whole numbers"),
+        ({"model.likelihood": "hurdle", "model.noise": 1}, "takes no noise"),
+        ({"data.group": "subject"}, "subject"),
+    ],
+)
+def test_what_the_rows_cannot_have_is_refused(settings, message):
+    with pytest.raises(ppl.InputError, match=message):
+        problem(sine_table(), settings)
