@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import jax.numpy as jnp
 import numpy as np
@@ -124,6 +124,19 @@ class TableLikelihood(Likelihood):
 
     def describe(self, targets: int, known_noise: bool) -> str:
         return self.description + (" of known size" if known_noise else "")
+
+
+@runtime_checkable
+class HasPseudoObservations(Protocol):
+    """A likelihood with one output for each target, in which it is roughly Gaussian."""
+
+    def pseudo_observations(
+        self, y: Array, scales: Parameters, offset: tuple[float, ...]
+    ) -> tuple[Array, Array]:
+        """For each value, the mean and the precision of that Gaussian.
+
+        A sampler mixes faster the nearer they are, and is exact whatever they are.
+        """
 
 
 def unwrapped(distribution: Distribution) -> Distribution:

@@ -61,6 +61,14 @@ class NegativeBinomial(TableLikelihood):
         concentration = (outputs.scales["dispersion"] * outputs.scales["dispersion_ratio"] ** growth) ** -2
         return {"mean": relative * jnp.exp(jnp.asarray(outputs.offset)), "concentration": concentration}
 
+    def pseudo_observations(
+        self, y: Array, scales: Parameters, offset: tuple[float, ...]
+    ) -> tuple[Array, Array]:
+        """The logarithm of a count is too low on average, by half of its variance."""
+        relative = jnp.log(y + 0.5) - jnp.asarray(offset)
+        extra = (scales["dispersion"] * scales["dispersion_ratio"] ** relative.clip(-1, 1)) ** 2
+        return relative + jnp.minimum(extra, 1) / 2, 1 / (1 / (y + 0.5) + extra)
+
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         size = jax.lax.stop_gradient(parameters["concentration"])
         return {"mean": 2 * jnp.sqrt(size) * jnp.arcsinh(jnp.sqrt(parameters["mean"] / size))}

@@ -44,5 +44,10 @@ class Poisson(TableLikelihood):
     def from_outputs(self, outputs: Outputs) -> Parameters:
         return {"rate": jnp.exp(outputs.values[0] + jnp.asarray(outputs.offset))}
 
+    def pseudo_observations(
+        self, y: Array, scales: Parameters, offset: tuple[float, ...]
+    ) -> tuple[Array, Array]:
+        return jnp.log(y + 0.5) - jnp.asarray(offset), y + 0.5
+
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         return {"rate": 2 * jnp.sqrt(parameters["rate"])}

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 from numpyro.distributions import Distribution, Normal
 
+from ppl_models.distributions.likelihood import HasPseudoObservations
 from ppl_models.models.model import Model, Sites
 from ppl_models.models.priors import GAUSSIAN_PRIORS
 from ppl_models.nn.cnn import CNN
@@ -98,3 +99,8 @@ def regressed_outputs(model: HasPriorScales) -> int:
     """How many of the outputs, from the first, are the means of Gaussian noise that no weight bears on."""
     found = model.family.gaussian_values(np.zeros((0, model.targets)), model.offset)
     return 0 if found is None else model.targets
+
+
+def whitened_outputs(model: HasPriorScales) -> int:
+    """How many of the outputs have pseudo-observations, by which a sampler can whiten their weights."""
+    return model.targets if isinstance(model.family, HasPseudoObservations) else 0

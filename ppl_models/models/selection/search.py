@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_models.data.columns.warps import Warp, bending_warp
+from ppl_models.data.columns.warps import UNBOUNDED, Warp, bending_warp
 from ppl_models.models.selection import residuals
 from ppl_models.models.selection.surrogate import Features, LeftOut, Surrogate
 
@@ -38,7 +38,14 @@ def search(
     """`may_bend` has an entry for each graded feature, and last for the target."""
     rows, y = _untied(y, bounds)
     x = x[rows] + 1e-9 * np.arange(len(rows))[:, None] * (np.ptp(x[rows], axis=0) == 0)  # No sd may be zero.
-    plain = Surrogate.unwarped(x, y, features, bounds).fitted()
+    plain = Surrogate.unwarped(x, y, features, bounds)
+    if may_bend[-1] and bounds == (0, UNBOUNDED):
+        # A soft bound can pass for a logarithm on the rows at hand, with an upper tail that is far too light.
+        # So a positive target always bends, by default at about one sd from zero.
+        widths = np.append(plain.usual_widths[:-1], 0.0)
+        parameters = plain.parameters._replace(log_widths=widths)
+        plain = replace(plain, bends=_is_last(may_bend), usual_widths=widths, parameters=parameters)
+    plain = plain.fitted()
     best, gains = _bent(plain, _first_bends(plain, may_bend))
 
     # Outliers and uneven noise pull the warps out of shape, so with either the search is made again.
@@ -60,7 +67,9 @@ def _first_bends(plain: Surrogate, may_bend: np.ndarray) -> list[Surrogate]:
     """Two starts: slight bends, and those that make each column most nearly normal."""
     values = plain.values
     normal = Warp.stacked([bending_warp(column) for column in values.T])
-    slight = replace(plain, anchors=np.median(values, axis=0), bends=may_bend)
+    slight = replace(
+        plain, anchors=np.where(plain.bends, plain.anchors, np.median(values, axis=0)), bends=may_bend
+    )
     widths = np.log(normal.width / values.std(axis=0))
     start = Surrogate.unwarped(plain.x, plain.y, plain.features, plain.bounds).parameters
     usual = np.append(widths[:-1], plain.usual_widths[-1])  # A prior may depend on the inputs alone.
@@ -72,7 +81,7 @@ def _first_bends(plain: Surrogate, may_bend: np.ndarray) -> list[Surrogate]:
 
 def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndarray]:
     """The best fit from some `starts`, with only the bends that pay their price, and what each gains."""
-    candidates = [(replace(plain, anchors=starts[0].anchors), np.zeros(len(plain.bends)))]
+    candidates = [(plain, np.zeros(len(plain.bends)))]
     for start in starts:
         if start.bends.any():
             fit = start.fitted()
@@ -80,7 +89,7 @@ def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndar
             sharpest = np.argsort(np.where(fit.bends, fit.parameters.log_widths, np.inf))
             for column in sharpest[: min(fit.bends.sum(), _MOST_TESTED)]:
                 gains[column] = replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
-            kept = gains > _PRICE
+            kept = (gains > _PRICE) | plain.bends
             pruned = fit if np.array_equal(kept, fit.bends) else replace(fit, bends=kept).fitted()
             candidates.append((pruned, gains * kept))
     return min(candidates, key=lambda pair: pair[0].loss + _PRICE * pair[0].bends.sum())

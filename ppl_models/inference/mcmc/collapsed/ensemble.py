@@ -14,7 +14,7 @@ from ppl_models.inference.mcmc.collapsed.kernels import CrankNicolson, Hamiltoni
 from ppl_models.inference.mcmc.collapsed.tails import redraw
 from ppl_models.inference.mcmc.collapsed.target import Position, Tails, Target
 from ppl_models.inference.mcmc.sampling import STRETCH, Chains, Draws
-from ppl_models.models.capabilities import HasLayers, regressed_outputs
+from ppl_models.models.capabilities import HasLayers, regressed_outputs, whitened_outputs
 from ppl_models.models.model import Model
 
 Kernel = CrankNicolson | Hamiltonian
@@ -28,7 +28,7 @@ def evaluation_cost(model: HasLayers, rows: int) -> float:
     return (
         3e5
         + rows * (products + 60 * sum(sizes))
-        + regressions * of_each_regression
+        + (regressions + 2 * whitened_outputs(model)) * of_each_regression
         + 100 * model.weight_count
     )
 

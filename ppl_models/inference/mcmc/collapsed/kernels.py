@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.inference.mcmc.collapsed import exchange
 from ppl_models.inference.mcmc.collapsed.target import Position, Target
 from ppl_models.inference.mcmc.sampling import DIVERGENCE
+from ppl_models.models.capabilities import whitened_outputs
 
 # Moves of whole units follow in proportion to a trajectory's length, to keep their share of the work small.
 _LEAPFROGS_PER_EXCHANGE, _LEAPFROGS_PER_MIRROR = 25, 21
@@ -152,7 +153,9 @@ def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
     so the Metropolis ratio is that of the prior alone. A scale that a regression shares stays as it is.
     """
     model, names = target.architecture, ("weight_scale", "bias_scale")
-    layers: Any = position.layers if len(target.regressed) else (*position.layers, position.head)
+    layers: Any = position.layers
+    if not (len(target.regressed) or whitened_outputs(model)):
+        layers = (*layers, position.head)
     if not (layers and set(names) & set(position.scales)):
         return position
     priors, found = model.hyperprior_scales(), list(model.scale_groups().values())

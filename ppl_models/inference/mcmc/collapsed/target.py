@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 from numpyro.distributions.transforms import biject_to
 
+from ppl_models.distributions.likelihood import HasPseudoObservations
 from ppl_models.inference.backend import Data
 from ppl_models.inference.batches import bucket, filled_up
 from ppl_models.inference.mcmc.collapsed import regression
@@ -33,7 +34,9 @@ class Position(NamedTuple):
 
     Attributes:
         layers: The hidden ones.
-        head: The rows of the output layer that are not integrated out, if there are any.
+        head: The rows of the output layer that are not integrated out, if there are any. Where the
+            likelihood has pseudo-observations, they are whitened by the regression on those (Hron et al.
+            2022).
     """
 
     layers: tuple[Array, ...]
@@ -52,10 +55,11 @@ class Tails(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The collapsed `log_likelihood`, and the `regressions` with a first axis for the targets, if any."""
+    """The collapsed `log_likelihood`, any `regressions` along a first axis, and the `head`'s raw weights."""
 
     log_likelihood: Array
     regressions: Regression | None
+    head: Array | None
 
 
 class _Design(NamedTuple):
@@ -68,6 +72,7 @@ class _Design(NamedTuple):
     precision: Array
     weights: Array
     rest: Array
+    head: Array | None
 
 
 class Target(eqx.Module):
@@ -151,12 +156,12 @@ class Target(eqx.Module):
     def evaluate(self, position: Position) -> Evaluation:
         design = self._design(position, self.x)
         if not len(self.regressed):
-            return Evaluation(design.rest, None)
+            return Evaluation(design.rest, None, design.head)
         found = self._for_each_target(
             lambda weight, y: regression.regress(design.features * weight, y * weight, design.precision),
             design,
         )
-        return Evaluation(design.rest + found.log_likelihood.sum(), found)
+        return Evaluation(design.rest + found.log_likelihood.sum(), found, design.head)
 
     def gram(self, position: Position) -> Array:
         """For one target, the Gram matrix of the features and the target, plus the identity.
@@ -164,7 +169,7 @@ class Target(eqx.Module):
         The last hidden layer may be of any width. Its units come after the other features, and all are scaled
         to make the noise and the prior's precision one.
         """
-        features, precision, (weight,), _ = self._design(position, self.x)
+        features, precision, (weight,), *_ = self._design(position, self.x)
         others = len(precision) - self.architecture.width
         always, units = features[-others:] / jnp.sqrt(precision[-others:, None]), features[:-others]
         joined = jnp.concatenate([always, units / jnp.sqrt(precision[0]), self.y[None]]) * weight
@@ -191,12 +196,12 @@ class Target(eqx.Module):
         slopes = jax.tree.map(jnp.zeros_like, design)._replace(rest=jnp.ones_like(design.rest))
         if len(self.regressed):
             by_features, by_precision, by_weights = self._for_each_target(of_target, design)
-            slopes = _Design(by_features.sum(axis=0), by_precision.sum(axis=0), by_weights, slopes.rest)
+            slopes = _Design(by_features.sum(axis=0), by_precision.sum(axis=0), by_weights, *slopes[3:])
         return jax.tree.map(jnp.add, pull_back(slopes)[0], jax.grad(self.log_prior)(position))
 
     def complete(self, position: Position, evaluation: Evaluation, key: Array) -> dict[str, Array]:
         """All of the model's sites, with the weights that were integrated out drawn exactly."""
-        scales, rows = self.scales(position), jax.tree.leaves(position.head)
+        scales, rows = self.scales(position), jax.tree.leaves(evaluation.head)
         if found := evaluation.regressions:
             normals = jax.random.normal(key, found.whitened_mean.shape, jnp.float32)
             rows.insert(0, jax.vmap(Regression.draw)(found, normals) / self._output_sd(scales))
@@ -205,6 +210,20 @@ class Target(eqx.Module):
     @property
     def _targets(self) -> Array:
         return self.y.reshape(len(self.y), -1).T[: len(self.regressed)].astype(float)
+
+    def _raw_head(self, head: Array, features: Array, scales: dict[str, Array]) -> tuple[Array, Array]:
+        """With what that change of variables adds to the log density, in which `head` is standard normal."""
+        if not isinstance(family := self.architecture.family, HasPseudoObservations):
+            return head, jnp.zeros(())
+        pseudo = family.pseudo_observations(self.y.reshape(len(self.y), -1), scales, self.architecture.offset)
+        output_sd, weights = self._output_sd(scales), jnp.sqrt(pseudo[1].T) * self.live
+
+        def raw(normals: Array, weight: Array, y: Array) -> tuple[Array, Array]:
+            found = regression.regress(features * weight, y * weight, output_sd**-2)
+            return found.draw(normals) / output_sd, jnp.log(jnp.diag(found.cholesky) * output_sd).sum()
+
+        rows, log_dets = jax.vmap(raw)(head, weights, pseudo[0].T)
+        return rows, jnp.sum(head**2 - rows**2) / 2 - log_dets.sum()
 
     def _for_each_target(self, function: Callable[[Array, Array], Any], design: _Design) -> Any:
         """One at a time, since a vectorised `cond` would take both its branches."""
@@ -233,8 +252,9 @@ class Target(eqx.Module):
                 jnp.sqrt(self.tails.precisions if self.tails else 1.0) / model.noise_at(scales, self.x).T
             )
             rest = jnp.sum(self.regressed * (jnp.log(weights) - np.log(2 * np.pi) / 2))
-        if position.head is not None:
+        if (head := position.head) is not None:
             # Where each regression hits its target, the likelihood is the head's part plus the sum above.
-            outputs = jnp.concatenate([self._targets, (position.head * output_sd).astype(x.dtype) @ features])
-            rest = model.observe(outputs.T, scales, self.x).log_prob(self.y) @ self.live
-        return _Design(features, output_sd**-2, weights * self.regressed, rest)
+            head, change = self._raw_head(head, features, scales)
+            outputs = jnp.concatenate([self._targets, (head * output_sd).astype(x.dtype) @ features])
+            rest = model.observe(outputs.T, scales, self.x).log_prob(self.y) @ self.live + change
+        return _Design(features, output_sd**-2, weights * self.regressed, rest, head)

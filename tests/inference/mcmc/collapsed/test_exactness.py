@@ -28,6 +28,7 @@ from ppl_models.inference.mcmc.collapsed.ensemble import _stretch
 from ppl_models.inference.mcmc.collapsed.exchange import exchange, mirror
 from ppl_models.inference.mcmc.collapsed.kernels import CrankNicolson, Hamiltonian
 from ppl_models.inference.mcmc.collapsed.target import Position, Tails, Target
+from ppl_models.models.capabilities import whitened_outputs
 from ppl_models.models.settings import ModelSettings
 from ppl_models.predictors.weight_draws import WeightDraws
 
@@ -141,13 +142,17 @@ def test_a_stretch_from_the_truth_leaves_the_default_models_joint_distribution_u
         scales = {name: np.log(sites[name] - model.scale_floors()[name]) for name in target.moved}
         head, tails = layers[1][len(target.regressed) :], target.tails
         position = Position((layers[0],), scales, head if len(head) else None)
+        if whitened_outputs(model):  # The raw weights are affine in the whitened ones.
+            zero = jax.tree.map(np.asarray, position._replace(head=0 * head))
+            origin, slopes = raw_head(target, zero)
+            position = position._replace(head=np.linalg.solve(slopes[0, :, 0], (head - origin)[0])[None])
         if tails:
             noise = model.observe(model.outputs(sites, x), sites, x)
             squares = np.resize(((y - noise.loc) / noise.scale) ** 2, tails.precisions.shape)
             df = sites["likelihood_df"]
             tails = Tails(df, rng.gamma((df + 1) / 2, 2 / (df + squares)))
         kernel = Hamiltonian(jax.tree.map(lambda _: np.ones(()), position), np.int64(3))
-        drawn = stretch(target, kernel, 1, 0.0, 0.0, position, tails, 0.15, index)[-1][0]
+        drawn = stretch(target, kernel, 1, 0.0, 0.0, position, tails, 0.25, index)[-1][0]
         ends = {name: values[-1] for name, values in drawn.sites.items()}
         changes.append(
             [statistics(model, ends) - statistics(model, sites), drawn.stats["acceptance_rate"].mean()]
@@ -158,6 +163,14 @@ def test_a_stretch_from_the_truth_leaves_the_default_models_joint_distribution_u
     np.testing.assert_array_less(
         np.abs(changes.mean(axis=0)), 4 * changes.std(axis=0) / np.sqrt(len(changes))
     )
+
+
+@jax.jit
+def raw_head(target, position):
+    def raw(head):
+        return target.evaluate(position._replace(head=head)).head
+
+    return raw(position.head), jax.jacfwd(raw)(position.head)
 
 
 def statistics(model, sites):

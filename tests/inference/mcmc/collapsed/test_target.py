@@ -58,6 +58,11 @@ def test_marginal_times_conditional_is_the_models_joint_density(problem):
             total += (
                 jnp.log(jnp.diagonal(found.cholesky, 0, 1, 2) * output_sd).sum() - jnp.sum(normals**2) / 2
             )
+        if position.head is not None:
+            change = jax.jacfwd(lambda head: target.evaluate(position._replace(head=head)).head)(
+                position.head
+            )
+            total -= jnp.linalg.slogdet(change.reshape(position.head.size, -1))[1]
         if target.tails:  # The precisions' prior, less their conditional, turns a normal into a Student-t.
             df, precisions = target.tails.df, target.tails.precisions[0, :9]
             noise = model.observe(model.outputs(sites, data.x), sites, data.x)
