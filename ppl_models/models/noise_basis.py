@@ -27,6 +27,5 @@ def noise_basis(x: Rows, is_graded: Sequence[bool] | np.ndarray) -> Rows:
     xp, graded = x.__array_namespace__(), np.asarray(is_graded, bool)
     places = xp.asarray(_PLACES, dtype=x.dtype)
     means = xp.tanh(-0.75 * places)  # about each step's mean under a normal column
-    steps = xp.reshape(xp.tanh(_STEEPNESS * (x[:, :, None] - places)) - means, (len(x), -1))
-    chosen = np.flatnonzero(np.append(np.repeat(graded, len(_PLACES)), ~graded))
-    return xp.concat([steps, 2 * xp.tanh(x)], axis=1)[:, chosen]
+    steps = xp.tanh(_STEEPNESS * (x[:, np.flatnonzero(graded), None] - places)) - means
+    return xp.concat([xp.reshape(steps, (len(x), -1)), 2 * xp.tanh(x[:, np.flatnonzero(~graded)])], axis=1)

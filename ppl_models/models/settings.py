@@ -196,9 +196,9 @@ class ModelSettings(Settings):
             # Only its order of size then matters, and fits to similar rows can share their compilation.
             target_sd = 10.0 ** round(np.log10(target_sd))
         least = 0.001 if family.noise_varies else 0.01 if is_plain else _NOISE_FLOOR
-        least = max(least, rounding) if family.noise_varies or design.noise_spread else least
-        floor = least if self.noise_floor is None else self.noise_floor
         infers_df = "likelihood_df" in family.shared and not self.named_likelihood
+        least = max(least, rounding) if family.noise_varies or design.noise_spread or infers_df else least
+        floor = least if self.noise_floor is None else self.noise_floor
         common = self.model_dump(include={"prior", "prior_df", "temperature"})
         common |= {"likelihood_df": self.likelihood_df or (None if infers_df else 4.0)}
         common |= {"inputs": inputs, "image": image, "likelihood": design.likelihood}

@@ -33,7 +33,8 @@ from ppl_models.inference.registry import DEFAULT_BACKEND, infer, why_unsuitable
 from ppl_models.models import stored
 from ppl_models.models.function import Function
 from ppl_models.models.model import Model
-from ppl_models.models.selection.choice import Freedom, choose
+from ppl_models.models.selection.choice import choose
+from ppl_models.models.selection.freedom import Freedom
 from ppl_models.models.settings import Design, ModelSettings
 from ppl_models.runs.config import Config
 from ppl_models.runs.diagnostics import diagnose

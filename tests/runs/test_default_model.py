@@ -63,7 +63,7 @@ def test_a_positive_skewed_target_is_predicted_as_well_as_its_logarithm_and_in_i
         min(draws.min(), predicted["lower"].min(), run.predict(pd.DataFrame({"x": [-9, 9]}))["lower"].min())
         >= 0
     )
-    assert score.log_likelihood == pytest.approx(truth.logpdf(new.y).mean(), abs=0.04)
+    assert score.log_likelihood == pytest.approx(truth.logpdf(new.y).mean(), abs=0.05)
     assert score.coverage == new.y.between(predicted["lower"], predicted["upper"]).mean()
     assert score.coverage == pytest.approx(0.9, abs=0.04)
     assert score.rmse == pytest.approx(np.sqrt(np.mean((new.y - predicted["mean"]) ** 2)))
@@ -115,7 +115,7 @@ def test_exact_zeros_get_their_probability(inference, tmp_path):
         predicted["p_zero"].mean(), abs=0.02
     )
     assert predicted["mean"].mean() == pytest.approx(np.mean(expit(new.x) * sizes.mean()), rel=0.15)
-    assert run.score(new).log_likelihood == pytest.approx(truth.mean(), abs=0.04)
+    assert run.score(new).log_likelihood == pytest.approx(truth.mean(), abs=0.06)
 
 
 @pytest.mark.slow

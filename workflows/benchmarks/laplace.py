@@ -24,7 +24,7 @@ def main() -> None:
     for name in budget["tables"]:
         for structure in ("full", "diagonal"):
             frame = table(name)
-            settings = EVERY_ROW | {"model.likelihood": "gaussian", "inference.laplace.curvature": structure}
+            settings = EVERY_ROW | {"model.bias_scale": 1, "inference.laplace.curvature": structure}
             model = {"depth": budget["depth"], "width": budget["width"]}
             run = ppl.fit(frame, frame.columns[-1], inference="laplace", model=model, settings=settings)
             posterior, (x, y) = run.predictor, run.preprocessor.training

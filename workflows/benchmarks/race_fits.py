@@ -47,7 +47,7 @@ def laplace(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for structure in ("full", "kronecker"):
         if (work := f"Laplace, {structure}: fit, tune and predict {name}") not in done:
             settings = {"inference.name": "laplace", "inference.laplace.curvature": structure}
-            ours = in_fresh_process(fitted, name, split, settings | {"model.likelihood": "gaussian"})
+            ours = in_fresh_process(fitted, name, split, settings | {"model.bias_scale": 1})
             arrays = split_arrays(*uci_split(table(name), split))
             theirs = peer(
                 budget["peer_python"], "laplace_torch", {"structure": structure, "seed": seed}, **arrays

@@ -69,11 +69,8 @@ def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") ->
     task, test = problem(name, settings, seed), split(name)[1]
     run = task.solve(task.config.method(label))
     found = measured(task, run.predictor.draws_at(task.data.probes.x), run.record.seconds)
-    scales = {f"model.{key}": scale for key, scale in run.predictor.model.fixed_scales().items()}
-    if "model.noise" in scales:
-        scales["model.noise"] *= float(run.preprocessor.encoding.target.scale)
     score = None if test is None else run.score(test).log_likelihood
-    return found | {"converged": run.check().converged, "scales": scales, "log_likelihood": score}
+    return found | {"converged": run.check().converged, "log_likelihood": score}
 
 
 def _report(looks: Any, sampler: str, name: str, settings: dict[str, Any], seed: int, draws: int) -> None:
@@ -113,19 +110,17 @@ def theirs(*given: Any, patience: float | None = None) -> dict[str, Any]:
 
 
 def references(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
-    """An audit's reference with no flags, and then with the scales and noise inferred whatever it costs."""
-    for label, how in (("reference", "no flags"), ("auto", "scales and noise inferred")):
-        for name in (*budget["tables"], NAVAL):
-            if (work := f"A reference within {_MINUTES} minutes, {how}: {name}") not in done:
-                our_fit = in_fresh_process(ours, name, {}, seed, label)
-                score, bar = our_fit["log_likelihood"], DROPOUT.get(name)
-                answer = f"{our_fit['mixing']}; test log-likelihood {score:.2f}" + (
-                    f", dropout's {bar}" if bar else ""
-                )
-                is_right = (
-                    our_fit["converged"] and our_fit["seconds"] <= 60 * _MINUTES and score > (bar or -np.inf)
-                )
-                yield [Result(work, our_fit["seconds"], answer, is_right)]
+    """An audit's reference with no flags, which infers the scales and noise."""
+    for name in (*budget["tables"], NAVAL):
+        if (work := f"A reference within {_MINUTES} minutes, no flags: {name}") not in done:
+            our_fit = in_fresh_process(ours, name, {}, seed, "reference")
+            score, bar = our_fit["log_likelihood"], DROPOUT.get(name)
+            answer = f"{our_fit['mixing']}; test log-likelihood {score:.2f}"
+            answer += f", dropout's {bar}" if bar else ""
+            is_right = (
+                our_fit["converged"] and our_fit["seconds"] <= 60 * _MINUTES and score > (bar or -np.inf)
+            )
+            yield [Result(work, our_fit["seconds"], answer, is_right)]
 
 
 def hard_models(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
@@ -156,17 +151,15 @@ def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
 
 
 def convergence(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
-    """All three sample the model that an audit settles on, with any scales and noise that its pilot fixed."""
+    """All three sample the same model, with its scales and noise."""
     for name in (*budget["tables"], RELU_NAVAL):
         if (work := f"Convergence: {name}") in done:
             continue
-        our_fit = in_fresh_process(ours, name, {}, seed, "reference")
-        scales = {} if name == RELU_NAVAL else our_fit["scales"]
-        our_fit, results = in_fresh_process(ours, name, scales, seed) if scales else our_fit, []
+        our_fit, results = in_fresh_process(ours, name, {}, seed, "reference"), []
         for sampler, (beside, target) in _PEERS.items():
             # If ours has not converged, the row is a miss however long the peer is given.
             patience = (budget[f"patience.{sampler}"] if our_fit["converged"] else 1) * our_fit["seconds"]
-            peer = theirs(sampler, name, scales, seed, budget["nuts_draws"], patience=patience)
+            peer = theirs(sampler, name, {}, seed, budget["nuts_draws"], patience=patience)
             answer, ratio = f"{our_fit['mixing']}; theirs {peer['mixing']}", _sd_ratio(our_fit, peer)
             answer += f"; sd ÷ theirs {ratio:.2f}" if np.isfinite(ratio) else ""
             times = beside, peer["seconds"], target

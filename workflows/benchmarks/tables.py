@@ -32,7 +32,7 @@ def summarise(result: dict[str, Any]) -> dict[str, Any]:
     row = {key: reference[key] for key in ("converged", "ess_bulk", "ess_tail", "r_hat_limit", "divergences")}
     row |= {f"r_hat_{name}": region["r_hat"] for name, region in reference["regions"].items()}
     row |= {"reference_seconds": result["reference_seconds"], "evaluations": reference["budget"]["used"]}
-    row |= {"fixed": reference["fixed_by_pilot"], "noise": result["scales"]["noise"]}
+    row |= {"noise": result["scales"].get("noise")}
     row |= {key: score[key] for key in ("basis", "log_likelihood", "log_likelihood_se", "rmse", "coverage")}
     for run in result["runs"]:
         worst = max(filter(None, run["overconfidence"].values()), default=None)

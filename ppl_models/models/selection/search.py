@@ -11,7 +11,6 @@ from ppl_models.models.selection.surrogate import Features, LeftOut, Surrogate
 
 _PRICE = 1.5  # the nats that each bend must gain. It has two parameters, and the prior holds both back.
 _FIRST_SPREAD = 0.3  # With one input, the noise then varies about twofold.
-_MOST_TESTED = 30  # bends. Each test costs one evaluation, and with more inputs few bends could be told.
 _MOST_COPIES = 3  # of one value of a continuous target. A warp would gain without limit by spreading more.
 
 
@@ -30,6 +29,13 @@ class Findings(NamedTuple):
     noise_spread: float
     has_heavy_tails: bool
     left_out: LeftOut
+
+    def warp(self, place: int) -> Warp:
+        """The curve of one column, not yet scaled to any rows."""
+        one = self.warps
+        return Warp(
+            *(float(part[place]) for part in (one.centre, one.width, one.low, one.high, one.softness))
+        )
 
 
 def search(
@@ -86,8 +92,7 @@ def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndar
         if start.bends.any():
             fit = start.fitted()
             gains, loss = np.zeros(len(fit.bends)), fit.loss
-            sharpest = np.argsort(np.where(fit.bends, fit.parameters.log_widths, np.inf))
-            for column in sharpest[: min(fit.bends.sum(), _MOST_TESTED)]:
+            for column in np.flatnonzero(fit.bends):
                 gains[column] = replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
             kept = (gains > _PRICE) | plain.bends
             pruned = fit if np.array_equal(kept, fit.bends) else replace(fit, bends=kept).fitted()

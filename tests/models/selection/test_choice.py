@@ -147,3 +147,9 @@ def test_many_rows_get_the_deeper_network():
 def test_what_the_rows_cannot_have_is_refused(settings, message):
     with pytest.raises(ppl.InputError, match=message):
         problem(sine_table(), settings)
+
+
+def test_of_very_many_inputs_the_one_that_matters_still_gets_its_warp():
+    x = np.exp(2 * (rng := np.random.default_rng(0)).normal(size=(60, 50)))
+    found = problem(pd.DataFrame(x).add_prefix("x").assign(y=np.log(x[:, 47]) + rng.normal(0, 0.1, 60)))
+    assert np.corrcoef(found.data.x[:, 47], np.log(x[:, 47]))[0, 1] > 0.99

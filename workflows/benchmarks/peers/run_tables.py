@@ -10,8 +10,9 @@ import time
 
 import numpy as np
 from catboost import CatBoostClassifier, CatBoostRegressor
+from scipy.special import softmax
 from scipy.stats import norm
-from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import train_test_split
@@ -48,8 +49,15 @@ def logistic(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> np.nda
 
 
 def gp_classifier(x: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int) -> np.ndarray:
-    kernel = ConstantKernel() * RBF(np.sqrt(x.shape[1]))
-    return GaussianProcessClassifier(kernel, random_state=seed).fit(x, y).predict_proba(new)
+    """Milios et al. (2018): each class's Dirichlet count is matched to a log-normal, and regressed on."""
+    counts = 0.01 + (y[:, None] == np.unique(y))
+    variances, rng, logits = np.log1p(1 / counts), np.random.default_rng(seed), []
+    kernel = ConstantKernel(10.0) * RBF(np.full(x.shape[1], np.sqrt(x.shape[1])), (0.1, 1000))
+    for logs, noise in zip((np.log(counts) - variances / 2).T, variances.T, strict=True):
+        model = GaussianProcessRegressor(kernel, alpha=noise).fit(x, logs - logs.mean())
+        mean, sd = model.predict(new, return_std=True)
+        logits.append(logs.mean() + rng.normal(mean, sd, (1000, len(new))))
+    return softmax(np.stack(logits, axis=2), axis=2).mean(axis=0)
 
 
 def main() -> None:

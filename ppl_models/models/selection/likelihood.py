@@ -1,0 +1,113 @@
+"""The likelihood that numeric targets call for, and the warps that go with it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.columns.warps import UNBOUNDED, bounding_warp, bounds_of
+from ppl_models.errors import InputError
+from ppl_models.models.selection.freedom import Freedom
+from ppl_models.models.selection.residuals import are_counts
+from ppl_models.models.selection.search import Findings, search
+from ppl_models.models.selection.surrogate import Features
+
+# A surrogate costs the cube of its rows, so a random sample stands for more. With many targets or features
+# the sample is smaller, to keep the search to seconds.
+_MOST_ROWS, _FEWEST_ROWS, _MANY_FEATURES = 400, 100, 100
+_FEWEST_VALUES = 5  # distinct ones above zero, for a hurdle to learn their shape
+_FEWEST_ZEROS = 3  # Fewer are taken for small values that were rounded.
+_LARGEST_COUNTS = 1000  # as a median. Rounding is nothing beside the noise of larger ones.
+
+
+class Chooser(NamedTuple):
+    """`values` are those of each target column, in the user's units."""
+
+    x: np.ndarray
+    features: Features
+    target: Numbers
+    values: list[np.ndarray]
+    free: Freedom
+
+    def likelihood(self) -> tuple[Numbers, str, list[Findings]]:
+        """The target's encoding, the likelihood, and the findings of any surrogates."""
+        free, target = self.free, self.target
+        if free.likelihood == "hurdle":
+            return self._hurdle()
+        if free.likelihood and not free.warps_inputs:
+            return target, free.likelihood, []
+        if free.likelihood:
+            warped, findings = self._searched(is_warped=target.counts or free.warps_target)
+            return target if target.counts else warped, free.likelihood, findings
+
+        may_be_counts = all(map(_may_be_counts, self.values))
+        has_zeros = any(np.sum(values == 0) >= _FEWEST_ZEROS for values in self.values)
+        has_zeros = has_zeros and all(map(_may_have_a_hurdle, self.values))
+        if may_be_counts or not has_zeros:
+            warped, findings = self._searched(is_warped=may_be_counts or free.warps_target)
+        if may_be_counts and all(map(_are_counts, warped.columns, self.values, findings)):
+            unscaled = {"centre": 0.0, "scale": 1.0, "standardized": False}
+            columns = tuple(column.model_copy(update=unscaled) for column in target.columns)
+            return Numbers(columns=columns, counts=True), "negative-binomial", findings
+        if has_zeros:
+            return self._hurdle()
+        if may_be_counts and not free.warps_target:
+            warped, findings = self._searched(is_warped=False)
+        return (
+            warped,
+            "student-t" if any(found.has_heavy_tails for found in findings) else "gaussian",
+            findings,
+        )
+
+    def _hurdle(self) -> tuple[Numbers, str, list[Findings]]:
+        columns, findings = [], []
+        for column, values in zip(self.target.columns, self.values, strict=True):
+            if not _may_have_a_hurdle(values):
+                raise InputError(
+                    f"A hurdle is for amounts that are never negative and have at least {_FEWEST_VALUES} "
+                    f"different values above zero, unlike {column.name!r}. Choose another model.likelihood."
+                )
+            column, bounds = column.measured_from((0.0, bounds_of(values)[1]))
+            sizes = column.scaled(values[values > 0])
+            if self.free.warps_inputs or self.free.likelihood is None:
+                findings.append(self._search(self.x[values > 0], sizes, bounds, is_warped=True))
+            warp = findings[-1].warp(-1) if findings else bounding_warp(sizes, *bounds)
+            columns.append(column.model_copy(update={"warp": warp.of_target(sizes)}))
+        return Numbers(columns=tuple(columns), has_zeros=True), "hurdle", findings
+
+    def _searched(self, *, is_warped: bool) -> tuple[Numbers, list[Findings]]:
+        columns, findings = [], []
+        for column, values in zip(self.target.columns, self.values, strict=True):
+            may_warp = is_warped and len(np.unique(values)) > 2
+            column, bounds = column.measured_from(bounds_of(values) if may_warp else (-UNBOUNDED, UNBOUNDED))
+            findings.append(found := self._search(self.x, y := column.scaled(values), bounds, may_warp))
+            warp = found.warp(-1)
+            is_needed = found.gains[-1] or warp.is_bounded
+            columns.append(column.model_copy(update={"warp": warp.of_target(y) if is_needed else None}))
+        return Numbers(columns=tuple(columns)), findings
+
+    def _search(self, x: np.ndarray, y: np.ndarray, bounds: tuple[float, float], is_warped: bool) -> Findings:
+        work = max(len(self.values) / 2, 1) * max(x.shape[1] / _MANY_FEATURES, 1)
+        count = max(int(_MOST_ROWS / work**0.5), _FEWEST_ROWS)
+        rows = np.random.default_rng(0).permutation(len(y))[:count]
+        rows = np.union1d(rows, [y.argmin(), y.argmax()])  # So that the sample of a rare event varies.
+        may_bend = np.append(np.full(self.features.is_graded.sum(), self.free.warps_inputs), is_warped)
+        found = search(x[rows], y[rows], self.features, bounds, may_bend)
+        return found._replace(rows=rows[found.rows])
+
+
+def _may_be_counts(values: np.ndarray) -> bool:
+    are_whole = values.min() >= 0 and not np.any(values % 1)
+    return bool(are_whole and len(np.unique(values)) > 2 and np.median(values) <= _LARGEST_COUNTS)
+
+
+def _may_have_a_hurdle(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and len(np.unique(values[values > 0])) >= _FEWEST_VALUES)
+
+
+def _are_counts(column: Numeric, values: np.ndarray, found: Findings) -> bool:
+    warp = found.warp(-1).of_target(column.scaled(values))
+    warp = replace(warp, shift=np.ravel(found.warps.shift)[-1], scale=np.ravel(found.warps.scale)[-1])
+    return are_counts(values[found.rows], found.left_out, warp, column.scale, column.centre)
