@@ -1,4 +1,4 @@
-"""Noise whose scale is a second output of the network."""
+"""Noise whose scale is one more output of the network."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,7 @@ import jax
 from jaxtyping import Array, ArrayLike
 
 from ppl_models.distributions.gaussian import Gaussian
+from ppl_models.distributions.hurdle import Hurdle
 from ppl_models.distributions.likelihood import Outputs, Parameters
 from ppl_models.distributions.student_t import StudentT
 
@@ -32,6 +33,16 @@ class HeteroscedasticT(StudentT):
         return super().from_outputs(outputs._replace(noise=_scale(outputs)))
 
 
+class HeteroscedasticHurdle(Hurdle):
+    description = "a hurdle for zeros and Gaussian noise from a further output"
+    takes_noise = False
+    outputs_per_target = 3
+    noise_varies = True
+
+    def from_outputs(self, outputs: Outputs) -> Parameters:
+        return super().from_outputs(outputs._replace(values=outputs.values[:2], noise=_scale(outputs)))
+
+
 def _scale(outputs: Outputs) -> Array:
-    level = jax.nn.softplus(outputs.values[1] / outputs.target_sd + _NOISE_SHIFT)
+    level = jax.nn.softplus(outputs.values[-1] / outputs.target_sd + _NOISE_SHIFT)
     return outputs.noise_floor + outputs.target_sd * level

@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from scipy.special import expit, log_expit, logsumexp
 
+from ppl_models.distributions.gaussian import location_scale_coordinates
 from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
 from ppl_models.distributions.mixtures import GaussianMixture, NumericMixture
 
@@ -125,10 +126,11 @@ class Hurdle(TableLikelihood):
         zeros = jnp.broadcast_to(zero, size.shape)
         return {"location": size, "scale": outputs.noise, "logits": logits, "zero": zeros}
 
-    def gaussian_values(self, y: np.ndarray, offset: tuple[float, ...]) -> np.ndarray:
-        return np.abs(y - offset) > _ROUNDING
+    def gaussian_values(self, y: np.ndarray, offset: tuple[float, ...]) -> np.ndarray | None:
+        return np.abs(y - offset) > _ROUNDING if self.takes_noise else None
 
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         logits = parameters["logits"]
-        root = jax.lax.stop_gradient(jnp.sqrt(jax.nn.sigmoid(logits)) / parameters["scale"])
-        return {"location": root * parameters["location"], "logits": 2 * jnp.arctan(jnp.tanh(logits / 4))}
+        share = jax.lax.stop_gradient(jax.nn.sigmoid(logits))  # of values that say anything of the size
+        of_size = location_scale_coordinates(parameters, share, 2 * share)
+        return of_size | {"logits": 2 * jnp.arctan(jnp.tanh(logits / 4))}

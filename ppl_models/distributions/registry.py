@@ -3,7 +3,7 @@
 from ppl_models.distributions.bernoulli_gamma import Rain
 from ppl_models.distributions.categorical import Categorical
 from ppl_models.distributions.gaussian import Gaussian
-from ppl_models.distributions.heteroscedastic import Heteroscedastic, HeteroscedasticT
+from ppl_models.distributions.heteroscedastic import Heteroscedastic, HeteroscedasticHurdle, HeteroscedasticT
 from ppl_models.distributions.hurdle import Hurdle
 from ppl_models.distributions.likelihood import GridLikelihood, Likelihood, TableLikelihood
 from ppl_models.distributions.negative_binomial import NegativeBinomial
@@ -18,6 +18,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "poisson": Poisson(),
     "negative-binomial": NegativeBinomial(),
     "hurdle": Hurdle(),
+    "heteroscedastic-hurdle": HeteroscedasticHurdle(),
     "categorical": Categorical(),
     "bernoulli-gamma": Rain(),
 }

@@ -20,8 +20,7 @@ from ppl_models.predictors.weight_draws import WeightDraws
 class Linearised(WeightDraws):
     """`sites` are draws of `gaussian`; `vectors` holds them unconstrained, where that differs.
 
-    If the scales were averaged over, the draws are of no one Gaussian, and it holds only the mode. Otherwise,
-    with Gaussian noise of a fixed size, marginals are in closed form, and independent between targets.
+    With Gaussian noise of a fixed size, marginals are in closed form, and independent between targets.
     """
 
     kind = "linearised"
@@ -30,12 +29,12 @@ class Linearised(WeightDraws):
     vectors: np.ndarray | None = None
 
     def marginals_at(self, x: np.ndarray) -> Mixture:
-        if not (has_gaussian_noise(self.model) and self.gaussian.blocks):
+        if not has_gaussian_noise(self.model):
             return self.by_draw(x)
         flat, parts = FlatModel(self.model), []
         with jax.enable_x64(True):
             for rows, count in chunks(x, flat.size):
-                location, scale, jacobian = jax.device_get(at_mode(flat, self.gaussian.mean, rows))
+                location, scale, jacobian = jax.device_get(_at_mode(flat, self.gaussian.mean, rows))
                 variance = self.gaussian.variance_along(jacobian.reshape(-1, flat.size))
                 parts.append(np.array([location, variance.reshape(location.shape), scale**2])[:, :count])
         location, variance, noise = np.concatenate(parts, axis=1)[:, None]
@@ -43,17 +42,6 @@ class Linearised(WeightDraws):
 
     def _only(self, kept: np.ndarray) -> Self:
         return replace(super()._only(kept), vectors=None if self.vectors is None else self.vectors[kept])
-
-    def _taking(self, masks: dict[str, np.ndarray], other: Self) -> Self:
-        if self.vectors is None or other.vectors is None:
-            return super()._taking(masks, other)
-        mask = np.hstack(
-            [
-                np.ravel(masks.get(name, np.zeros(shape)))
-                for name, shape in FlatModel(self.model).shapes.items()
-            ]
-        )
-        return replace(self, vectors=np.where(mask, other.vectors, self.vectors))
 
     def to_groups(self) -> dict[str, xr.Dataset]:
         arrays = {"mean": self.gaussian.mean} | {
@@ -92,7 +80,7 @@ class Linearised(WeightDraws):
 
 
 @jax.jit
-def at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Array]:
+def _at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Array]:
     """Each row's location and scale, and the Jacobian of its outputs."""
     parameters = flat.model.parameters(flat.outputs(mode, x), {}, x)
     jacobian = jax.vmap(jax.jacrev(lambda vector, row: flat.outputs(vector, row[None])[0]), (None, 0))
@@ -102,8 +90,4 @@ def at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Arra
 @jax.jit
 def _linear_parameters(flat: FlatModel, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
     outputs, change = jax.linearize(lambda vector: flat.outputs(vector, x), mode)
-
-    def one(offset: Array) -> dict[str, Array]:
-        return flat.model.parameters(outputs + change(offset), flat.sites(mode + offset), x)
-
-    return jax.lax.map(one, offsets)
+    return jax.lax.map(lambda offset: flat.model.parameters(outputs + change(offset), {}, x), offsets)

@@ -74,9 +74,8 @@ def test_draws_have_the_mixtures_moments_and_quantiles(name, shape):
     assert np.all((below < 0.8001) & (at_most > 0.7999))
     np.testing.assert_allclose(np.mean(draws <= bound, axis=0), at_most, atol=0.01)
     np.testing.assert_array_equal(mixture.is_density(bound), below == at_most)
-    assert set(mixture.extra_summaries) == {"bernoulli-gamma": {"p_dry"}, "hurdle": {"p_zero"}}.get(
-        name, set()
-    )
+    extra = {"bernoulli-gamma": {"p_dry"}, "hurdle": {"p_zero"}, "heteroscedastic-hurdle": {"p_zero"}}
+    assert set(mixture.extra_summaries) == extra.get(name, set())
 
 
 def test_a_gaussian_draw_includes_the_doubt_about_the_function():

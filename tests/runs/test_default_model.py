@@ -140,7 +140,7 @@ def test_noise_that_depends_on_the_input_is_learned_and_described(inference, cap
 
     with caplog.at_level(logging.INFO, "ppl_models"):
         run, new = converged(generated(fan, 250, 0), inference=inference), generated(fan, 1000, 1)
-    assert "Gaussian noise that depends on the inputs" in caplog.text
+    assert "noise that depends on the inputs" in caplog.text
     assert np.median(np.abs(np.log(run.predict(new)["sd_noise"] / (0.1 + new.x**2 / 4)))) < 0.2
 
 

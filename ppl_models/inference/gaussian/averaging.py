@@ -1,72 +1,44 @@
-"""A linearised network's posterior with its scales and noise averaged over, for a table of few rows.
+"""Averaging an approximate posterior over the scales and noise, for a table of few rows.
 
-Linearised, the network is a Gaussian process whose covariance is a sum over the groups of weights that share
-a scale. So the scales have a posterior in closed form, and given them so do the weights.
+A mode of so few rows uses few of the hidden units, and a network that is linearised there lacks every
+function that the others could add. So the draws go through the network itself, with an exact output layer.
 """
-
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.distributions.block_gaussian import BlockGaussian
 from ppl_models.inference.backend import Data
-from ppl_models.inference.density import Density
-from ppl_models.inference.gaussian.scale_posterior import ScalePosterior
+from ppl_models.inference.gaussian.scale_estimate import under_wide_limit
 from ppl_models.models.capabilities import HasLayers
-from ppl_models.models.flat import FlatModel, chunks
 from ppl_models.models.model import Sites
-from ppl_models.predictors.linearised import at_mode
-
-_PRIOR_SCALES = ("weight_scale", "bias_scale")
 
 
-def averaged(
-    model: HasLayers, fixed: HasLayers, mode: np.ndarray, data: Data, rng: np.random.Generator, count: int
-) -> dict[str, Any]:
-    """The fields of a `Linearised` with `count` draws. It is linearised at the `mode` of the `fixed` model.
+def averaged(model: HasLayers, weights: Sites, data: Data, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """All the sites, from one chain of raw `weights`, of which only the hidden layers' are kept.
 
-    Its weights stay in units of that model's prior scales, and only its noise is a site.
+    The scales and noise come from their posterior under the wide limit, and the output layer from its own
+    given the rest.
     """
-    flat, x, estimates = FlatModel(fixed), data.x.astype(float), fixed.fixed_scales()
+    *_, weight_name, bias_name = model.weight_shapes()
+    count, x = weights[bias_name].shape[1], data.x.astype(float)
+    scales = under_wide_limit(model, data, len(x)).draws(rng)
+    sites = {name: values[np.arange(count) % len(values)] for name, values in scales.items()}
+    sites |= {name: np.asarray(weights[name][0]) for name in model.weight_shapes()}
+
+    def output_layer(sites: Sites, prior: Array, errors: Array) -> Array:
+        """By Matheron's rule, from standard normals for its prior and for the noise."""
+
+        def outputs(layer: Array) -> Array:
+            return model.outputs({**sites, weight_name: layer[None, :-1], bias_name: layer[-1:]}, x)[:, 0]
+
+        features, noise = jax.jacfwd(outputs)(prior), model.noise_at(sites, jnp.asarray(x))[:, 0]
+        misfit = data.y - features @ prior - noise * errors
+        return prior + jnp.linalg.solve(features @ features.T + jnp.diag(noise**2), misfit) @ features
+
+    normals = [rng.normal(size=(count, size)) for size in (model.layer_shapes[-1][1] + 1, len(x))]
     with jax.enable_x64(True):
-        parts = [
-            [np.asarray(part)[:real] for part in at_mode(flat, mode, rows)]
-            for rows, real in chunks(x, flat.size)
-        ]
-    location, _, jacobian = map(np.concatenate, zip(*parts, strict=True))
-    jacobian = jacobian.reshape(len(x), -1)
-    y, groups = (
-        data.y - location + jacobian @ mode,
-        np.hstack([*map(np.ravel, model.scale_groups().values())]),
-    )
-
-    def prior_sds(scales: Sites) -> Array:
-        ratios = [model.scales(scales)[name] / np.array(estimates[name]) for name in _PRIOR_SCALES]
-        return jnp.hstack(ratios)[groups]
-
-    def covariance(scales: Sites, x: Array) -> Array:
-        return (scaled := jacobian * prior_sds(scales)) @ scaled.T
-
-    drawn = ScalePosterior(model, covariance, x, y).draws(rng)
-    with jax.enable_x64(True):
-        given = jax.jit(
-            jax.vmap(lambda scales: (prior_sds(scales), model.noise_at(scales, jnp.asarray(x))[:, 0]))
-        )(drawn)
-    sds, noises = jax.device_get(given)
-    owners, weights = np.arange(count) % len(sds), np.empty((count, len(mode)))
-    for owner, (sd, noise) in enumerate(zip(sds, noises, strict=True)):  # Matheron's rule
-        prior = rng.normal(0, sd, (np.sum(owners == owner), len(mode)))
-        misfit = y - rng.normal(prior @ jacobian.T, noise)
-        gram = jacobian * sd**2 @ jacobian.T + np.diag(noise**2)
-        weights[owners == owner] = prior + np.linalg.solve(gram, misfit.T).T @ (jacobian * sd**2)
-
-    result = model.fixed_at({name: estimates[name] for name in _PRIOR_SCALES})
-    floors = result.scale_floors()
-    logs = [np.log(drawn[name] - floors[name]).reshape(len(sds), -1)[owners] for name in result.inferred]
-    vectors = np.hstack([*logs, weights]).astype(np.float32)
-    centre = np.append(np.zeros(vectors.shape[1] - len(mode)), mode)
-    sites = Density(result, len(y)).as_draws(vectors[None])
-    return {"model": result, "sites": sites, "gaussian": BlockGaussian(centre, []), "vectors": vectors}
+        layers = np.asarray(jax.lax.map(lambda parts: output_layer(*parts), (sites, *normals)))
+    sites |= {weight_name: layers[:, None, :-1], bias_name: layers[:, -1:]}
+    return {name: values[None].astype(np.float32) for name, values in sites.items()}

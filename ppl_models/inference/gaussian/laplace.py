@@ -52,7 +52,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     asked, notes, averages = model, [], _averages_over_scales(model, len(data.y), settings)
     if isinstance(model, HasPriorScales) and model.inferred:
         notes.append(
-            f"With so few rows, laplace averaged over {model.inferred_in_words}."
+            f"With so few rows, laplace averaged over {model.inferred_in_words}, and drew the output layer "
+            "exactly."
             if averages
             else f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates."
         )
@@ -73,12 +74,12 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     if len(index) == density.size and model.temperature == 1:
         info["log_evidence"] = _log_joint(model, mode, data) + gaussian.log_volume
 
-    if averages and isinstance(asked, HasLayers) and isinstance(model, HasLayers):
-        fields = averaged(asked, model, mode, data, numpy_generator(key), settings.draws)
-        return Linearised(**fields, notes=tuple(notes), **descent.outcome(**info))
-    draws = gaussian.sample(numpy_generator(key), settings.draws)[None].astype(np.float32)
+    rng = numpy_generator(key)
+    draws = gaussian.sample(rng, settings.draws)[None].astype(np.float32)
     common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
     common |= descent.outcome(**info)
+    if averages and isinstance(asked, HasLayers):
+        return WeightDraws(**common | {"model": asked, "sites": averaged(asked, common["sites"], data, rng)})
     if settings.predictive == "sampled":
         return WeightDraws(**common)
     return Linearised(

@@ -21,13 +21,17 @@ _SAMPLE = 2000  # rows, on which a column's shape and its correlation with the t
 # With classes there is no surrogate, and an input is warped if that makes its values more likely to be normal
 # by so many nats each, as it does when they span orders of magnitude.
 _LOPSIDED = 1.0
-_WITH_A_SECOND_OUTPUT = {"gaussian": "heteroscedastic", "student-t": "heteroscedastic-t"}
+_WITH_A_NOISE_OUTPUT = {
+    "gaussian": "heteroscedastic",
+    "student-t": "heteroscedastic-t",
+    "hurdle": "heteroscedastic-hurdle",
+}
 
 
 def choose(encoding: Encoding, frame: pd.DataFrame, free: Freedom) -> tuple[Encoding, Design]:
     """The same encoding with its warps, and the model's design."""
     named = "categorical" if isinstance(encoding.target, Classes) else free.likelihood
-    if named and named != "hurdle" and not (free.has_effects or free.warps_inputs):
+    if named and not (free.has_hurdle or free.has_effects or free.warps_inputs):
         return encoding, Design(named)
     x, target = encoding.encode_inputs(frame)[:, : len(encoding.features)], encoding.target
     features, some = features_of(encoding, x), np.random.default_rng(0).permutation(len(x))[:_SAMPLE]
@@ -56,8 +60,8 @@ def choose(encoding: Encoding, frame: pd.DataFrame, free: Freedom) -> tuple[Enco
         findings[best].warp(place) if gains[best, place] else None
         for place, best in enumerate(gains.argmax(axis=0))
     ]
-    if free.likelihood is None and len(x) > MOST_SAMPLED_ROWS and likelihood in _WITH_A_SECOND_OUTPUT:
-        likelihood = _WITH_A_SECOND_OUTPUT[likelihood]
+    if free.likelihood is None and len(x) > MOST_SAMPLED_ROWS and likelihood in _WITH_A_NOISE_OUTPUT:
+        likelihood = _WITH_A_NOISE_OUTPUT[likelihood]
     elif free.likelihood is None and not target.counts and (spread := max(f.noise_spread for f in findings)):
         design = design._replace(noise_spread=spread, is_graded=tuple(features.is_graded.tolist()))
     return _with_input_warps(encoding, x, features, warps), design._replace(likelihood=likelihood)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.models.settings import ModelSettings
 
 
@@ -19,6 +20,10 @@ class Freedom(NamedTuple):
     warps_target: bool
     has_effects: bool
     has_linear_terms: bool
+
+    @property
+    def has_hurdle(self) -> bool:
+        return self.likelihood is not None and LIKELIHOODS[self.likelihood].support == "nonnegative"
 
     @classmethod
     def of(cls, settings: ModelSettings, *, is_plain: bool, has_group: bool) -> Self:

@@ -17,6 +17,7 @@ from ppl_models.models.selection.surrogate import Features
 # A surrogate costs the cube of its rows, so a random sample stands for more. With many targets or features
 # the sample is smaller, to keep the search to seconds.
 _MOST_ROWS, _FEWEST_ROWS, _MANY_FEATURES = 400, 100, 100
+_ROWS_FOR_TAILS = 5  # times that sample. Judging the tails takes one factorisation, and a search hundreds.
 _FEWEST_VALUES = 5  # distinct ones above zero, for a hurdle to learn their shape
 _FEWEST_ZEROS = 3  # Fewer are taken for small values that were rounded.
 _LARGEST_COUNTS = 1000  # as a median. Rounding is nothing beside the noise of larger ones.
@@ -34,7 +35,7 @@ class Chooser(NamedTuple):
     def likelihood(self) -> tuple[Numbers, str, list[Findings]]:
         """The target's encoding, the likelihood, and the findings of any surrogates."""
         free, target = self.free, self.target
-        if free.likelihood == "hurdle":
+        if free.has_hurdle:
             return self._hurdle()
         if free.likelihood and not free.warps_inputs:
             return target, free.likelihood, []
@@ -75,7 +76,7 @@ class Chooser(NamedTuple):
                 findings.append(self._search(self.x[values > 0], sizes, bounds, is_warped=True))
             warp = findings[-1].warp(-1) if findings else bounding_warp(sizes, *bounds)
             columns.append(column.model_copy(update={"warp": warp.of_target(sizes)}))
-        return Numbers(columns=tuple(columns), has_zeros=True), "hurdle", findings
+        return Numbers(columns=tuple(columns), has_zeros=True), self.free.likelihood or "hurdle", findings
 
     def _searched(self, *, is_warped: bool) -> tuple[Numbers, list[Findings]]:
         columns, findings = [], []
@@ -91,10 +92,11 @@ class Chooser(NamedTuple):
     def _search(self, x: np.ndarray, y: np.ndarray, bounds: tuple[float, float], is_warped: bool) -> Findings:
         work = max(len(self.values) / 2, 1) * max(x.shape[1] / _MANY_FEATURES, 1)
         count = max(int(_MOST_ROWS / work**0.5), _FEWEST_ROWS)
-        rows = np.random.default_rng(0).permutation(len(y))[:count]
-        rows = np.union1d(rows, [y.argmin(), y.argmax()])  # So that the sample of a rare event varies.
+        order, ends = np.random.default_rng(0).permutation(len(y)), [y.argmin(), y.argmax()]
+        # With the least and the greatest, so that the sample of a rare event varies.
+        sample, rows = (np.union1d(order[:size], ends) for size in (count, _ROWS_FOR_TAILS * count))
         may_bend = np.append(np.full(self.features.is_graded.sum(), self.free.warps_inputs), is_warped)
-        found = search(x[rows], y[rows], self.features, bounds, may_bend)
+        found = search(x[rows], y[rows], np.searchsorted(rows, sample), self.features, bounds, may_bend)
         return found._replace(rows=rows[found.rows])
 
 

@@ -10,6 +10,9 @@ from ppl_models.models.selection import residuals
 from ppl_models.models.selection.surrogate import Features, LeftOut, Surrogate
 
 _PRICE = 1.5  # the nats that each bend must gain. It has two parameters, and the prior holds both back.
+# Divided by the rows, this adds to the price, as in the corrected AIC. On ten rows a needless bend gained as
+# much as 2.5 nats by chance, and then left the intervals far too narrow.
+_SURCHARGE = 24.0
 _FIRST_SPREAD = 0.3  # With one input, the noise then varies about twofold.
 _MOST_COPIES = 3  # of one value of a continuous target. A warp would gain without limit by spreading more.
 
@@ -39,12 +42,19 @@ class Findings(NamedTuple):
 
 
 def search(
-    x: np.ndarray, y: np.ndarray, features: Features, bounds: tuple[float, float], may_bend: np.ndarray
+    x: np.ndarray,
+    y: np.ndarray,
+    sample: np.ndarray,
+    features: Features,
+    bounds: tuple[float, float],
+    may_bend: np.ndarray,
 ) -> Findings:
-    """`may_bend` has an entry for each graded feature, and last for the target."""
-    rows, y = _untied(y, bounds)
-    x = x[rows] + 1e-9 * np.arange(len(rows))[:, None] * (np.ptp(x[rows], axis=0) == 0)  # No sd may be zero.
-    plain = Surrogate.unwarped(x, y, features, bounds)
+    """On a `sample` of the rows, though the tails are judged on them all, since outliers are few.
+
+    `may_bend` has an entry for each graded feature, and last for the target.
+    """
+    rows, sampled_x, sampled_y = _untied(x[sample], y[sample], bounds)
+    plain = Surrogate.unwarped(sampled_x, sampled_y, features, bounds)
     if may_bend[-1] and bounds == (0, UNBOUNDED):
         # A soft bound can pass for a logarithm on the rows at hand, with an upper tail that is far too light.
         # So a positive target always bends, by default at about one sd from zero.
@@ -66,7 +76,11 @@ def search(
         best, gains = _bent(plain, [replace(best.anchored(), bends=best.bends | _is_last(may_bend))])
     spread, left_out = best.noise_spread and best.noise_evidence()[1], best.left_out()
     warps = best.warps.standardising(best.values)
-    return Findings(rows, warps, gains, spread, residuals.has_heavy_tails(left_out.residuals), left_out)
+    if len(sample) < len(y):
+        _, x, y = _untied(x, y, bounds)
+        best = replace(best, x=x, y=y, inflation=1.0)
+    has_heavy_tails = residuals.has_heavy_tails(best.left_out().residuals)
+    return Findings(sample[rows], warps, gains, spread, has_heavy_tails, left_out)
 
 
 def _first_bends(plain: Surrogate, may_bend: np.ndarray) -> list[Surrogate]:
@@ -87,6 +101,7 @@ def _first_bends(plain: Surrogate, may_bend: np.ndarray) -> list[Surrogate]:
 
 def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndarray]:
     """The best fit from some `starts`, with only the bends that pay their price, and what each gains."""
+    price = _PRICE + _SURCHARGE / len(plain.y)
     candidates = [(plain, np.zeros(len(plain.bends)))]
     for start in starts:
         if start.bends.any():
@@ -94,18 +109,18 @@ def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndar
             gains, loss = np.zeros(len(fit.bends)), fit.loss
             for column in np.flatnonzero(fit.bends):
                 gains[column] = replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
-            kept = (gains > _PRICE) | plain.bends
+            kept = (gains > price) | plain.bends
             pruned = fit if np.array_equal(kept, fit.bends) else replace(fit, bends=kept).fitted()
             candidates.append((pruned, gains * kept))
-    return min(candidates, key=lambda pair: pair[0].loss + _PRICE * pair[0].bends.sum())
+    return min(candidates, key=lambda pair: pair[0].loss + price * pair[0].bends.sum())
 
 
 def _is_last(may_bend: np.ndarray) -> np.ndarray:
     return may_bend & (np.arange(len(may_bend)) == len(may_bend) - 1)
 
 
-def _untied(y: np.ndarray, bounds: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to use, and their targets with the rounding undone at random and none left on a bound."""
+def _untied(x: np.ndarray, y: np.ndarray, bounds: tuple[float, float]) -> tuple[np.ndarray, ...]:
+    """The rows to use, their inputs, and their targets with rounding undone at random and none on a bound."""
     distinct, codes = np.unique(y, return_inverse=True)
     copies = np.tril(codes[:, None] == codes).sum(axis=1)
     is_continuous = np.median(np.bincount(codes)) == 1 and len(distinct) > len(y) / 4
@@ -114,4 +129,5 @@ def _untied(y: np.ndarray, bounds: tuple[float, float]) -> tuple[np.ndarray, np.
     spread = y + gaps.min() * (uniform - 0.5) * (len(distinct) < len(y))
     spread = np.where((bounds[0] < spread) & (spread < bounds[1]), spread, y)
     spread = np.where(y == bounds[0], y + gaps[0] * uniform / 2, spread)
-    return rows, np.where(y == bounds[1], y - gaps[-1] * uniform / 2, spread)[rows]
+    x = x[rows] + 1e-9 * np.arange(len(rows))[:, None] * (np.ptp(x[rows], axis=0) == 0)  # No sd may be zero.
+    return rows, x, np.where(y == bounds[1], y - gaps[-1] * uniform / 2, spread)[rows]

@@ -130,9 +130,10 @@ def test_a_group_of_numbers_is_a_category_even_beside_a_fixed_noise():
     assert model.columns == model.linear == (0, *[1] * 7)
 
 
-def test_many_rows_get_the_deeper_network():
-    model = problem(sine_table(2001)).model
-    assert (model.depth, model.likelihood) == (2, "heteroscedastic")
+@pytest.mark.parametrize(("name", "likelihood"), [("plain", ""), ("zeros", "-hurdle")])
+def test_many_rows_get_the_deeper_network(name, likelihood):
+    model = problem(table(name, 2001)).model
+    assert (model.depth, model.likelihood) == (2, f"heteroscedastic{likelihood}")
 
 
 @pytest.mark.parametrize(
@@ -153,3 +154,13 @@ def test_of_very_many_inputs_the_one_that_matters_still_gets_its_warp():
     x = np.exp(2 * (rng := np.random.default_rng(0)).normal(size=(60, 50)))
     found = problem(pd.DataFrame(x).add_prefix("x").assign(y=np.log(x[:, 47]) + rng.normal(0, 0.1, 60)))
     assert np.corrcoef(found.data.x[:, 47], np.log(x[:, 47]))[0, 1] > 0.99
+
+
+def test_a_few_outliers_among_many_rows_are_found_though_the_search_sees_a_sample():
+    def likelihood(seed):
+        rows = table("plain", 1800, seed)
+        middling = rows.index[rows.y.abs() < 0.2][:2]  # They are then neither the least nor the greatest.
+        rows.loc[middling, "y"] += 0.9
+        return problem(rows).model.likelihood
+
+    assert [likelihood(seed) for seed in range(2)] == ["student-t"] * 2
