@@ -67,7 +67,8 @@ class BNNRegressor(RegressorMixin, _BNN):
         checks = {"multi_output": True, "y_numeric": True, "ensure_min_samples": FEWEST_ROWS}
         x, y = validate_data(self, X, y, dtype=float, **checks)
         self._target_shape = y.shape[1:]
-        return self._fit(x, np.asarray(y, float))
+        is_like_classes = np.isin(y, (0, 1)).all() and "model.likelihood" not in flatten(self.settings or {})
+        return self._fit(x, np.asarray(y, float), likelihood="gaussian" if is_like_classes else None)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, if asked, the sd of a new observation."""

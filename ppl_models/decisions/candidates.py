@@ -31,7 +31,7 @@ class Candidates:
     @property
     def scale(self) -> np.ndarray:
         """The size of each output, by which their sds are put together."""
-        return np.broadcast_to(self.query.target.scale, len(self.outputs))
+        return np.broadcast_to(self.query.target.sd, len(self.outputs))
 
     @property
     def mean(self) -> np.ndarray:

@@ -58,7 +58,13 @@ def gap_line(encoding: Encoding, training: tuple[np.ndarray, np.ndarray] | None)
     ends = ends.iloc[:, :0] if encoding.image else ends
     moving = [name for name in ends.columns if ends[name].nunique() > 1]
     label, gap = "position on the line from A (0) to B (1)", np.array([0.0, 1.0])
+    axis, places = cut.position, along[near]
     if len(moving) == 1:
-        label, gap = moving[0], ends[moving[0]].to_numpy()
-    nearby = (gap[0] + along[near] * np.diff(gap), observed[near].astype(float))
-    return Line(cut.x, gap[0] + cut.position * np.diff(gap), label, gap, ends, nearby, output, output_label)
+        label = moving[0]
+        gap, axis, places = (
+            encoding.decode_inputs(cut.ends[0] + np.outer(positions, np.diff(cut.ends, axis=0)))[
+                label
+            ].to_numpy()
+            for positions in (gap, axis, places)
+        )
+    return Line(cut.x, axis, label, gap, ends, (places, observed[near].astype(float)), output, output_label)

@@ -20,6 +20,7 @@ from ppl_models.plots.line import Line, gap_line
 from ppl_models.plots.style import house_style
 from ppl_models.runs.config import ModelChoice, resolve
 from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.predict import unwarped
 
 _DRAWS, _CURVES, _ROWS = 500, 12, 200  # enough for a smooth band, and few enough curves to tell apart
 
@@ -56,10 +57,11 @@ def plot_prior(
         site = handlers.trace(handlers.seed(problem.model, key)).get_trace(x)["y"]
         return problem.model.family.parameters(site["fn"]), site["value"]
 
-    to_user = problem.encoding.target.to_user
+    encoded = problem.encoding.target
     drawn = draw_many(draw, jax.random.key(resolved.seed % 2**32), _DRAWS)
     parameters, y = jax.tree.map(lambda values: values[0], drawn)
-    f, y = to_user(problem.model.family.mixture(np.zeros(_DRAWS), parameters).location), to_user(y)
+    mixture = unwarped(problem.model.family.mixture(np.zeros(_DRAWS), parameters), encoded.warp)
+    f, y = encoded.rescaled(mixture.location), encoded.to_user(y)
     with house_style():
         panels = 1 if line is None else 2
         figure, axes = plt.subplots(

@@ -101,6 +101,11 @@ class Posterior(Predictor):
         raise NotImplementedError(f"A posterior of the kind {self.kind} makes its own draws.")
 
     @property
+    def has_new_effects(self) -> bool:
+        """Whether the weights for new categories, which no training row touches, have kept their spread."""
+        return True
+
+    @property
     def is_markov(self) -> bool:
         """Whether the draws come from Markov chains, whose mixing has to be checked."""
         return "lp" in self.stats

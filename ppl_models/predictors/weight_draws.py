@@ -18,6 +18,7 @@ from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
 _WORK_AT_ONCE = 10**9  # Multiplications in a batch of draws: more keep an accelerator busy, and take memory.
+_LEAST_SPREAD = 0.75  # of raw weights, whose prior sd is 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,6 +124,17 @@ class WeightDraws(Posterior):
     @property
     def draws_shape(self) -> tuple[int, int]:
         return next(iter(self.sites.values())).shape[:2]
+
+    @property
+    def has_new_effects(self) -> bool:
+        if not isinstance(model := self.model, HasLayers):
+            return True
+        return all(
+            np.concatenate(self.sites[name])[self._resampled][:, mask].std(axis=0).mean() > _LEAST_SPREAD
+            for feature in model.new_features
+            for name, mask in model.weights_on(feature).items()
+            if mask.any()
+        )
 
     @cached_property
     def _flat_sites(self) -> dict[str, Array]:

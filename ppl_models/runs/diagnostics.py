@@ -13,7 +13,7 @@ from ppl_models.diagnostics.probes import PLACES, REGIONS, Probes
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.runs.baseline import overdispersion, worse_than_a_constant
-from ppl_models.runs.predict import unwarped
+from ppl_models.runs.predict import function_draws
 from ppl_models.runs.record import Record
 
 NO_PROBES, NO_DRAWS = Probes(np.zeros((0, 0)), np.zeros(0, str)), np.zeros((0, 0, 0))
@@ -48,10 +48,8 @@ def diagnose(
     """`function` is drawn afresh unless it is given. Chains are judged on the scale of any warp."""
     target, training = preprocessor.target, preprocessor.training
     f = posterior.draws_at(probes.x) if function is None else target.to_model(function)
-    if function is None and target.warp:
-        given = posterior.given_draws(probes.x, np.arange(len(f) * f.shape[1]))
-        function = target.rescaled(unwarped(given, target.warp).location.reshape(f.shape))
-    function = target.rescaled(f) if function is None else function
+    if function is None:
+        function = function_draws(posterior, target, probes.x) if target.warp else target.rescaled(f)
     problems = [*posterior.problems, *faults(posterior, f)]
     if np.isfinite(f).all():
         problems += worse_than_a_constant(posterior, preprocessor, f[:, :, probes.region == "between"])

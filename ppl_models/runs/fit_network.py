@@ -43,9 +43,9 @@ from ppl_models.runs.record import Record
 from ppl_models.runs.run import PosteriorRun, Run
 from ppl_models.runs.training_scores import with_imputation
 
-_LIGHT_TAILS = (
-    "These rows call for Student-t noise, whose degrees of freedom {backend} cannot infer. It holds them at "
-    "infinity, which is Gaussian noise, so outliers pull on its fit."
+_SIMPLER_NOISE = (
+    "These rows call for {noise}, which {backend} cannot fit. It takes plain Gaussian noise instead, so "
+    "outliers and noisy rows pull on its fit."
 )
 _GAUSSIAN_NOISE = (
     "The rows chose {likelihood}; for a model that this backend can fit, set model.likelihood=gaussian."
@@ -60,10 +60,10 @@ def fit_network(
     """Choose the model from the rows alone, and then infer its weights by the one method asked for."""
     method = config.method(config.label(DEFAULT_BACKEND))
     problem, notes = Problem.of(read_rows(data, roles, config), config), []
-    if not method.backend.accepts(problem.model, len(problem.data.y)) and (
-        light := problem.with_light_tails()
-    ):
-        problem, notes = light, [_LIGHT_TAILS.format(backend=method.backend.name)]
+    is_accepted = method.backend.accepts(problem.model, len(problem.data.y))
+    if not is_accepted and (simpler := problem.with_gaussian_noise()):
+        noise = problem.model.family.description
+        problem, notes = simpler, [_SIMPLER_NOISE.format(noise=noise, backend=method.backend.name)]
     if reason := problem.why_unsuitable(method):
         raise InputError(reason)
     problem.announce()
@@ -110,18 +110,21 @@ class Problem:
             model, encoding = _function(config, table, encoding)
         else:
             free = Freedom.of(settings, is_plain=is_plain, has_group=bool(config.data.group))
-            encoding, design = choose(
-                encoding.taking_new_categories() if free.has_effects else encoding, frame, free
-            )
+            encoding, design = choose(encoding, frame, free)
         x, y = encoding.encode_rows(frame)
         data = Data(x, y, Geometry(x, encoding.continuous(x)).probes(config.seed))
         if not is_function:
             model = _network(config, encoding, data, design, is_plain)
         return cls(config, encoding, data, model, fingerprint(frame, encoding), table.rows_read, frame.index)
 
-    def with_light_tails(self) -> Self | None:
-        """With Gaussian noise, if the rows chose Student-t noise."""
-        if self.config.model.named_likelihood or self.model.likelihood != "student-t":
+    def with_gaussian_noise(self) -> Self | None:
+        """If the rows chose another noise for a target that could as well have that."""
+        family = self.model.family
+        if (
+            self.config.model.named_likelihood
+            or family.support != "real"
+            or family is LIKELIHOODS["gaussian"]
+        ):
             return None
         return replace(self, model=replace(self.model, likelihood="gaussian"))
 
@@ -140,7 +143,8 @@ class Problem:
     def why_unsuitable(self, method: Method) -> str | None:
         model, rows = self.model, len(self.data.y)
         reason = why_unsuitable(method.backend, model, rows, sized_for(model, method.settings))
-        is_chosen = not self.config.model.named_likelihood and model.family.support != "classes"
+        is_numeric = isinstance(target := self.encoding.target, Numbers) or target.outputs == ("0", "1")
+        is_chosen = is_numeric and not self.config.model.named_likelihood
         accepts, gaussian = method.backend.accepts, replace(model, likelihood="gaussian")
         if is_chosen and not accepts(model, rows) and accepts(gaussian, rows):
             return f"{reason} {_GAUSSIAN_NOISE.format(likelihood=model.likelihood)}"
@@ -173,9 +177,8 @@ class Problem:
             rows=len(self.data.y),
             seconds=time.perf_counter() - start,
         )
-        preprocessor = with_imputation(
-            posterior, TablePreprocessor(self.encoding, (self.data.x, self.data.y))
-        )
+        encoding = self.encoding.with_categories(averages_new=not posterior.has_new_effects)
+        preprocessor = with_imputation(posterior, TablePreprocessor(encoding, (self.data.x, self.data.y)))
         return Run(
             record, preprocessor, posterior, diagnose(posterior, preprocessor, record, self.data.probes)
         )

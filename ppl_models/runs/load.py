@@ -17,6 +17,7 @@ from ppl_models.predictors.posterior import Posterior
 from ppl_models.predictors.registry import PREDICTORS
 from ppl_models.runs.diagnostics import Diagnostics, diagnose
 from ppl_models.runs.migrations import migrate
+from ppl_models.runs.predict import function_draws
 from ppl_models.runs.record import FORMAT_VERSION, Record
 from ppl_models.runs.run import Run
 from ppl_models.runs.storage import read_check, read_probes
@@ -80,7 +81,7 @@ def _reproduces(
     """Another model with weights of the same shapes would otherwise predict nonsense in silence."""
     try:
         return np.allclose(
-            target.to_user(posterior.draws_at(probes.x)), function, rtol=1e-3, atol=1e-3 * function.std()
+            function_draws(posterior, target, probes.x), function, rtol=1e-3, atol=1e-3 * function.std()
         )
     except (TypeError, ValueError, KeyError, AttributeError):
         return False

@@ -1,9 +1,11 @@
 """Marginals, summaries and joint draws from any predictor, averaged over the inputs that are not known."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.columns.warps import Warp
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.query import SUMMARIES, Columns
@@ -71,6 +73,15 @@ def unwarped(mixture: Mixture, warp: Warp | None) -> Mixture:
     return (
         mixture.transformed(warp.within_bounds) if warp and isinstance(mixture, NumericMixture) else mixture
     )
+
+
+def function_draws(posterior: Posterior, target: Numbers | Classes, x: np.ndarray) -> np.ndarray:
+    """`draws_at` in the user's units, in which the function is the mean of the target."""
+    if not target.warp:
+        return target.rescaled(posterior.draws_at(x))
+    given = posterior.given_draws(x, np.arange(math.prod(posterior.draws_shape)))
+    location = unwarped(given, target.warp).location
+    return target.rescaled(location.reshape(*posterior.draws_shape, *location.shape[1:]))
 
 
 def _unwarped_draws(

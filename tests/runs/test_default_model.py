@@ -129,7 +129,7 @@ def test_outliers_are_set_aside_and_named(tmp_path):
 
 def test_a_backend_that_needs_gaussian_noise_says_that_it_has_no_heavy_tails():
     run = converged(generated(with_outliers, 100, 0), inference="nngp")
-    assert "holds them at infinity" in " ".join(run.check().notes)
+    assert "plain Gaussian noise instead" in " ".join(run.check().notes)
 
 
 @pytest.mark.slow
@@ -145,12 +145,10 @@ def test_noise_that_depends_on_the_input_is_learned_and_described(inference, cap
 
 
 @pytest.mark.parametrize(
-    ("inference", "group"), [slow("auto", None), slow("auto", "subject"), ("nngp", "subject")]
+    ("inference", "group"), [slow("auto", None), slow("auto", "subject"), ("nngp", None)]
 )
 def test_new_subjects_are_covered_from_the_spread_of_the_known_ones(inference, group):
     rows, new = subjects(0, 30, 0), subjects(30, 100, 1)
-    if group is None:
-        rows, new = (table.assign(subject="s" + table.subject.astype(str)) for table in (rows, new))
     run = converged(rows, group=group, inference=inference)
     assert run.predict(rows)["sd"].mean() < 0.13
     with pytest.warns(ppl.DataWarning, match="unseen in training"):
@@ -159,6 +157,22 @@ def test_new_subjects_are_covered_from_the_spread_of_the_known_ones(inference, g
     correlations = np.corrcoef(predicted.filter(like="draw_")[:30])
     assert correlations[:10, :10].min() > 0.9  # A subject's rows share its effect,
     assert np.abs(correlations[:10, 10:]).max() < 0.2  # and two new subjects do not.
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
+@pytest.mark.parametrize("inference", ["map", "ensemble", "dropout", "laplace", "svi"])
+def test_new_subjects_are_covered_even_if_a_backend_shrinks_their_weights_to_nothing(inference):
+    run = ppl.fit(subjects(0, 30, 0), "y", group="subject", inference=inference)
+    with pytest.warns(ppl.DataWarning, match="unseen in training"):
+        assert run.score(subjects(30, 100, 1)).coverage == pytest.approx(0.9, abs=0.07)
+
+
+@pytest.mark.slow
+def test_a_backend_that_needs_gaussian_noise_fits_many_rows_too():
+    run = converged(sine_table(2001), inference="nngp")
+    assert "plain Gaussian noise instead" in " ".join(run.check().notes)
+    assert run.score(sine_table(500, 1)).rmse < 0.11
 
 
 @pytest.mark.parametrize("inference", [slow("auto"), slow("laplace")])

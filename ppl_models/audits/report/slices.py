@@ -19,6 +19,7 @@ from ppl_models.distributions.mixtures import NumericMixture
 from ppl_models.errors import InputError
 from ppl_models.plots.line import Line, gap_line
 from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
+from ppl_models.runs.predict import unwarped
 from ppl_models.runs.run import PosteriorRun
 
 
@@ -85,13 +86,15 @@ def plot_slice(comparison: Measurements) -> Figure:
 def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str, np.ndarray]:
     mixture = run.predictor.marginals_at(comparison.against.translate(run, line.x))
     target = run.preprocessor.target
-    mean, sd = target.to_user(mixture.mean), np.maximum(mixture.sd_function, 1e-12)
+    moments = unwarped(mixture, target.warp)
+    mean, sd = target.rescaled(moments.mean), moments.sd_function * target.scale
     if isinstance(mixture, NumericMixture):
         lower, upper = (target.to_user(mixture.quantile(probability)) for probability in (0.025, 0.975))
     else:
         lower = upper = mean
     bands = {"mean": mean, "lower": lower, "upper": upper}
-    bands |= {name: target.to_user(mixture.mean + side * sd) for name, side in (("below", -2), ("above", 2))}
+    for name, side in (("below", -2), ("above", 2)):
+        bands[name] = target.to_user(target.to_model(mean + side * sd))  # That keeps it within any bounds.
     judged = comparison.against.moments_of(run, line.x).sd
     bands["judged"] = np.hypot(np.maximum(judged, 1e-12 * target.scale), comparison.against.resolution)
     return {name: line.shown(values) for name, values in bands.items()}

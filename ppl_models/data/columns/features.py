@@ -30,7 +30,8 @@ _DECIMALS = 8
 class Numeric(BaseModel, frozen=True):
     """A number, centred, scaled and perhaps warped. If training rows lack it, a second feature marks that.
 
-    `unit` is what was typed beside the numbers in training, or None if that is not known.
+    `unit` is what was typed beside the numbers in training, or None if that is not known. `sd` is that of the
+    training values, where the `scale` is something else.
     """
 
     kind: Literal["numeric"] = "numeric"
@@ -42,6 +43,7 @@ class Numeric(BaseModel, frozen=True):
     standardized: bool
     unit: str | None = None
     warp: Warp | None = None
+    sd: float | None = None
 
     @classmethod
     def from_column(cls, column: pd.Series, settings: DataSettings) -> Self | None:
@@ -79,15 +81,18 @@ class Numeric(BaseModel, frozen=True):
         low, high = bounds
         if low == -UNBOUNDED:
             return self, bounds
-        scaling = {"centre": 0.0, "scale": self.scale if high == UNBOUNDED else high}
+        scaling = {"centre": 0.0} | ({} if high == UNBOUNDED else {"scale": high, "sd": self.scale})
         return self.model_copy(update=scaling), (0.0, high if high == UNBOUNDED else 1.0)
+
+    def unscaled(self) -> Self:
+        return self.model_copy(update={"centre": 0.0, "scale": 1.0, "standardized": False, "sd": self.scale})
 
     def read(self, column: pd.Series, real_values: Sequence[float]) -> np.ndarray:
         """A column's values in the user's units, with NaN where missing."""
         values, unit = as_quantities(column)
         if self.unit is not None:
             require_unit(self.name, unit, self.unit)
-        usual = self.fill + 2 * self.scale * self.standardized * np.array([-1, 1])
+        usual = self.fill + 2 * (self.sd or self.scale * self.standardized) * np.array([-1, 1])
         refuse_codes(values, f"Column {self.name!r}", real_values, usual.tolist())
         return values
 
@@ -108,13 +113,15 @@ class Categorical(BaseModel, frozen=True):
 
     If it `takes_new` ones, a last feature stands for any other. That is 0 in every training row, so its
     weights keep their prior, whose scale the known categories have set. For a new category it is 1, plus a
-    trace by which joint draws tell one such category from another.
+    trace by which joint draws tell one such category from another. An approximation may shrink those weights
+    to nothing, and then it `averages_new` ones over the known, as if they were blank.
     """
 
     kind: Literal["categorical"] = "categorical"
     name: str
     categories: tuple[str, ...]
     takes_new: bool = False
+    averages_new: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -126,16 +133,16 @@ class Categorical(BaseModel, frozen=True):
 
     def encode(self, column: pd.Series, real_values: Sequence[float] = ()) -> np.ndarray:
         """A gap is NaN unless training rows had some too, and so is a new category that it does not take."""
-        codes = label_codes(column, self.categories)
+        codes, takes_new = label_codes(column, self.categories), self.takes_new and not self.averages_new
         unseen = as_labels(column[codes < 0]).unique() if (codes < 0).any() else ()
         if unseen := [label for label in unseen if label != MISSING_CATEGORY]:
-            basis = "allow for an effect like those of" if self.takes_new else "average over"
+            basis = "allow for an effect like those of" if takes_new else "average over"
             warn(
                 f"Column {self.name!r} has categories unseen in training: {listing(unseen)}. Their rows' "
                 f"predictions {basis} the known ones."
             )
         block = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(self.labels)))
-        if unseen and self.takes_new:
+        if unseen and takes_new:
             is_new = (codes < 0) & ~is_missing(column)
             traces = [zlib.crc32(folded(label).encode()) for label in as_labels(column[is_new])]
             block[is_new], block[is_new, -1] = 0, 1 + np.multiply(traces, 2.0**-52)

@@ -46,6 +46,10 @@ class Numbers(BaseModel, frozen=True):
         return np.squeeze([column.scale for column in self.columns])
 
     @property
+    def sd(self) -> np.ndarray:
+        return np.squeeze([column.sd or column.scale for column in self.columns])
+
+    @property
     def typical_unit(self) -> np.ndarray:
         """How many of the user's units an encoded one is, at the middle of any warp."""
         return self.scale / warp.slope(warp.inverse(0 * self.scale)) if (warp := self.warp) else self.scale
@@ -121,6 +125,10 @@ class Classes(BaseModel, frozen=True):
         return np.ones(())
 
     @property
+    def sd(self) -> np.ndarray:
+        return self.scale
+
+    @property
     def typical_unit(self) -> np.ndarray:
         return self.scale
 
@@ -178,7 +186,7 @@ def learn_target(
             f"The target {names[0]!r} holds labels ({listing(as_labels(frame[names[0]]).unique(), 3)}), "
             "and this model predicts numbers. Choose a numeric target, or the categorical likelihood."
         )
-    return _classes(frame[names[0]], names[0] in settings.categorical)
+    return learn_classes(frame[names[0]], names[0] in settings.categorical)
 
 
 def _numeric(column: pd.Series, settings: DataSettings, counts: bool) -> Numeric:
@@ -190,7 +198,7 @@ def _numeric(column: pd.Series, settings: DataSettings, counts: bool) -> Numeric
     return numeric
 
 
-def _classes(column: pd.Series, is_listed: bool) -> Classes:
+def learn_classes(column: pd.Series, is_listed: bool) -> Classes:
     labels = pd.Series(distinct_labels(column, exact=is_listed))
     if len(labels) == 1:
         raise InputError(f"The target {column.name!r} has one class, {labels[0]!r}. Choose one that varies.")

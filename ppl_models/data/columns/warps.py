@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtr
 
 UNBOUNDED = 1e30  # It stands for infinity, which JSON lacks.
 STRAIGHT = 1e3  # A width of so many sds leaves a column as it is.
@@ -12,6 +13,9 @@ STRAIGHT = 1e3  # A width of so many sds leaves a column as it is.
 # A bound matters if the nearest value is within so many sds of it. Positive quantities are common, but the
 # values of one can lie under 1 or 100 by chance, so those bounds must be nearer.
 _NEAR_ZERO, _NEAR_FULL = 1.0, 0.5
+# Nor may they just thin out there. A normal sample like them must be expected to have so many values beyond
+# the bound or, if they come near zero too, so large a share.
+_MISSING, _MISSING_SHARE = 2.0, 0.001
 _FULL_SCALES = (1.0, 100.0)  # of shares and of percentages
 _SOFTNESSES = np.geomspace(0.01, 100, 17)  # in sds: from a straight line to a logarithm
 
@@ -116,13 +120,16 @@ class Warp:
 
 def bounds_of(values: np.ndarray) -> tuple[float, float]:
     """Those that the values respect, and come near enough for it to matter: 0, and perhaps 1 or 100."""
-    sd = values.std()
     if values.min() < 0:
         return -UNBOUNDED, UNBOUNDED
+    sd = values.std()
+    is_near_zero = values.min() < _NEAR_ZERO * sd
     for full in _FULL_SCALES:
         if 0 <= full - values.max() < _NEAR_FULL * sd:
-            return 0.0, full
-    return 0.0 if values.min() < _NEAR_ZERO * sd else -UNBOUNDED, UNBOUNDED
+            beyond = ndtr((values.mean() - full) / sd)
+            if beyond * len(values) > _MISSING or (is_near_zero and beyond > _MISSING_SHARE):
+                return 0.0, full
+    return 0.0 if is_near_zero else -UNBOUNDED, UNBOUNDED
 
 
 def normality(warp: Warp, values: np.ndarray) -> float:

@@ -67,8 +67,8 @@ class Encoding(BaseModel, frozen=True):
             update={"date_format": settings.date_format, "real_values": settings.real_values}
         )
 
-    def taking_new_categories(self) -> Self:
-        new = {"takes_new": True}
+    def with_categories(self, **new: bool) -> Self:
+        """With these attributes on each categorical input."""
         inputs = [one.model_copy(update=new) if isinstance(one, Categorical) else one for one in self.inputs]
         return self.model_copy(update={"inputs": tuple(inputs)})
 

@@ -7,11 +7,13 @@ import pandas as pd
 from scipy.stats import rankdata, zscore
 from threadpoolctl import threadpool_limits
 
-from ppl_models.data.columns.features import Numeric
-from ppl_models.data.columns.targets import Classes
+from ppl_models.data.columns.features import Categorical, Numeric
+from ppl_models.data.columns.labels import distinct_labels
+from ppl_models.data.columns.targets import Classes, learn_classes
 from ppl_models.data.columns.warps import Warp, bending_warp, normality
 from ppl_models.data.tables.encoding import Encoding
 from ppl_models.models.selection.freedom import Freedom
+from ppl_models.models.selection.groups import labelling_features
 from ppl_models.models.selection.likelihood import Chooser
 from ppl_models.models.selection.surrogate import Features
 from ppl_models.models.settings import MOST_SAMPLED_ROWS, Design
@@ -30,6 +32,11 @@ _WITH_A_NOISE_OUTPUT = {
 
 def choose(encoding: Encoding, frame: pd.DataFrame, free: Freedom) -> tuple[Encoding, Design]:
     """The same encoding with its warps, and the model's design."""
+    if free.likelihood is None:
+        encoding = _with_classes(encoding, frame)
+    if free.has_linear_terms and free.warps_inputs:
+        encoding = _with_groups(encoding, frame)
+    encoding = encoding.with_categories(takes_new=free.has_effects)
     named = "categorical" if isinstance(encoding.target, Classes) else free.likelihood
     if named and not (free.has_hurdle or free.has_effects or free.warps_inputs):
         return encoding, Design(named)
@@ -76,6 +83,37 @@ def features_of(encoding: Encoding, x: np.ndarray) -> Features:
         linear += [-1 if is_number else index] * count
         is_graded += [is_number and len(np.unique(block[:, 0])) > 2, *[False] * (count - 1)]
     return Features(np.array(columns), np.unique(linear, return_inverse=True)[1], np.array(is_graded))
+
+
+def _with_classes(encoding: Encoding, frame: pd.DataFrame) -> Encoding:
+    """A single target that is always 0 or 1 is a class."""
+    if isinstance(target := encoding.target, Classes) or target.outputs:
+        return encoding
+    if not np.isin(target.columns[0].read(frame[target.name], encoding.real_values), (0, 1)).all():
+        return encoding
+    return encoding.model_copy(update={"target": learn_classes(frame[target.name], is_listed=False)})
+
+
+def _with_groups(encoding: Encoding, frame: pd.DataFrame) -> Encoding:
+    """Whole numbers that only label groups become categories."""
+    if isinstance(target := encoding.target, Classes):
+        return encoding
+    x, inputs = encoding.encode_inputs(frame)[:, : len(encoding.features)], list(encoding.inputs)
+    features = features_of(encoding, x)
+    whole = [
+        int(np.argmax(features.columns == index))
+        for index, column in enumerate(inputs)
+        if isinstance(column, Numeric)
+        and not (column.unit or column.has_gaps or column.name in encoding.dates)
+        and not np.any(column.read(frame[column.name], encoding.real_values) % 1)
+    ]
+    y = target.columns[0].read(frame[target.names[0]], encoding.real_values)
+    with threadpool_limits(1):
+        found = labelling_features(x, y, features, whole)
+    for index in features.columns[found]:
+        labels = distinct_labels(frame[name := inputs[index].name], exact=True)
+        inputs[index] = Categorical(name=name, categories=labels)
+    return encoding.model_copy(update={"inputs": tuple(inputs)})
 
 
 def _screened(features: Features, x: np.ndarray, y: np.ndarray) -> Features:

@@ -20,6 +20,7 @@ _MOST_ROWS, _FEWEST_ROWS, _MANY_FEATURES = 400, 100, 100
 _ROWS_FOR_TAILS = 5  # times that sample. Judging the tails takes one factorisation, and a search hundreds.
 _FEWEST_VALUES = 5  # distinct ones above zero, for a hurdle to learn their shape
 _FEWEST_ZEROS = 3  # Fewer are taken for small values that were rounded.
+_ZEROS_PER_SMALL_COUNT = 10  # Even very uneven counts have more ones and twos than that.
 _LARGEST_COUNTS = 1000  # as a median. Rounding is nothing beside the noise of larger ones.
 
 
@@ -43,14 +44,14 @@ class Chooser(NamedTuple):
             warped, findings = self._searched(is_warped=target.counts or free.warps_target)
             return target if target.counts else warped, free.likelihood, findings
 
-        may_be_counts = all(map(_may_be_counts, self.values))
         has_zeros = any(np.sum(values == 0) >= _FEWEST_ZEROS for values in self.values)
         has_zeros = has_zeros and all(map(_may_have_a_hurdle, self.values))
+        may_be_counts = all(map(_may_be_counts, self.values))
+        may_be_counts = may_be_counts and not (has_zeros and any(map(_zeros_stand_apart, self.values)))
         if may_be_counts or not has_zeros:
             warped, findings = self._searched(is_warped=may_be_counts or free.warps_target)
         if may_be_counts and all(map(_are_counts, warped.columns, self.values, findings)):
-            unscaled = {"centre": 0.0, "scale": 1.0, "standardized": False}
-            columns = tuple(column.model_copy(update=unscaled) for column in target.columns)
+            columns = tuple(column.unscaled() for column in target.columns)
             return Numbers(columns=columns, counts=True), "negative-binomial", findings
         if has_zeros:
             return self._hurdle()
@@ -70,10 +71,11 @@ class Chooser(NamedTuple):
                     f"A hurdle is for amounts that are never negative and have at least {_FEWEST_VALUES} "
                     f"different values above zero, unlike {column.name!r}. Choose another model.likelihood."
                 )
-            column, bounds = column.measured_from((0.0, bounds_of(values)[1]))
+            high = bounds_of(values)[1] if (may_warp := self.free.warps_inputs) else UNBOUNDED
+            column, bounds = column.measured_from((0.0, high))
             sizes = column.scaled(values[values > 0])
-            if self.free.warps_inputs or self.free.likelihood is None:
-                findings.append(self._search(self.x[values > 0], sizes, bounds, is_warped=True))
+            if may_warp or self.free.likelihood is None:
+                findings.append(self._search(self.x[values > 0], sizes, bounds, may_warp))
             warp = findings[-1].warp(-1) if findings else bounding_warp(sizes, *bounds)
             columns.append(column.model_copy(update={"warp": warp.of_target(sizes)}))
         return Numbers(columns=tuple(columns), has_zeros=True), self.free.likelihood or "hurdle", findings
@@ -103,6 +105,10 @@ class Chooser(NamedTuple):
 def _may_be_counts(values: np.ndarray) -> bool:
     are_whole = values.min() >= 0 and not np.any(values % 1)
     return bool(are_whole and len(np.unique(values)) > 2 and np.median(values) <= _LARGEST_COUNTS)
+
+
+def _zeros_stand_apart(values: np.ndarray) -> bool:
+    return bool(np.sum(values == 0) > _ZEROS_PER_SMALL_COUNT * np.isin(values, (1, 2)).sum() + _FEWEST_ZEROS)
 
 
 def _may_have_a_hurdle(values: np.ndarray) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 
 from ppl_models.data.columns.warps import UNBOUNDED, Warp, bending_warp, bounding_warp, bounds_of
 
@@ -56,6 +57,7 @@ def test_stacked_warps_act_on_a_column_each(first, second):
         (SHARES * 30, BOUNDS[1]),
         (SHARES / SHARES.max() * 0.99, BOUNDS[2]),
         (SHARES / SHARES.max() * 100, (0.0, 100.0)),
+        (norm.ppf(np.arange(0.5, 200) / 200, 70, 10), BOUNDS[0]),  # Weights, say, which thin out near 100.
     ],
 )
 def test_a_bound_is_taken_only_where_the_values_come_near_it(values, bounds):

@@ -21,6 +21,7 @@ TARGETS = {
     "overdispersed": lambda x, rng: rng.negative_binomial(np.exp(3 + np.sin(x)) / 9, 0.1),
     "whole grams": lambda x, rng: np.round(200 + 40 * x + rng.normal(0, 3, len(x))),
     "zeros": lambda x, rng: TARGETS["skewed"](x, rng) * (rng.logistic(x) > 0),
+    "whole amounts": lambda x, rng: np.round(rng.gamma(10, 80 + 10 * x)) * (rng.logistic(x) > 0),
     "yes or no": lambda x, rng: 1.0 * (rng.logistic(x) > 0),
 }
 
@@ -47,7 +48,8 @@ def problem(rows, settings=None, targets=("y",)):
         ("overdispersed", "negative-binomial", False, ""),
         ("whole grams", "gaussian", False, ""),
         ("zeros", "hurdle", False, "'y' from 0 up"),
-        ("yes or no", "gaussian", None, ""),
+        ("whole amounts", "hurdle", None, "'y' from 0 up"),
+        ("yes or no", "categorical", None, ""),
     ],
 )
 def test_each_kind_of_target_gets_its_likelihood_on_nearly_every_table(
@@ -113,6 +115,8 @@ def test_a_named_likelihood_is_for_the_target_as_it_is(likelihood):
 def test_warps_can_be_turned_off_or_on():
     rows = table("skewed").assign(x=lambda rows: np.exp(3 * rows.x))
     assert not describe_warps(problem(rows, {"model.warp": False}).encoding)
+    cover = table("shares").assign(y=lambda rows: rows.y * (rows.index % 4 > 0))
+    assert describe_warps(problem(cover, {"model.warp": False}).encoding).endswith("'y' from 0 up")
     named = problem(rows, {"model.warp": True, "model.likelihood": "gaussian"})
     assert describe_warps(named.encoding) == "warps of 'y', 'x'; 'y' from 0 up"
     rows["y"] = np.log(rows.x) ** 2 + rows.y / 10
@@ -164,3 +168,28 @@ def test_a_few_outliers_among_many_rows_are_found_though_the_search_sees_a_sampl
         return problem(rows).model.likelihood
 
     assert [likelihood(seed) for seed in range(2)] == ["student-t"] * 2
+
+
+@pytest.mark.parametrize(
+    ("effect", "is_a_group"),
+    [
+        (lambda number: np.random.default_rng(1).normal(0, 0.5, 20)[number], True),
+        (lambda number: 0 * number, False),
+        (lambda number: np.log1p(number), False),
+        (lambda number: np.sin(number / 2), False),
+    ],
+    ids=["offsets", "nothing", "trend", "wave"],
+)
+def test_whole_numbers_are_groups_only_if_their_effects_have_no_order(effect, is_a_group):
+    rows = sine_table(100).assign(number=np.arange(100) // 5)
+    encoding = problem(rows.assign(y=rows.y + effect(rows.number.to_numpy()))).encoding
+    assert (encoding.inputs[1].kind == "categorical") == is_a_group
+
+
+@pytest.mark.parametrize("name", ["shares", "overdispersed"])
+def test_a_target_that_is_not_scaled_by_its_sd_still_knows_that(name):
+    rows = table(name).assign(y=lambda rows: rows.y if name == "overdispersed" else 90 + rows.y / 10)
+    target = problem(rows).encoding.target
+    assert (target.scale, target.sd) == (100 if name == "shares" else 1, pytest.approx(rows.y.std(ddof=0)))
+    with pytest.raises(ppl.InputError, match="code for a missing value"):
+        target.encode(pd.DataFrame({"y": [95, -999 if name == "overdispersed" else -99]}))
