@@ -92,12 +92,12 @@ class Dropout(eqx.Module):
 
     Args:
         layers: For each layer, its weights, as fan-out × fan-in, and its biases.
-        rates: For each layer, the probability that it drops an input. The last may have one for each input.
+        rates: For each layer, the probability that it drops an input.
         activation: One of the names that `model.activation` takes.
     """
 
     layers: Layers
-    rates: tuple[Any, ...] = eqx.field(static=True, converter=tuple)
+    rates: tuple[float, ...] = eqx.field(static=True, converter=tuple)
     activation: str = eqx.field(static=True, default="relu")
 
     def moments(self, x: Any, key: PRNGKeyArray | None = None, draws: int = 1) -> Moments:
@@ -127,7 +127,7 @@ class Dropout(eqx.Module):
         """
         total = jnp.zeros(())
         for (weight, bias), rate, sds in zip(self.layers, self.rates, prior_sds, strict=True):
-            total += jnp.sum((1 - jnp.asarray(rate)) * (weight / sds[0]) ** 2) + jnp.sum((bias / sds[1]) ** 2)
+            total += (1 - rate) * jnp.sum((weight / sds[0]) ** 2) + jnp.sum((bias / sds[1]) ** 2)
         return total / 2
 
     def _given_draw(self, units: Array, key: Any) -> tuple[Array, Array]:
@@ -136,7 +136,6 @@ class Dropout(eqx.Module):
             if chance:
                 units *= jax.random.bernoulli(jax.random.fold_in(key, index), 1 - chance, units.shape)
             units = ACTIVATIONS[self.activation](weight @ units + shift[:, None])
-        rate = jnp.asarray(rate)
         return (1 - rate) * last @ units + bias[:, None], rate * (1 - rate) * last**2 @ units**2
 
 

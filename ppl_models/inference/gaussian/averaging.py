@@ -31,7 +31,8 @@ def averaged(model: HasLayers, weights: Sites, data: Data, rng: np.random.Genera
         """By Matheron's rule, from standard normals for its prior and for the noise."""
 
         def outputs(layer: Array) -> Array:
-            return model.outputs({**sites, weight_name: layer[None, :-1], bias_name: layer[-1:]}, x)[:, 0]
+            parts = {weight_name: layer[None, :-1], bias_name: layer[-1:]}
+            return model.outputs({**sites, **parts}, jnp.asarray(x))[:, 0]
 
         features, noise = jax.jacfwd(outputs)(prior), model.noise_at(sites, jnp.asarray(x))[:, 0]
         misfit = data.y - features @ prior - noise * errors

@@ -79,7 +79,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     common: dict[str, Any] = {"model": model, "sites": density.as_draws(draws), "notes": tuple(notes)}
     common |= descent.outcome(**info)
     if averages and isinstance(asked, HasLayers):
-        return WeightDraws(**common | {"model": asked, "sites": averaged(asked, common["sites"], data, rng)})
+        common |= {"model": asked, "sites": averaged(asked, common["sites"], data, rng)}
+        return WeightDraws(**common)
     if settings.predictive == "sampled":
         return WeightDraws(**common)
     return Linearised(

@@ -1,6 +1,7 @@
 """Monte Carlo dropout, as variational inference (Gal 2016), in the form that Foong (2022) uses.
 
-Masks are plain zeros and ones, without rescaling. Convolutions are never dropped.
+Masks are plain zeros and ones, without rescaling. Convolutions are never dropped. Linear terms are dropped
+like the hidden units beside them, or else they could take over the fit and leave it no variance.
 """
 
 from dataclasses import dataclass
@@ -23,19 +24,15 @@ from ppl_models.nn.mlp import Layer
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Positive
 
-Rate = float | tuple[float, ...]  # for all of a layer's inputs, or for each
-Rates = tuple[Rate, ...]
-
 
 class DropoutSettings(DescentSettings, KeptDraws):
     rate: Positive = Field(0.05, lt=1, description="the chance that a unit is dropped")
     drop_inputs: bool = Field(False, description="drop the inputs too, as in Theorem 3 of Foong (2022)")
 
-    def rates(self, model: HasLayers) -> Rates:
-        """The chance that each layer loses one of its inputs. Linear terms are lost as the inputs are."""
+    def rates(self, model: HasLayers) -> tuple[float, ...]:
+        """The chance that each layer loses one of its inputs."""
         first = self.rate if self.drop_inputs or model.channels else 0.0
-        last = (self.rate,) * model.width + (first,) * (model.layer_shapes[-1][1] - model.width)
-        return (*[0.0] * len(model.channels), first, *[self.rate] * (model.depth - 1), last)
+        return (*[0.0] * len(model.channels), first, *[self.rate] * model.depth)
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Objective:
     """
 
     model: HasLayers
-    rates: Rates
+    rates: tuple[float, ...]
 
     def __call__(self, layers: list[Layer], batch: Batch, key: PRNGKeyArray) -> Array:
         model, rates, x = self.model, self.rates, batch.x[:, : self.model.inputs]
@@ -81,9 +78,8 @@ def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: DropoutSettin
     return WeightDraws(model=model, sites=model.weight_sites(draws), **descent.outcome())
 
 
-def _dropped(layer: Layer, rate: Rate, key: PRNGKeyArray, units: Array) -> Array:
-    kept = 1 - np.reshape(rate, (-1, 1))
-    return layer(units * jax.random.bernoulli(key, kept, units.shape) if rate else units)
+def _dropped(layer: Layer, rate: float, key: PRNGKeyArray, units: Array) -> Array:
+    return layer(units * jax.random.bernoulli(key, 1 - rate, units.shape) if rate else units)
 
 
 def accepts(model: Model, rows: int) -> bool:

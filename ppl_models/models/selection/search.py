@@ -13,6 +13,8 @@ _PRICE = 1.5  # the nats that each bend must gain. It has two parameters, and th
 # Divided by the rows, this adds to the price, as in the corrected AIC. On ten rows a needless bend gained as
 # much as 2.5 nats by chance, and then left the intervals far too narrow.
 _SURCHARGE = 24.0
+_FAR_OUT = 3.0  # interquartile ranges beyond a quartile, which is Tukey's outer fence
+_BY_CHANCE = 4.0  # the nats by which a bend may make an even sample look more normal
 _FIRST_SPREAD = 0.3  # With one input, the noise then varies about twofold.
 _MOST_COPIES = 3  # of one value of a continuous target. A warp would gain without limit by spreading more.
 
@@ -106,13 +108,27 @@ def _bent(plain: Surrogate, starts: list[Surrogate]) -> tuple[Surrogate, np.ndar
     for start in starts:
         if start.bends.any():
             fit = start.fitted()
-            gains, loss = np.zeros(len(fit.bends)), fit.loss
+            gains, loss = _credits(fit, price), fit.loss
             for column in np.flatnonzero(fit.bends):
-                gains[column] = replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
+                gains[column] += replace(fit, bends=fit.bends & (np.arange(len(gains)) != column)).loss - loss
             kept = (gains > price) | plain.bends
             pruned = fit if np.array_equal(kept, fit.bends) else replace(fit, bends=kept).fitted()
             candidates.append((pruned, gains * kept))
-    return min(candidates, key=lambda pair: pair[0].loss + price * pair[0].bends.sum())
+    return min(candidates, key=lambda one: one[0].loss + (price - _credits(one[0], price)) @ one[0].bends)
+
+
+def _credits(fit: Surrogate, price: float) -> np.ndarray:
+    """The nats by which each bend is favoured for drawing in the long tail of an input.
+
+    New rows often lie far out in such a tail, where a straight line would be extrapolated wildly. So if the
+    target cannot tell, the input is warped.
+    """
+    warps, values = fit.warps, fit.values
+    gains = np.log(warps.slope(values)).mean(axis=0) + np.log(values.std(axis=0) / warps(values).std(axis=0))
+    quartiles = np.quantile(values, [0.25, 0.75], axis=0)
+    beyond = np.maximum(quartiles[0] - values.min(axis=0), values.max(axis=0) - quartiles[1])
+    has_a_tail = (beyond > _FAR_OUT * np.ptp(quartiles, axis=0)) & ~_is_last(np.ones(len(gains), bool))
+    return np.clip(len(values) * gains - _BY_CHANCE, 0, price + _PRICE) * has_a_tail
 
 
 def _is_last(may_bend: np.ndarray) -> np.ndarray:

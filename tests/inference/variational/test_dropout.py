@@ -9,7 +9,7 @@ from support import FIXED, QUICK
 import ppl_models as ppl
 from ppl_models.inference.batches import Batch
 from ppl_models.inference.variational.dropout import DropoutSettings, Objective
-from ppl_models.models.settings import Design, ModelSettings
+from ppl_models.models.settings import ModelSettings
 
 pytestmark = pytest.mark.compile_bound
 
@@ -40,12 +40,6 @@ def test_the_objective_is_the_models_expected_negative_log_density(depth, drop_i
     )
     error = np.hypot(expected.std(), actual.std()) / np.sqrt(masks)
     assert abs(actual.mean() - expected.mean()) < norm.isf(1e-4) * error
-
-
-@pytest.mark.parametrize(("drop_inputs", "rate"), [(False, 0), (True, 0.2)])
-def test_linear_terms_are_dropped_only_if_the_inputs_are(drop_inputs, rate):
-    model = ModelSettings(width=3).build(2, design=Design("gaussian", columns=(0, 1), linear=(0, 0)))
-    assert DropoutSettings(rate=0.2, drop_inputs=drop_inputs).rates(model)[-1] == (0.2, 0.2, 0.2, rate, rate)
 
 
 def test_with_inputs_dropped_the_variance_at_the_origin_is_bounded_as_in_theorem_3():

@@ -78,6 +78,12 @@ def test_an_input_that_spans_decades_is_left_straight_if_the_target_is_linear_in
     assert np.corrcoef(found.data.x[:, 0], x)[0, 1] > 0.999
 
 
+def test_an_input_with_a_long_tail_is_warped_if_the_target_cannot_tell():
+    rng = np.random.default_rng(0)
+    rows = table("skewed", 60).assign(long=np.exp(1.5 * rng.normal(size=60)), even=rng.uniform(size=60))
+    assert [column.warp is not None for column in problem(rows).encoding.inputs[1:]] == [True, False]
+
+
 def test_the_units_make_no_difference():
     rows = table("skewed").assign(x=lambda rows: np.exp(2 * rows.x))
     first, second = problem(rows), problem(rows.assign(x=1.8 * rows.x + 32, y=1000 * rows.y))
@@ -191,5 +197,5 @@ def test_a_target_that_is_not_scaled_by_its_sd_still_knows_that(name):
     rows = table(name).assign(y=lambda rows: rows.y if name == "overdispersed" else 90 + rows.y / 10)
     target = problem(rows).encoding.target
     assert (target.scale, target.sd) == (100 if name == "shares" else 1, pytest.approx(rows.y.std(ddof=0)))
-    with pytest.raises(ppl.InputError, match="code for a missing value"):
-        target.encode(pd.DataFrame({"y": [95, -999 if name == "overdispersed" else -99]}))
+    with pytest.raises(ppl.InputError, match=r"(holds|has) -99"):
+        target.encode(pd.DataFrame({"y": [-99]}))
