@@ -174,7 +174,7 @@ def test_the_crps_of_a_table_is_that_of_its_gaussians():
 def test_the_backend_does_not_change_the_model():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, 200)
-    table, brief = pd.DataFrame({"x": x, "y": rng.normal(x, 0.02 + x**2)}), {"inference.map.max_steps": 100}
+    table, brief = pd.DataFrame({"x": x, "y": rng.normal(x, 0.2 + x**2)}), {"inference.map.max_steps": 100}
     with warnings.catch_warnings(action="ignore", category=ppl.ConvergenceWarning):
         runs = [ppl.fit(table, "y", inference=name, settings=brief) for name in ("map", "nngp")]
     first, second = (run.predictor.model.unfixed() for run in runs)
