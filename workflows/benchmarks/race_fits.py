@@ -12,7 +12,7 @@ from racing import BDE, Result, Results, peer, split_arrays
 import ppl_models as ppl
 from ppl_models.data.tables.splits import uci_split
 
-_FIRST_SPLIT = 6  # The defaults were chosen on rows outside the test sets of this split and the next four.
+_FIRST_SPLIT = 6  # The default model was developed on earlier splits.
 _WINDOW = 1000
 
 
