@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ppl_models.audits.audit import audit
     from ppl_models.audits.compare import compare
     from ppl_models.audits.comparison import Comparison
+    from ppl_models.audits.export import export
+    from ppl_models.audits.suite.benchmark import benchmark
     from ppl_models.data.datasets.examples import example
     from ppl_models.data.datasets.processes import Process
     from ppl_models.decisions.suggest import suggest
@@ -48,9 +50,11 @@ __all__ = [
     "Process",
     "Run",
     "audit",
+    "benchmark",
     "catalogue",
     "compare",
     "example",
+    "export",
     "fit",
     "load",
     "plot_fields",
@@ -71,9 +75,11 @@ _HOMES = {
     "Process": "data.datasets.processes",
     "Run": "runs.run",
     "audit": "audits.audit",
+    "benchmark": "audits.suite.benchmark",
     "catalogue": "runs.catalogue",
     "compare": "audits.compare",
     "example": "data.datasets.examples",
+    "export": "audits.export",
     "fit": "runs.fit",
     "load": "runs.load",
     "plot_fields": "plots.maps",

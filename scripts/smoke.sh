@@ -21,6 +21,8 @@ np_synthetic np_likelihood_bounds
 uci
 networks_and_processes
 example_audit
+slides_cnn
+reference_suite
 np_series
 image_completion
 temperature

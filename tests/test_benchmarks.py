@@ -9,6 +9,7 @@ import pytest
 
 WORKFLOWS = Path(__file__).parents[1] / "workflows"
 NAMES = sorted(path.stem for path in WORKFLOWS.glob("benchmarks/*.toml"))
+NEED_A_PEER = ("laplace", "outside_methods")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -21,7 +22,7 @@ def test_a_benchmark_imports_and_offers_each_budget(name, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "laplace"])  # That one needs a peer.
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in NEED_A_PEER])
 def test_a_benchmark_writes_its_table_on_the_smoke_budget(name, tmp_path):
     script = WORKFLOWS / "benchmarks" / f"{name}.py"
     subprocess.run([sys.executable, script, "--budget", "smoke", "--out", tmp_path], check=True)

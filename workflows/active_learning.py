@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from benchmarks.common import table
 from sklearn.manifold import TSNE
-from support.network_sweeps import THESIS, as_in_thesis, save, start, swept
+from support.network_sweeps import PLAIN_ENSEMBLE, THESIS, as_in_thesis, save, start, swept
 
 import ppl_models as ppl
 
@@ -63,7 +63,7 @@ def described(rows: pd.DataFrame, part: dict[str, Any], budget: dict[str, Any]) 
         "job.cap": budget["choosing_evaluations"],
         "inference.auto.max_evaluations": budget["scoring_evaluations"],
     }
-    settings = THESIS | model | others | as_in_thesis(budget["steps"], budget["particles"])
+    settings = THESIS | PLAIN_ENSEMBLE | model | others | as_in_thesis(budget["steps"], budget["particles"])
     return {
         "data": {"naval": {"rows": rows, "target": "y"}},
         "inference": part["backends"],

@@ -13,7 +13,17 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
-from support.network_sweeps import THESIS, as_in_thesis, band, diagonal, save, start, swept, two_clusters
+from support.network_sweeps import (
+    PLAIN_ENSEMBLE,
+    THESIS,
+    as_in_thesis,
+    band,
+    diagonal,
+    save,
+    start,
+    swept,
+    two_clusters,
+)
 
 import ppl_models as ppl
 
@@ -150,7 +160,10 @@ def main() -> None:
     model = THESIS | {"model.depth": 1, "model.weight_scale": 4, "model.noise": 0.1}
     description = {"data": (data := two_clusters(budget)), "inference": budget["backends"]}
     result = swept(
-        description | {"settings": model | as_in_thesis(budget["steps"], budget["particles"])}, budget, out
+        description
+        | {"settings": model | PLAIN_ENSEMBLE | as_in_thesis(budget["steps"], budget["particles"])},
+        budget,
+        out,
     )
     runs = {row.inference: ppl.load(result.file(row.run)) for row in result.table.itertuples()}
     lines = {name: run.predict(diagonal()) for name, run in runs.items()}

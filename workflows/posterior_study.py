@@ -1,4 +1,4 @@
-"""What posteriors are like: the five findings in Allingham, Antorán and Fortuin (2023), on a small network.
+"""What posteriors are like: findings 2 to 5 of Allingham, Antorán and Fortuin (2023), on a small network.
 
 The slides report HMC on ResNets and CIFAR-10 (Izmailov et al. 2021). These are not those figures: the network
 has one small hidden layer and sees a few hundred shrunken MNIST digits, so that the reference converges.
@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import seaborn as sns
-from benchmarks.common import public_file
-from scipy.ndimage import rotate
-from sklearn.datasets import load_digits
-from support.network_sweeps import save, start, swept
+from support.digits import digits
+from support.network_sweeps import PLAIN_ENSEMBLE, save, start, swept
 
 import ppl_models as ppl
 
@@ -27,37 +24,7 @@ SLIDES = {
     "sgld": (0.8932, 0.9154, 0.110),
     "sghmc": (0.8963, 0.9267, 0.099),
 }
-VARIANTS = {
-    "inference.second.backend": "auto",
-    "inference.subnetwork": {"backend": "laplace", "weights": "subnetwork", "subnetwork_size": 500},
-    "inference.diagonal": {"backend": "laplace", "curvature": "diagonal"},
-}
-
-
-def digits(budget: dict[str, Any]) -> dict[str, Any]:
-    """The training rows, and as `test` each shifted copy of the test images, with their labels."""
-    if budget["data"] == "example":
-        found = load_digits()
-        x, y = found.images.repeat(2, axis=1).repeat(2, axis=2) / 16, found.target
-    else:
-        found = np.load(public_file(budget["data"]))
-        x, y = found["x_train"][: budget["rows"]] / 255, found["y_train"][: budget["rows"]]
-        x, y = (
-            np.r_[x, found["x_test"][: budget["test_rows"]] / 255],
-            np.r_[y, found["y_test"][: budget["test_rows"]]],
-        )
-
-    def shrunk(images: np.ndarray) -> np.ndarray:
-        side, block = images.shape[1] // budget["block"], budget["block"]
-        return images.reshape(-1, side, block, side, block).mean(axis=(2, 4)).astype("float32")
-
-    test_rows, rng = slice(-budget["test_rows"], None), np.random.default_rng(0)
-    test = {
-        f"rotation {angle}": shrunk(rotate(x[test_rows], angle, (1, 2), False, order=1))
-        for angle in budget["rotations"]
-    }
-    test |= {f"noise {sd}": rng.normal(shrunk(x[test_rows]), sd).astype("float32") for sd in budget["noises"]}
-    return {"rows": shrunk(x[: budget["rows"]]), "target": y[: budget["rows"]], "test": (test, y[test_rows])}
+VARIANTS = {"inference.second.backend": "auto"} | PLAIN_ENSEMBLE
 
 
 def scored(case: ppl.Case) -> list[dict[str, Any]]:
@@ -83,7 +50,7 @@ def descriptions(data: dict[str, Any], budget: dict[str, Any]) -> list[dict[str,
     model |= {"width": budget["width"], "weight_scale": budget["weight_scale"]}
     settings = VARIANTS | {"data.standardize": False, "model": model}
     settings |= {f"inference.{name}.draws": 125 for name in ("sgld", "sghmc")}
-    settings |= {f"inference.{name}.draws": 500 for name in ("svi", "laplace", "subnetwork", "diagonal")}
+    settings |= {f"inference.{name}.draws": 500 for name in ("svi", "laplace")}
     as_reference = {"draws": 300, "max_evaluations": budget["evaluations"], "fix_scales": True}
     settings |= {
         f"inference.{name}.{key}": value for name in ("auto", "second") for key, value in as_reference.items()

@@ -10,14 +10,16 @@ from typing import Any
 
 from ppl_models.audits.compare import measure
 from ppl_models.audits.comparison import REPORT_FILE, Comparison
+from ppl_models.audits.methods import fit_methods, unsuitable_methods
 from ppl_models.checkpoints import CHECKPOINT_FILE
 from ppl_models.data.io.dataframes import Table, as_frame
 from ppl_models.data.preprocessor import Roles, Target
 from ppl_models.data.tables.encoding import labelled_rows
 from ppl_models.data.tables.splits import hold_out, some_rows
 from ppl_models.devices import on_device
-from ppl_models.errors import FitError, InputError, listing
-from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing, several
+from ppl_models.errors import InputError, listing
+from ppl_models.files import PathLike, as_path, check_output, exclusive, replacing, save_netcdf, several
+from ppl_models.inference.backend import KeptDraws, sized_for
 from ppl_models.inference.method import REFERENCE
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
 from ppl_models.memory import release_compiled_code
@@ -25,9 +27,12 @@ from ppl_models.runs.config import Config, ModelChoice, gather, resolve
 from ppl_models.runs.fit_network import Problem, read_rows
 from ppl_models.runs.record import RUN_FILE
 from ppl_models.runs.run import PosteriorRun
+from ppl_models.runs.storage import rounded
 
 REPORT, CHECKPOINT = "report.html", "audit.checkpoint"
 
+_ENOUGH_DRAWS = 400  # If they are independent, an sd is then within about 4%.
+_FEWER = {"enough_draws": _ENOUGH_DRAWS, "prune": True}
 _SUBSAMPLE = (
     "This was fitted to a random subsample of {rows:,} of the {of:,} rows. On all of them the error bars "
     "would be narrower, and a method's verdict may differ."
@@ -68,8 +73,8 @@ def audit(
             then it holds a checkpoint, from which an audit that was cut off goes on.
 
     Returns:
-        Each method's distances and verdicts. If the reference has not converged, a `ConvergenceWarning` says
-        so.
+        Each method's rank, distances and verdicts. If the reference has not converged, a
+        `ConvergenceWarning` says so.
 
     Raises:
         InputError: Before any fitting, if the data or the settings cannot be used, or no reference is in
@@ -94,7 +99,7 @@ def audit(
     if holdout is not None:
         frame, test_rows = hold_out(frame, holdout, resolved.seed, resolved.data.group)
     available, frame = len(frame), frame if subsample is None else some_rows(frame, subsample, resolved.seed)
-    problem = Problem.of(table._replace(frame=frame), resolved)
+    problem = _with_fewer_draws(Problem.of(table._replace(frame=frame), resolved), labels)
     if test_rows is not None:
         problem.encoding.encode_rows(test_rows)  # Bad test rows are refused now, not after the fits.
     sizes = {"rows": len(frame), "of": available} if len(frame) < available else None
@@ -129,12 +134,23 @@ def _unsuitable(problem: Problem, labels: Sequence[str]) -> dict[str, str]:
         warnings.warn(f"On {rows:,} rows, the reference is unlikely to converge. {remedy}", stacklevel=3)
     if reason := problem.why_unsuitable(reference):
         raise InputError(reason)
-    skipped = {
-        label: why for label in labels if (why := problem.why_unsuitable(problem.config.method(label)))
-    }
-    if len(skipped) == len(labels):
+    if len(skipped := unsuitable_methods(problem, labels)) == len(labels):
         raise InputError(" ".join(skipped.values()))
     return skipped
+
+
+def _with_fewer_draws(problem: Problem, labels: Sequence[str]) -> Problem:
+    """An audit writes a run for each method, so by default each keeps no more than its figures need."""
+    methods = {}
+    for label in (REFERENCE, *labels):
+        method = problem.config.method(label)
+        settings = sized_for(problem.model, method.settings)
+        fewer: dict[str, Any] = {name: value for name, value in _FEWER.items() if hasattr(settings, name)}
+        if isinstance(settings, KeptDraws) and not hasattr(settings, "chains"):
+            fewer["draws"] = min(settings.draws, _ENOUGH_DRAWS)
+        unset = {name: value for name, value in fewer.items() if name not in method.settings.model_fields_set}
+        methods[label] = replace(method, settings=method.settings.model_copy(update=unset))
+    return replace(problem, config=replace(problem.config, methods=methods))
 
 
 def _fit_all(
@@ -142,13 +158,9 @@ def _fit_all(
 ) -> list[PosteriorRun]:
     """The reference first. A method that fails is added to `skipped`."""
     checkpoint = folder and folder / CHECKPOINT
-    runs = [problem.solve(problem.config.method(REFERENCE), None, notes, checkpoint)]
-    runs[0].warn_if_unconverged()
-    for label in [label for label in labels if label not in skipped]:
-        try:
-            runs.append(_approximate(problem, runs[0], label, notes, checkpoint))
-        except FitError as error:
-            skipped[label] = f"The fit failed. {error}"
+    reference = problem.solve(problem.config.method(REFERENCE), None, notes, checkpoint)
+    reference.warn_if_unconverged()
+    runs = [reference, *fit_methods(problem, reference, labels, skipped, notes, checkpoint)]
     return [replace(run, path=str(folder / f"{run.label}.nc")) for run in runs] if folder else runs
 
 
@@ -157,7 +169,7 @@ def _write(comparison: Comparison, runs: list[PosteriorRun], folder: Path) -> No
     paths = [folder / f"{run.label}.nc" for run in runs]
     with ExitStack() as together:
         for run, path in zip(runs, paths, strict=True):
-            run.save(together.enter_context(replacing(path, RUN_FILE)))
+            save_netcdf(rounded(run.datatree), together.enter_context(replacing(path, RUN_FILE)), RUN_FILE)
         comparison.save_report(together.enter_context(replacing(folder / REPORT, REPORT_FILE)))
     (folder / CHECKPOINT).unlink(missing_ok=True)
     if others := sorted(path.name for path in set(folder.glob("[!.]*.nc")) - set(paths)):
@@ -176,18 +188,3 @@ def _labels(config: Config) -> tuple[str, ...]:
             stacklevel=3,
         )
     return labels
-
-
-def _approximate(
-    problem: Problem, reference: PosteriorRun, label: str, notes: list[str], checkpoint: Path | None
-) -> PosteriorRun:
-    """Fit the reference's own model, lending its posterior medians to a backend that cannot infer them."""
-    method, posterior = problem.config.method(label), reference.predictor
-    model = posterior.model
-    if not method.backend.will_infer_scales(model, len(problem.data.y), method.settings):
-        model = model.fixed_at(posterior.median_scales())
-    note = (
-        f"The audit fixed {problem.model.inferred_in_words} at its reference's estimates. "
-        "The intervals leave out the uncertainty in those values."
-    )
-    return problem.solve(method, model, notes if model == problem.model else [*notes, note], checkpoint)

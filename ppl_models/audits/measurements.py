@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_models.audits.reference import Assessment, ByRegion, Reference
+from ppl_models.audits.assessment import Assessment
+from ppl_models.audits.reference import Reference
 from ppl_models.data.series.encoding import SeriesEncoding
 from ppl_models.data.series.pairing import SeriesTask
 from ppl_models.diagnostics.check import Check
@@ -31,8 +32,9 @@ class Measurements(Result):
     """The figures of a comparison.
 
     Attributes:
-        reference: The reference's diagnostics; `reference_score` holds its scores.
-        runs: Each run's distances and verdicts.
+        reference: The reference's diagnostics; `reference_score` holds its scores, on the runs' basis.
+        reference_leave_one_out: Without test rows, its scores by leave-one-out, where that is valid.
+        runs: Each run's rank, distances and verdicts, in the order in which they were given.
         noise_floor: The same distances, for one half of the reference against the other.
         class_floor: For classes, their `agreement` and `total_variation`.
         skipped: The methods that an audit could not run, each with the reason.
@@ -42,8 +44,9 @@ class Measurements(Result):
 
     reference: Check
     reference_score: Score | None
+    reference_leave_one_out: Score | None
     runs: tuple[Assessment, ...]
-    noise_floor: dict[str, ByRegion]
+    noise_floor: dict[str, Any]
     class_floor: dict[str, float] | None
     notes: tuple[str, ...]
     against: Reference = field(repr=False)
@@ -69,6 +72,13 @@ class Measurements(Result):
                 return names
         return [f"{run.inference} ({index + 1})" for index, run in enumerate(self.runs)]
 
+    def ranked(self) -> list[tuple[str, Assessment]]:
+        return sorted(zip(self.names, self.runs, strict=True), key=lambda pair: pair[1].rank)
+
+    def has_lent_scales_to(self, run: PosteriorRun) -> bool:
+        posterior = self.reference_run.predictor
+        return posterior.model != run.predictor.model == posterior.model.fixed_at(posterior.median_scales())
+
     def to_dict(self) -> dict[str, Any]:
         extra = {
             "reference_is_exact": self.reference_is_exact,
@@ -81,12 +91,13 @@ class Measurements(Result):
         """The distances as a table.
 
         Returns:
-            One row for each run and region.
+            One row for each run and region. The last four columns are those of the whole run.
         """
-        measures = ("overconfidence", "underconfidence", "mean_error", "at_least")
+        measures = ("overconfidence", "underconfidence", "mean_error", "at_least", "interval_ratio")
         return pd.DataFrame(
             {"run": name, "region": region, "verdict": run.verdicts[region]}
             | {measure: getattr(run, measure)[region] for measure in measures}
+            | {key: getattr(run, key) for key in ("rank", "distance", "joint_distance", "seconds")}
             for name, run in zip(self.names, self.runs, strict=True)
             for region in REGIONS
         )

@@ -108,6 +108,33 @@ def sweep(
     raise typer.Exit(1 if result.failures else 0)
 
 
+def benchmark(
+    answers: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="ANSWERS...",
+            help="For each outside method, a folder with a table for each problem, such as gap.csv.",
+            show_default=False,
+        ),
+    ] = None,
+    inference: Annotated[str | None, Option(metavar="A,B", help="Backends to fit and score.")] = None,
+    problems: Annotated[str | None, Option(metavar="A,B", help="Only these problems.")] = None,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the problems as `ppl export` does, a folder each.")
+    ] = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Score methods on the suite of reference posteriors that comes with the package."""
+    settings = parse_assignments(assignments or [])
+    given: dict[str, Any] = {"problems": problems, "export": export, "config": config, "seed": seed}
+    result = ppl.benchmark(*(answers or []), inference=inference, settings=settings, **given)
+    terminal.show(result, terminal.leaderboard, json)
+
+
 def _fit_arguments(
     inputs: str | None,
     group: str | None,

@@ -24,12 +24,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for verb in (
-    *(fit_commands.audit, fit_commands.fit, fit_commands.sweep),
+    *(fit_commands.audit, fit_commands.fit, fit_commands.sweep, fit_commands.benchmark),
     *(
         run_commands.predict,
         run_commands.score,
         run_commands.check,
         run_commands.compare,
+        run_commands.export,
         run_commands.suggest,
         run_commands.plot,
     ),

@@ -1,5 +1,6 @@
 """The verbs that start from a run file."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,8 @@ from ppl_models.settings import parse_assignments
 
 if TYPE_CHECKING:
     from ppl_models.runs.run import Run
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
@@ -123,7 +126,12 @@ def compare(
         Argument(metavar="REFERENCE", help="An exact run, or a latent neural process.", show_default=False),
     ],
     runs: Annotated[
-        list[Path] | None, Argument(metavar="RUN...", help="Runs on the same rows.", show_default=False)
+        list[Path] | None,
+        Argument(
+            metavar="RUN...",
+            help="Runs on the same rows, or tables with an outside method's answer at the probes.",
+            show_default=False,
+        ),
     ] = None,
     at: Annotated[
         Path | None, Option(metavar="DATA", help="Points to compare at, instead of the probes.")
@@ -140,14 +148,16 @@ def compare(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Measure how far saved runs are from a reference, or a neural process's encoder from a sampler."""
+    """Rank runs and outside methods by their distance from a reference, or judge a process's encoder."""
+    from ppl_models.audits.compare import opened
     from ppl_models.audits.comparison import REPORT_FILE
 
     paths = [reference, *(runs or [])]
     if out:
         check_output(out, REPORT_FILE, [*paths, at, test, *(context or [])])
     comparison = ppl.compare(
-        *(_load(path, assignments) for path in paths),
+        _load(reference, assignments),
+        *(opened(path, parse_assignments(assignments or [])) for path in paths[1:]),
         at=at,
         test=test,
         context=_files(context),
@@ -157,6 +167,17 @@ def compare(
     if out:
         comparison.save_report(out)
     terminal.show(comparison, terminal.comparison, json)
+
+
+def export(
+    reference: Annotated[Path, Argument(metavar="REFERENCE", help="An exact run.", show_default=False)],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the three files.", show_default=False)],
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+) -> None:
+    """Write train.csv, probes.csv and model.json, from which another library can fit the same model."""
+    ppl.export(_load(reference, assignments), out)
+    logger.info("The problem is in %s. Give your answer at its probes to `ppl compare`.", out)
 
 
 def plot(

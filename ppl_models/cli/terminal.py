@@ -11,6 +11,7 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from ppl_models.audits.comparison import Comparison
+    from ppl_models.audits.suite.leaderboard import Leaderboard
     from ppl_models.diagnostics.check import Check
     from ppl_models.runs.score import Score
     from ppl_models.sweeps.sweep import Sweep
@@ -112,31 +113,27 @@ def _joint(score: dict[str, Any]) -> str:
 
 def comparison(result: "Comparison") -> Lines:
     from ppl_models.audits.report import sentences
-    from ppl_models.diagnostics.probes import REGIONS
+    from ppl_models.audits.report.grades import graded
 
     rows = [
         [
-            name,
-            run.verdict,
-            *(sentences.distance(run, "overconfidence", region) for region in REGIONS),
-            sentences.figure(_largest(run.mean_error)),
-            f"{run.seconds:.0f} s",
+            f"{run.rank} {name}",
+            "\n".join(map(str, graded(run))),
+            *map(sentences.figure, (run.distance, run.joint_distance, run.worst_interval()[1])),
+            sentences.duration(run.seconds),
         ]
-        for name, run in zip(result.names, result.runs, strict=True)
+        for name, run in result.ranked()
     ]
-    floor = [
-        *result.noise_floor["overconfidence"].values(),
-        _largest(result.noise_floor["mean_error"]),
-    ]
-    rows.append(["noise floor", "", *map(sentences.figure, floor), ""])
+    floor = map(sentences.figure, (result.noise_floor["distance"], result.noise_floor["joint_distance"]))
+    rows.append(
+        ["reference", "its noise floor", *floor, "", sentences.duration(result.reference_run.record.seconds)]
+    )
     yield sentences.headline(result)
     yield _table(
-        ["", "verdict", "too sure:\nat data", "between", "outside", "mean off,\nin sds", "fit"],
-        rows,
-        text_columns=2,
+        ["", "verdict", "distance", "joint\ndistance", "interval\nratio", "fit"], rows, text_columns=2
     )
     if result.against.classifies:
-        named: list[Any] = [*zip(result.names, result.runs, strict=True), ("noise floor", result.class_floor)]
+        named: list[Any] = [*result.ranked(), ("noise floor", result.class_floor)]
         yield _table(
             ["", "agreement", "total variation"],
             [
@@ -145,11 +142,52 @@ def comparison(result: "Comparison") -> Lines:
                 if row
             ],
         )
+    for name, run in result.ranked():
+        effect = f" Its 90% intervals are {widths}." if (widths := sentences.intervals(run)) else ""
+        yield f"{name}: {sentences.finding(run)}{effect}"
+    yield ""
     yield sentences.about_reference(result)
     yield from (*result.reference.notes, *result.notes)
-    for name, run in zip(result.names, result.runs, strict=True):
-        yield from (f"{name}: {problem}" for problem in run.source.check().problems)
     yield from (f"{name} was skipped. {reason}" for name, reason in result.skipped.items())
+
+
+def leaderboard(result: "Leaderboard") -> Lines:
+    from ppl_models.audits.report.grades import graded
+    from ppl_models.audits.report.sentences import duration, figure
+
+    if not (methods := result.to_dict()["methods"]):
+        yield _table(["problem", "what it is"], result.problems.items(), text_columns=2)
+    else:
+        yield _table(
+            ["problem", "method", "verdict", "distance", "joint", "fit"],
+            [
+                [
+                    problem,
+                    name,
+                    str(graded(run)[0]),
+                    figure(run.distance),
+                    figure(run.joint_distance),
+                    duration(run.seconds),
+                ]
+                for problem, comparison in result.comparisons.items()
+                for name, run in comparison.ranked()
+            ],
+            text_columns=3,
+        )
+        yield _table(
+            ["", "mean distance", "joint", "faithful", "median fit"],
+            [
+                [
+                    f"{method['rank']} {method['method']}",
+                    *(figure(method[key]) for key in ("distance", "joint_distance")),
+                    f"{method['faithful']} of {method['problems']}",
+                    duration(method["seconds"]),
+                ]
+                for method in methods
+            ],
+        )
+    for problem, reasons in result.skipped.items():
+        yield from (f"{name} was skipped on {problem}. {reason}" for name, reason in reasons.items())
 
 
 def catalogue(result: dict[str, Any]) -> Lines:
@@ -169,10 +207,6 @@ def catalogue(result: dict[str, Any]) -> Lines:
     for key, setting in result["settings"].items():
         default = "" if setting["default"] is None else f" = {json.dumps(setting['default'])}"
         yield f"{key}{default}\n    {setting['meaning']}"
-
-
-def _largest(by_region: dict[str, float | None]) -> float | None:
-    return max((value for value in by_region.values() if value is not None), default=None)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:

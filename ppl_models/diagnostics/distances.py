@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-_MEASURE_OF = {"overconfident": "overconfidence", "biased": "mean_error", "underconfident": "underconfidence"}
-_VERDICTS = (*_MEASURE_OF, "unknown", "faithful")  # from worst to best
+MEASURE_OF = {"overconfident": "overconfidence", "biased": "mean_error", "underconfident": "underconfidence"}
+_VERDICTS = (*MEASURE_OF, "unknown", "faithful")  # from worst to best
 
 
 class Moments(NamedTuple):
@@ -57,14 +57,38 @@ def distances(reference: Moments, run: Moments, resolution: float = 0.0) -> Dist
     return Distances(*(float(value) if np.isfinite(value) else np.inf for value in percentiles))
 
 
-def noise_floor(f: np.ndarray, *, mixed: bool, resolution: float = 0.0) -> Distances:
-    """One half of the draws against the other: the distance that Monte Carlo error alone produces.
+def hellinger(reference: Moments, run: Moments, resolution: float = 0.0) -> float:
+    """The Hellinger distance between normals with these moments, from 0 for a match to 1 for no overlap.
 
-    `f` is chains × draws × probes, and is halved by chains where there are several. Each half is noisier
-    than the whole, so the floor errs on the high side.
+    It is the mean over the probes, at each of which the worst output counts.
     """
-    moments = Moments.pooled if mixed else Moments.within_chains
-    first, second = map(moments, np.array_split(f, 2, axis=0 if len(f) > 1 else 1))
+    first, second = (np.hypot(part.sd, resolution) for part in (reference, run))
+    total, gap = first**2 + second**2, run.mean - reference.mean
+    with np.errstate(all="ignore"):
+        overlap = np.sqrt(2 * first * second / total) * np.exp(-(gap**2) / (4 * total))
+    overlap = np.nan_to_num(np.where(total == 0, gap == 0, overlap))
+    return float(np.sqrt(1 - overlap.clip(max=1)).reshape(len(gap), -1).max(axis=1).mean())
+
+
+def interval_ratio(reference: np.ndarray, run: np.ndarray) -> float:
+    """A run's widths over the reference's: the 5th or the 95th percentile, whichever is further from 1."""
+    if not (has_width := reference > 0).any():
+        return np.nan
+    low, high = np.percentile(run[has_width] / reference[has_width], [5, 95])
+    return float(low if low * high < 1 else high)
+
+
+def halves(f: np.ndarray) -> list[np.ndarray]:
+    """Of chains × draws × probes, by chains where there are several.
+
+    One against the other gives a noise floor: the distance that Monte Carlo error alone produces. Each is
+    noisier than the whole, so the floor errs on the high side.
+    """
+    return np.array_split(f, 2, axis=0 if len(f) > 1 else 1)
+
+
+def noise_floor(f: np.ndarray, *, mixed: bool, resolution: float = 0.0) -> Distances:
+    first, second = map(Moments.pooled if mixed else Moments.within_chains, halves(f))
     return Distances(*map(max, distances(first, second, resolution), distances(second, first, resolution)))
 
 
@@ -100,7 +124,7 @@ class RegionReference:
         return counts and (np.inf if value is None else value) > limit
 
     def verdict(self, measured: Distances, *, run_is_sound: bool) -> str:
-        for verdict, measure in _MEASURE_OF.items():
+        for verdict, measure in MEASURE_OF.items():
             if self.exceeded(measure, getattr(measured, measure)):
                 return verdict
         return "faithful" if self.converged and run_is_sound else "unknown"

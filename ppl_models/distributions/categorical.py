@@ -21,6 +21,7 @@ class ClassMixture(Mixture):
 
 class Categorical(TableLikelihood):
     description = "classes"
+    formula = "y ~ Categorical(softmax(f)), with one output for each class"
     support = "classes"
     parameter_names = ("logits",)
     numpyro_types = (dist.CategoricalLogits, dist.CategoricalProbs, dist.BernoulliLogits, dist.BernoulliProbs)

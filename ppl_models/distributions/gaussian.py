@@ -13,6 +13,7 @@ from ppl_models.nn.grids.heads import GaussianHead
 
 class Gaussian(TableLikelihood, GridLikelihood):
     description = "Gaussian noise"
+    formula = "y ~ Normal(mean f0, sd sigma)"
     support = "real"
     parameter_names = ("location", "scale")
     numpyro_types = (dist.Normal,)

@@ -11,10 +11,14 @@ from ppl_models.distributions.likelihood import Outputs, Parameters
 from ppl_models.distributions.student_t import StudentT
 
 _NOISE_SHIFT = -1.5  # An output of zero means noise of a fifth of the target's sd.
+_SIGMA = (
+    f"; sigma = noise_floor + target_sd * softplus(the target's last output / target_sd - {-_NOISE_SHIFT})"
+)
 
 
 class Heteroscedastic(Gaussian):
     description = "Gaussian noise from a second output"
+    formula = Gaussian.formula + _SIGMA
     takes_noise = False
     outputs_per_target = 2
     noise_varies = True
@@ -25,6 +29,7 @@ class Heteroscedastic(Gaussian):
 
 class HeteroscedasticT(StudentT):
     description = "Student-t noise from a second output"
+    formula = StudentT.formula + _SIGMA
     takes_noise = False
     outputs_per_target = 2
     noise_varies = True
@@ -35,6 +40,7 @@ class HeteroscedasticT(StudentT):
 
 class HeteroscedasticHurdle(Hurdle):
     description = "a hurdle for zeros and Gaussian noise from a further output"
+    formula = Hurdle.formula + _SIGMA
     takes_noise = False
     outputs_per_target = 3
     noise_varies = True

@@ -107,6 +107,10 @@ class HurdleMixture(NumericMixture):
 
 class Hurdle(TableLikelihood):
     description = "a hurdle for zeros and Gaussian noise"
+    formula = (
+        "with probability sigmoid(hurdle_scale * f1), y ~ Normal(mean f0, sd sigma); otherwise the target is "
+        "exactly 0, which is encoded as offset[t]"
+    )
     support = "nonnegative"
     parameter_names = ("location", "scale", "logits", "zero")
     takes_noise = True

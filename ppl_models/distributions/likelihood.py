@@ -78,6 +78,8 @@ class TableLikelihood(Likelihood):
     """A likelihood that a network can have for the rows of a table.
 
     Attributes:
+        formula: `from_outputs` in words, for an exported model. A target's outputs are f0, f1 and so on, and
+            `sigma` is the noise.
         numpyro_types: The classes by which it is recognised in a user's NumPyro function.
         takes_noise: Whether its `scale` is `model.noise`, or comes from `model.noise_column`.
         noise_varies: Whether its `scale` is instead a second output of the network.
@@ -85,6 +87,7 @@ class TableLikelihood(Likelihood):
         shared: Its parameters that are the same for all rows, each of which is one of `Network`'s scales.
     """
 
+    formula = ""
     numpyro_types: tuple[type[Distribution], ...] = ()
     takes_noise = False
     noise_varies = False

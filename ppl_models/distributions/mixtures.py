@@ -69,6 +69,14 @@ class Mixture(ABC):
 
         return replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
 
+    def of_components(self, components: slice) -> Self:
+        def part(values: np.ndarray) -> np.ndarray:
+            is_shared = np.ndim(values) < self.location.ndim or len(values) == 1
+            return values if is_shared else values[components]
+
+        some = replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+        return replace(some, log_weight=some.log_weight - logsumexp(some.log_weight, axis=0))
+
     def pooled(self, versions: int) -> Self:
         """Where the rows are equally likely `versions` of one table, end to end, mix each row's versions."""
 

@@ -44,6 +44,11 @@ class NegativeBinomialMixture(CountMixture):
 
 class NegativeBinomial(TableLikelihood):
     description = "negative-binomial counts"
+    formula = (
+        f"y ~ NegativeBinomial(mean m, variance m + (d m) ** 2), where r = {_LINEAR_FROM:g} * softplus(f0 - "
+        f"log({_LINEAR_FROM:g})), m = r * exp(offset[t]), and d = dispersion * dispersion_ratio ** log(r "
+        f"clipped to [{1 / _LINEAR_FROM:g}, {_LINEAR_FROM:g}])"
+    )
     support = "counts"
     parameter_names = ("mean", "concentration")
     shared = ("dispersion", "dispersion_ratio")

@@ -31,6 +31,7 @@ class PoissonMixture(CountMixture):
 
 class Poisson(TableLikelihood):
     description = "Poisson counts"
+    formula = "y ~ Poisson(rate exp(f0 + offset[t]))"
     support = "counts"
     parameter_names = ("rate",)
     numpyro_types = (dist.Poisson,)

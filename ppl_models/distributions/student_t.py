@@ -50,6 +50,7 @@ class StudentMixture(LocationScaleMixture):
 
 class StudentT(TableLikelihood):
     description = "Student-t noise"
+    formula = "y = f0 + sigma * a Student-t variable with likelihood_df degrees of freedom"
     support = "real"
     parameter_names = ("location", "scale", "df")
     numpyro_types = (dist.StudentT,)

@@ -32,7 +32,9 @@ class Data:
 class KeptDraws(Settings):
     """For a backend whose number of draws decides only what is stored."""
 
-    draws: Count = Field(2000, ge=4, description="draws kept; by default, fewer for a large network")
+    draws: Count = Field(
+        2000, ge=4, description="draws kept; by default, fewer for a large network or in an audit"
+    )
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Backend:
         settings: The settings under `inference.<label>`.
         fit: `fit(model, data, key, settings)`, which returns a posterior.
         exact: Whether, run for long enough, it gives the posterior of the network itself.
-        infers_scales: If false, `fit` is only ever given a model whose scales and noise are fixed. Where it
-            depends, a function of the model, the number of rows and the settings.
+        infers_scales: Whether its posterior covers the scales and noise. Where that depends, a function
+            of the model, the number of rows and the settings.
         estimates_scales: Whether, outside an audit, `fit` finds its point estimates by itself.
+        tunes_prior: Whether it does so in an audit too, because that is part of the method.
         needs: What it asks of a model or the data, in words.
         accepts: `accepts(model, rows)`: whether `needs` is met, which it asks of `models.capabilities`.
         refusal: `refusal(model, rows, settings)`: why these settings cannot work, if so.
@@ -64,6 +67,7 @@ class Backend:
     exact: bool = False
     infers_scales: bool | Callable[[Model, int, Any], bool] = True
     estimates_scales: bool = False
+    tunes_prior: bool = False
     needs: str = ""
     accepts: Callable[[Model, int], bool] = lambda model, rows: True
     refusal: Callable[[Model, int, Any], str | None] = lambda model, rows, settings: None
@@ -71,9 +75,10 @@ class Backend:
     as_reference: Mapping[str, Any] = field(default_factory=dict)
     for_a_latent: Mapping[str, Any] | None = None
 
-    def will_infer_scales(self, model: Model, rows: int, settings: Settings) -> bool:
+    def handles_scales(self, model: Model, rows: int, settings: Settings) -> bool:
+        """Whether it infers or tunes the scales and noise, so that nothing should fix them beforehand."""
         infers = self.infers_scales
-        return infers(model, rows, settings) if callable(infers) else infers
+        return self.tunes_prior or (infers(model, rows, settings) if callable(infers) else infers)
 
 
 def chain_count(settings: Settings) -> int:

@@ -89,7 +89,7 @@ def why_unsuitable(backend: Backend, model: Model, rows: int, settings: Settings
 def infer(backend: Backend, model: Model, data: Data, seed: int, settings: Settings) -> Posterior:
     """Run a backend, first estimating any scales that it cannot infer."""
     key = jax.random.key(seed)
-    handles_scales = backend.estimates_scales or backend.will_infer_scales(model, len(data.y), settings)
+    handles_scales = backend.estimates_scales or backend.handles_scales(model, len(data.y), settings)
     if handles_scales or not model.inferred or not isinstance(model, HasPriorScales):
         return backend.fit(model, data, key, settings)
     fixed, note = estimate_scales(model, data, key, backend.name)

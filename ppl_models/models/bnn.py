@@ -77,7 +77,7 @@ class BNN(Network):
         scales = self.scales(sites)
         return [
             (scales["weight_scale"][groups] / fan_ins**0.5, scales["bias_scale"][index])
-            for index, (groups, fan_ins) in enumerate(self._groups_and_fan_ins)
+            for index, (groups, fan_ins) in enumerate(self.groups_and_fan_ins)
         ]
 
     def hyperprior_scales(self) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +95,7 @@ class BNN(Network):
 
     def scale_groups(self) -> dict[str, np.ndarray]:
         first_bias = len(self.hyperprior_scales()[0])
-        layers = enumerate(zip(self._groups_and_fan_ins, self.layer_shapes, strict=True))
+        layers = enumerate(zip(self.groups_and_fan_ins, self.layer_shapes, strict=True))
         return self.weight_sites(
             [
                 (np.broadcast_to(groups, shape), np.full(shape[0], first_bias + index))
@@ -120,7 +120,7 @@ class BNN(Network):
         return self._input_count if self.input_scales else 1
 
     @property
-    def _groups_and_fan_ins(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def groups_and_fan_ins(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each input of each layer: its scale's place in `weight_scale`, and the fan-in that divides it.
 
         Only one of a category's features is 1 in any row, so together they count as one input.

@@ -121,7 +121,7 @@ class Network(Model):
             "weight_scale": dist.HalfNormal(jnp.asarray(weights)).to_event(1),
             "bias_scale": dist.HalfNormal(jnp.asarray(biases)).to_event(1),
         }
-        return {name: priors.get(name) or self._log_normals[name].distribution() for name in self.inferred}
+        return {name: priors.get(name) or self.log_normals[name].distribution() for name in self.inferred}
 
     @property
     def scale_names(self) -> tuple[str, ...]:
@@ -132,8 +132,7 @@ class Network(Model):
     def scale_floors(self) -> dict[str, float]:
         """The least that each inferred scale can be. Samplers move the logarithm of the excess."""
         return {
-            name: self._log_normals[name].floor if name in self._log_normals else 0.0
-            for name in self.inferred
+            name: self.log_normals[name].floor if name in self.log_normals else 0.0 for name in self.inferred
         }
 
     @property
@@ -153,7 +152,7 @@ class Network(Model):
         weights, biases = self.hyperprior_scales()
         typical = {"weight_scale": np.ones_like(weights), "bias_scale": np.ones_like(biases)}
         typical |= {
-            name: np.full(one.shape, one.floor + one.median) for name, one in self._log_normals.items()
+            name: np.full(one.shape, one.floor + one.median) for name, one in self.log_normals.items()
         }
         return {name: typical[name] for name in self.inferred}
 
@@ -192,7 +191,7 @@ class Network(Model):
         return ", ".join(filter(None, parts))
 
     @property
-    def _log_normals(self) -> dict[str, _LogNormal]:
+    def log_normals(self) -> dict[str, _LogNormal]:
         """Above 2 degrees of freedom the noise has an sd. A dispersion of 1% is as good as Poisson."""
         terms = self.targets * len(term_features(self.is_graded))
         return {

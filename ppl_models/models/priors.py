@@ -28,6 +28,16 @@ def unit_prior(name: str, df: float) -> dist.Distribution:
     return dist.Normal()
 
 
+def describe_prior(name: str, df: float) -> str:
+    wide = (2 / (1 + _NARROW**2)) ** 0.5
+    return {
+        "laplace": "Laplace, with the scale 1 / sqrt(2)",
+        "student-t": f"Student-t, with {df:g} degrees of freedom and the scale {((df - 2) / df) ** 0.5:.8g}",
+        "logistic": "logistic, with the scale sqrt(3) / pi",
+        "mixture": f"an even mixture of normals with the sds {_NARROW * wide:.8g} and {wide:.8g}",
+    }.get(name, "standard normal")
+
+
 def covariance_root(inputs: np.ndarray) -> tuple[tuple[float, ...], ...]:
     """The symmetric root of the first layer's prior covariance in Izmailov et al. (2021a).
 

@@ -20,3 +20,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "erf": jax.lax.erf,
 }
+FORMULAS = {
+    "relu": "max(v, 0)",
+    "leaky_relu": f"max(v, {LEAK} v)",
+    "silu": "v / (1 + exp(-v))",
+    "gelu": "v (1 + erf(v / sqrt(2))) / 2",
+    "tanh": "tanh(v)",
+    "erf": "erf(v)",
+}

@@ -6,6 +6,8 @@ from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator
 
 REFERENCE_COLOUR = "#333333"
 
@@ -26,3 +28,11 @@ def colours(names: list[str]) -> dict[str, Colour]:
     return dict(
         zip(names, sns.color_palette("colorblind" if len(names) <= 10 else "husl", len(names)), strict=True)
     )
+
+
+def plain_log_ticks(axis: Axis, unit: str = "") -> None:
+    """For a logarithmic axis whose limits are set: ordinary numbers, and more of them on a short one."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 200 else (1,)))
+    axis.set_major_formatter("{x:g}" + unit)
+    axis.set_minor_formatter("")

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -36,7 +36,10 @@ class Posterior(Predictor):
         stats: Chains × draws statistics under ArviZ's names. Markov chains have `lp`, and weighted draws
             have a normalised `log_weight`.
         elbo: An optimiser's objective after each window of steps.
+        predicts_anywhere: If false, it is known only at the run's probes.
     """
+
+    predicts_anywhere: ClassVar[bool] = True
 
     model: Model
     stats: dict[str, np.ndarray] = field(default_factory=dict)

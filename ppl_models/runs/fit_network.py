@@ -36,7 +36,7 @@ from ppl_models.models.model import Model
 from ppl_models.models.selection.choice import choose
 from ppl_models.models.selection.freedom import Freedom
 from ppl_models.models.settings import Design, ModelSettings
-from ppl_models.runs.config import Config
+from ppl_models.runs.config import Config, resolve
 from ppl_models.runs.diagnostics import diagnose
 from ppl_models.runs.outliers import outlier_notes
 from ppl_models.runs.record import Record
@@ -116,6 +116,16 @@ class Problem:
         if not is_function:
             model = _network(config, encoding, data, design, is_plain)
         return cls(config, encoding, data, model, fingerprint(frame, encoding), table.rows_read, frame.index)
+
+    @classmethod
+    def of_run(cls, run: PosteriorRun, config: Config[ModelSettings]) -> Self:
+        """The rows, the model and the probes of a `run`, to be solved by the methods of a `config`."""
+        assert run.preprocessor.training is not None
+        stored_config, record = resolve(run.record.config | {"inference": {}}), run.record
+        config = replace(config, data=stored_config.data, model=stored_config.model)
+        data, encoding = Data(*run.preprocessor.training, run.diagnostics.probes), run.preprocessor.encoding
+        labels = pd.RangeIndex(record.rows)
+        return cls(config, encoding, data, run.predictor.model, record.fingerprint, record.rows, labels)
 
     def with_gaussian_noise(self) -> Self | None:
         """If the rows chose another noise for a target that could as well have that."""

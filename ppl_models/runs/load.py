@@ -78,10 +78,12 @@ def _from_tree(tree: xr.DataTree, path: str, given: object) -> Run:
 def _reproduces(
     posterior: Posterior, target: Numbers | Classes, probes: Probes, function: np.ndarray
 ) -> bool:
-    """Another model with weights of the same shapes would otherwise predict nonsense in silence."""
+    """Another model with weights of the same shapes would otherwise predict nonsense in silence.
+
+    The stored function may have been rounded.
+    """
+    slack = 1e-3 * (np.abs(function) + function.std()) + 0.05 * function.std(axis=(0, 1))
     try:
-        return np.allclose(
-            function_draws(posterior, target, probes.x), function, rtol=1e-3, atol=1e-3 * function.std()
-        )
+        return bool(np.all(np.abs(function_draws(posterior, target, probes.x) - function) <= slack))
     except (TypeError, ValueError, KeyError, AttributeError):
         return False

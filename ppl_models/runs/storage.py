@@ -9,6 +9,7 @@ from dataclasses import asdict
 import numpy as np
 import xarray as xr
 from pydantic import TypeAdapter
+from scipy.stats import iqr
 
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.diagnostics.check import Check
@@ -16,6 +17,9 @@ from ppl_models.diagnostics.probes import Probes
 from ppl_models.predictors.predictor import Predictor
 from ppl_models.runs.diagnostics import NO_DRAWS, NO_PROBES, Diagnostics
 from ppl_models.runs.record import Record
+
+_FEWEST_COMPRESSED = 2000  # values. The index of a compressed variable takes some kilobytes itself.
+_STEPS = 32  # at least, to the interquartile range. Rounding then adds under 0.02% to a variance.
 
 
 def to_tree(
@@ -33,7 +37,28 @@ def to_tree(
     for node in (*preprocessor.to_tree().subtree, *predictor.to_tree(preprocessor).subtree):
         parts = [groups.get(node.path, xr.Dataset()), node.to_dataset(inherit=False)]
         groups[node.path] = xr.merge(parts, compat="no_conflicts", join="exact", combine_attrs="no_conflicts")
+    for variable in (variable for group in groups.values() for variable in group.variables.values()):
+        if variable.dtype.kind in "fiub" and variable.size > _FEWEST_COMPRESSED:
+            variable.encoding |= {"zlib": True, "shuffle": True, "complevel": 2}
     return xr.DataTree.from_dict(groups)
+
+
+def rounded(tree: xr.DataTree) -> xr.DataTree:
+    """With what follows from the weights rounded far below its spread, so that it takes half the space.
+
+    The step is a power of two, which leaves zeros in the last bits. Probabilities have to add up to one, so
+    they are left as they are.
+    """
+    tree, is_classes = tree.copy(), json.loads(tree.attrs["encoding"])["target"]["kind"] == "classes"
+    for path in [*([] if is_classes else ["function/f"]), "log_likelihood/y"]:
+        if path.partition("/")[0] in tree.children and tree[path].size > _FEWEST_COMPRESSED:
+            variable, values = tree[path].variable, tree[path].to_numpy()
+            with np.errstate(all="ignore"):
+                step = 2 ** np.floor(np.log2(iqr(values, axis=(0, 1)) / _STEPS))
+                near = np.round(values / step) * step
+            variable.data = np.where(np.isfinite(near), near, values).astype(values.dtype)
+            variable.encoding["chunksizes"] = (*values.shape[:2], *[1] * (values.ndim - 2))
+    return tree
 
 
 def read_check(tree: xr.DataTree) -> Check | None:

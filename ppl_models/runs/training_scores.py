@@ -22,6 +22,12 @@ _SIGNIFICANCE = 0.02  # Gaps that are at random are then seldom taken to mean so
 
 def score_without_test_rows(run: PosteriorRun) -> Score | None:
     """Leave-one-out where that is valid, or else the fit to the training rows. None without those."""
+    training = run.preprocessor.training
+    return None if training is None else leave_one_out(run) or score_rows(run, *training)
+
+
+def leave_one_out(run: PosteriorRun) -> Score | None:
+    """None if that is not valid for this run, or it lacks its training rows."""
     if run.preprocessor.training is None:
         return None
     (x, y), unreliable = run.preprocessor.training, 0
@@ -37,9 +43,9 @@ def score_without_test_rows(run: PosteriorRun) -> Score | None:
             yield np.arange(*rows.indices(len(y))), found[0]
 
     part = totals(run.preprocessor, batch, left_out(), run.record.seed)
-    if unreliable <= limit:
-        return replace(combine([part], run.preprocessor, LEAVE_ONE_OUT), unreliable_rows=unreliable)
-    return score_rows(run, x, y)
+    if unreliable > limit:
+        return None
+    return replace(combine([part], run.preprocessor, LEAVE_ONE_OUT), unreliable_rows=unreliable)
 
 
 def score_rows(run: PosteriorRun, x: np.ndarray, y: np.ndarray) -> Score:

@@ -122,3 +122,39 @@ def test_an_audit_out_of_reach_says_so_at_once_and_a_subsample_is_labelled(tmp_p
     assert comparison.to_dict()["subsample"] == {"rows": 40, "of": 50_000}
     assert "a subsample: 40 of 50,000 rows" in (tmp_path / "report.html").read_text()
     assert "subsample" in " ".join(ppl.load(tmp_path / "nngp.nc").check().notes)
+
+
+def test_methods_are_ranked_by_distance_and_scored_on_one_basis(audit):
+    svi, dropout, exact = audit.runs
+    assert exact.rank == 1
+    assert (svi.rank < dropout.rank) == (svi.distance < dropout.distance)
+    assert exact.distance < 2 * audit.noise_floor["distance"] < min(svi.distance, dropout.distance) / 2
+    assert exact.interval_ratio["between"] == pytest.approx(1, abs=0.2)
+    assert svi.interval_ratio["between"] < 0.5
+    assert {run.score.basis for run in audit.runs} == {audit.reference_score.basis} == {"training"}
+
+
+def test_the_interval_ratio_is_that_of_the_bounds_that_predict_gives(audit):
+    svi, _, exact = (standing.source for standing in audit.runs)
+    for region, point in {
+        "at_data": CLUSTERS[:1],
+        "between": pd.DataFrame({"x1": [0.0], "x2": [0.0]}),
+    }.items():
+        ours, theirs = (run.predict(point).eval("upper - lower")[0] for run in (svi, exact))
+        found = ppl.compare(exact, svi, at=point).runs[0].interval_ratio[region]
+        assert found == pytest.approx(ours / theirs, rel=0.06)
+
+
+def test_scores_are_leave_one_out_if_that_is_valid_for_every_run():
+    exact = ppl.fit(sine_table(30), "y", model=QUICK, inference="nngp")
+    comparison = ppl.compare(exact, exact)
+    assert comparison.runs[0].score.basis == comparison.reference_score.basis == "leave-one-out"
+    assert (comparison.runs[0].distance, comparison.runs[0].joint_distance) == (0, 0)
+
+
+@pytest.mark.slow
+def test_the_examples_folder_is_small_and_gives_the_same_figures(tmp_path):
+    audit = ppl.audit(ppl.example(), "response", out=tmp_path)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 5e6
+    again = ppl.compare(tmp_path / "reference.nc", *(run.run for run in audit.runs))
+    pd.testing.assert_frame_equal(again.to_frame(), audit.to_frame())

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.integrate import quad
+from scipy.stats import norm
 
 from ppl_models.diagnostics.distances import (
     CHAIN_COARSENESS,
@@ -11,6 +13,8 @@ from ppl_models.diagnostics.distances import (
     Moments,
     RegionReference,
     distances,
+    hellinger,
+    interval_ratio,
     noise_floor,
     worst_verdict,
 )
@@ -29,6 +33,7 @@ def test_distances_have_no_units(seed, scale, shift):
     pair = [Moments(rng.normal(size=20), rng.lognormal(size=20)) for _ in range(2)]
     converted = [Moments(scale * (mean + shift), scale * sd) for mean, sd in pair]
     assert distances(*converted) == pytest.approx(distances(*pair), rel=1e-6)
+    assert hellinger(*converted) == pytest.approx(hellinger(*pair[::-1]), rel=1e-6)
 
 
 def test_the_noise_floor_is_the_monte_carlo_error_of_two_halves():
@@ -77,3 +82,15 @@ def test_chains_are_seldom_convicted_for_how_often_they_drew_a_rare_class(chance
         )
         convicted.append(reference.verdict(apart, run_is_sound=True) != "faithful")
     assert np.mean(convicted) < 0.08
+
+
+def test_the_distance_is_hellingers():
+    overlap = quad(lambda v: np.sqrt(norm.pdf(v) * norm.pdf(v, 0.7, 0.4)), -10, 10)[0]
+    assert hellinger(UNIT, Moments(UNIT.mean + 0.7, UNIT.sd * 0.4)) == pytest.approx(np.sqrt(1 - overlap))
+    assert (hellinger(UNIT, UNIT), hellinger(UNIT, Moments(UNIT.mean, 0 * UNIT.sd))) == (0, 1)
+
+
+def test_the_interval_ratio_is_the_larger_change_and_skips_points_without_an_interval():
+    exact = np.r_[np.ones(40), 0]
+    assert interval_ratio(exact, np.r_[[0.5] * 20, [1.5] * 21]) == 0.5
+    assert interval_ratio(exact, np.r_[[0.9] * 20, [1.5] * 21]) == 1.5

@@ -15,11 +15,33 @@ from ppl_models.models.settings import ModelSettings
 LINEAR, LONG = Linear(), Linear(rows=1003)
 
 
-@pytest.mark.parametrize(("inference", "members"), [("map", 1), ("ensemble", 5)])
-def test_every_member_of_a_linear_model_is_the_posterior_mean(inference, members):
-    draws = LINEAR.coefficients(LINEAR.fit(inference))[0]
+@pytest.mark.parametrize(
+    ("inference", "settings", "members"), [("map", {}, 1), ("ensemble", {"randomised": False}, 10)]
+)
+def test_every_plain_member_of_a_linear_model_is_the_posterior_mean(inference, settings, members):
+    draws = LINEAR.coefficients(LINEAR.fit(inference, **settings))[0]
     assert len(draws) == members
     np.testing.assert_array_less(np.abs(draws - LINEAR.mean) / LINEAR.sd, 0.02)
+
+
+def test_the_randomised_members_of_a_linear_model_are_draws_of_the_posterior():
+    few = Linear(
+        rows=5, correlation=0.999
+    )  # so that the prior decides one direction, and the rows the others
+    few.assert_gaussian(few.fit("ensemble", members=1000), few.covariance, tolerance=0.15)
+
+
+@pytest.mark.slow
+def test_for_classes_the_members_have_about_the_posteriors_spread():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": (x := rng.normal(size=300)), "y": np.where(rng.logistic(x) > 0, "a", "b")})
+    model, settings = {"depth": 0, "weight_scale": 2, "bias_scale": 1}, {"inference.ensemble.members": 200}
+    run = ppl.fit(rows, "y", model=model, inference="ensemble", settings=settings)
+    p, design = run.predict(rows)["p_a"].to_numpy(), np.c_[x, np.ones(300)]
+    covariance = np.linalg.inv(design.T * (p * (1 - p)) @ design)
+    expected = p * (1 - p) * np.sqrt(np.sum(design @ covariance * design, axis=1))
+    found = run.predictor.marginals_at(run.preprocessor.training[0]).sd_function[:, 0]
+    np.testing.assert_allclose(found, expected, rtol=0.25)
 
 
 def test_an_ensembles_members_disagree_away_from_the_data():

@@ -14,7 +14,7 @@ from benchmarks.common import command_line, table
 import ppl_models as ppl
 
 THESIS = {"data.standardize": False, "model.width": 50, "model.activation": "relu", "model.bias_scale": 1}
-_ADAM = {"learning_rate": 1e-3, "stop_early": False, "draws": 500}
+PLAIN_ENSEMBLE = {"inference.ensemble": {"members": 5, "randomised": False}}
 
 
 def start(script: str, description: str | None) -> tuple[dict[str, Any], Path]:
@@ -28,9 +28,8 @@ def start(script: str, description: str | None) -> tuple[dict[str, Any], Path]:
 
 def as_in_thesis(steps: int, particles: int) -> dict[str, Any]:
     """Appendix B's training of mean-field VI and of MC dropout."""
-    adam = _ADAM | {"max_steps": steps}
-    svi = adam | {"initialisation": "thesis", "local_reparameterisation": True, "particles": particles}
-    return {"inference.svi": svi, "inference.dropout": adam}
+    common = {"preset": "thesis", "max_steps": steps}
+    return {"inference.svi": common | {"particles": particles}, "inference.dropout": common}
 
 
 def swept(description: Any, budget: dict[str, Any], out: Path, job: Callable[..., Any] | None = None) -> Any:

@@ -27,6 +27,8 @@ def plot_calibration(comparison: Measurements) -> Figure | None:
     curves += [
         (name, run.score, palette[name]) for name, run in zip(comparison.names, comparison.runs, strict=True)
     ]
+    if comparison.reference_score != comparison.reference_leave_one_out:
+        curves.insert(0, ("reference", comparison.reference_leave_one_out, REFERENCE_COLOUR))
     scored = [(name, score, colour) for name, score, colour in curves if score is not None]
     if not scored:
         return None

@@ -7,12 +7,17 @@ import warnings
 import matplotlib.pyplot as plt
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from PIL import Image
 
 from ppl_models.audits.measurements import Measurements
 from ppl_models.audits.report import sentences
 from ppl_models.audits.report.diagnostic_plots import plot_calibration, plot_progress, plot_traces
-from ppl_models.audits.report.slices import plot_slice
+from ppl_models.audits.report.grades import graded
+from ppl_models.audits.report.probes import plot_probes
+from ppl_models.audits.report.ranking import plot_ranking
+from ppl_models.audits.report.slices import plot_slice, predicting_runs
 from ppl_models.data.tables.summary import describe_warps
+from ppl_models.diagnostics.correlations import JOINT_LIMIT
 from ppl_models.diagnostics.distances import LIMITS
 from ppl_models.diagnostics.probes import PLACES
 from ppl_models.plots.line import gap_line
@@ -23,8 +28,12 @@ def render(comparison: Measurements) -> str:
     reference = comparison.reference_run
     line = gap_line(reference.preprocessor.encoding, reference.preprocessor.training)
     process = comparison.latent_tasks
+    on_line = predicting_runs(comparison)
+    others = {name: run for name, run in comparison.ranked() if name not in on_line}
     images = {
-        "slice": _embed(plot_slice(comparison) if line or process else None),
+        "ranking": _embed(plot_ranking(comparison)),
+        "slice": _embed(plot_slice(comparison) if on_line and (line or process) else None),
+        "probes": _embed(plot_probes(comparison, others) if others else None),
         "calibration": _embed(plot_calibration(comparison)),
         "traces": _embed(plot_traces(reference) if reference.predictor.is_markov else None),
         "progress": _embed(plot_progress(comparison)),
@@ -42,7 +51,9 @@ def render(comparison: Measurements) -> str:
         process=process,
         model=reference.predictor.model,
         warps=describe_warps(reference.preprocessor.encoding),
-        runs=list(zip(comparison.names, comparison.runs, strict=True)),
+        runs=comparison.ranked(),
+        graded=graded,
+        joint_limit=JOINT_LIMIT,
         scales=comparison.scales(),
         ends=None if line is None or line.ends.shape[1] <= 1 else line.ends,
         groups=reference.predictor.model.weight_groups(reference.preprocessor.features),
@@ -53,12 +64,15 @@ def render(comparison: Measurements) -> str:
     )
 
 
-def _embed(figure: Figure | None) -> str | None:
+def _embed(figure: Figure | None) -> dict[str, object] | None:
+    """Its address, and a width in pixels at which its text is about as large as the page's."""
     if figure is None:
         return None
-    buffer = io.BytesIO()
+    drawn, packed = io.BytesIO(), io.BytesIO()
     with house_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page's own text still shows such names.
-        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+        figure.savefig(drawn, format="png", dpi=150)
     plt.close(figure)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    Image.open(drawn).convert("RGB").quantize().save(packed, "png")  # A palette takes a third of the space.
+    address = "data:image/png;base64," + base64.b64encode(packed.getvalue()).decode()
+    return {"address": address, "width": round(100 * figure.get_figwidth())}

@@ -1,8 +1,21 @@
 """The verdicts in plain words, for the page and the terminal alike."""
 
+import math
+
+from ppl_models.audits.assessment import Assessment
 from ppl_models.audits.measurements import Measurements
-from ppl_models.audits.reference import Assessment
-from ppl_models.diagnostics.probes import PLACES, REGIONS
+from ppl_models.audits.report.grades import GRADES, graded
+from ppl_models.diagnostics.distances import MEASURE_OF
+from ppl_models.diagnostics.probes import PLACES
+
+_FAULTS = {
+    "overconfidence": "{} times too sure of the function",
+    "mean_error": "off by {} sds",
+    "underconfidence": "{} times too unsure of the function",
+}
+_CLEARED = {"faithful": "Its mean and sd are within the limits", "unknown": "The verdict is unknown"}
+_FEW_DRAWS = 30  # With fewer, exact draws would often be convicted.
+_SMALL_CHANGE = 0.05  # in an interval's width. Monte Carlo error alone often comes near it.
 
 
 def join(words: list[str]) -> str:
@@ -24,36 +37,79 @@ def distance(run: Assessment, measure: str, region: str) -> str:
     return f"≥ {figure(value)}" if is_bound else figure(value)
 
 
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 10
+        else f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+    )
+
+
 def headline(comparison: Measurements) -> str:
+    """One sentence: which method to use, and what that costs."""
     sizes = comparison.subsample
-    scope = f"This audit is of a subsample: {sizes['rows']:,} of {sizes['of']:,} rows. " if sizes else ""
-    return scope + _whom_to_trust(comparison)
+    scope = f" (judged on a subsample: {sizes['rows']:,} of {sizes['of']:,} rows)" if sizes else ""
+    return f"{_advice(comparison)}{scope}."
 
 
-def _whom_to_trust(comparison: Measurements) -> str:
+def _advice(comparison: Measurements) -> str:
+    ranked, exact = comparison.ranked(), comparison.reference_run.record
     if not comparison.reference_is_exact:
         return (
-            f"The reference is a run of {comparison.reference_run.record.backend}, not an exact sampler. "
-            "This shows where the other runs differ from it, not which to trust."
+            f"The reference is a run of {exact.backend}, not an exact sampler, so this shows where the other "
+            "runs differ from it, not which to trust"
         )
-    by_name = dict(zip(comparison.names, comparison.runs, strict=True))
-    faithful = [name for name, run in by_name.items() if run.verdict == "faithful"]
-    in_part = {
-        name: [PLACES[region] for region in REGIONS if run.verdicts[region] == "faithful"]
-        for name, run in by_name.items()
-        if name not in faithful and "faithful" in run.verdicts.values()
-    }
-    rest = [name for name in by_name if name not in (*faithful, *in_part)]
-    wrong = [name for name in rest if by_name[name].verdict != "unknown"]
-    unknown = [name for name in rest if name not in wrong]
-    sentences = [
-        f"You can trust {join(faithful)} here." if faithful else "",
-        *(f"Trust {name} only {join(places)}." for name, places in in_part.items()),
-        f"Do not rely on the uncertainty from {join(wrong)}." if wrong else "",
-        f"This comparison cannot vouch for {join(unknown)}." if unknown else "",
-        "The reference itself is the safe choice." if comparison.reference.converged and not faithful else "",
-    ]
-    return " ".join(filter(None, sentences))
+    if not comparison.reference.converged:
+        wrong = join([name for name, run in ranked if run.verdict not in ("faithful", "unknown")])
+        return "Give the reference more time, as it has not converged and cannot vouch for any method" + (
+            f", though it already shows that you should not rely on {wrong}" if wrong else ""
+        )
+    if not ranked:
+        return "Use the reference, since no other method could be fitted"
+    faithful = [pair for pair in ranked if pair[1].verdict == "faithful"]
+    name, run = min(faithful, key=lambda pair: pair[1].seconds or exact.seconds, default=ranked[0])
+    method = name if run.seconds is None else f"{name} ({duration(run.seconds)})"
+    reference, is_cheaper = f"the reference ({duration(exact.seconds)})", (run.seconds or 0) < exact.seconds
+    effect = f", and its 90% intervals are {widths}" if (widths := intervals(run)) else ""
+    given = "given the reference's scales, " if comparison.has_lent_scales_to(run.source) else ""
+    if faithful and is_cheaper:
+        return f"Use {method} in place of {reference}: {given}it is faithful to the exact posterior{effect}"
+    if faithful:
+        return f"Use {reference}, because {method} is faithful to it but no quicker"
+    nearest = f"the nearest method, {method}," if ranked[1:] else method
+    if run.verdict == "unknown":
+        return f"Use {reference}, because {nearest} has not converged"
+    fault = _fault(run, MEASURE_OF[graded(run)[0].verdict])
+    if graded(run)[0].grade == GRADES[0] and is_cheaper:
+        return f"For rough work use {method} in place of {reference}: {given}it is {fault}{effect}"
+    return f"Use {reference}, because {nearest} is {fault}{effect}"
+
+
+def _fault(run: Assessment, measure: str) -> str:
+    """Its size in the worst region, as the end of a sentence."""
+    if _is_one_network(run):
+        return "a single network, with no error bars on the function"
+    if not (regions := run.past_limit[measure]):
+        return "wrong about how the function's values move together"
+    region = max(regions, key=lambda name: getattr(run, measure)[name] or float("inf"))
+    size = distance(run, measure, region).replace("≥", "at least")
+    return f"{_FAULTS[measure].format(size)} {PLACES[region]}"
+
+
+def intervals(run: Assessment) -> str:
+    """How its intervals for new observations differ from the reference's at worst, and where."""
+    region, ratio = run.worst_interval()
+    if region is None or ratio is None:
+        return ""
+    if abs(ratio - 1) <= _SMALL_CHANGE:
+        return f"within {max(abs(ratio - 1), 0.01):.0%} of the exact width"
+    if ratio >= 2:
+        return f"up to {figure(ratio)} times too wide {PLACES[region]}"
+    return f"up to {abs(ratio - 1):.0%} too {'wide' if ratio > 1 else 'narrow'} {PLACES[region]}"
 
 
 def about_reference(comparison: Measurements) -> str:
@@ -83,35 +139,23 @@ def about_reference(comparison: Measurements) -> str:
 
 
 def finding(run: Assessment) -> str:
-    """What is wrong with a run and where, with the regions that share a verdict taken together."""
+    """What is wrong with a run, and where."""
+    problems = run.source.check().problems
     if run.source.predictor.info.get("degenerate"):
-        return " ".join(run.source.check().problems)
-    if run.verdict == "overconfident" and run.source.diagnostics.function[:, :, 0].shape[:2] == (1, 1):
-        return " ".join(
-            ["It is a single network, with no error bars on the function.", *run.source.check().problems]
-        )
-    sentences = []
-    for verdict in dict.fromkeys(filter(None, run.verdicts.values())):
-        regions = [name for name in REGIONS if run.verdicts[name] == verdict]
-        places = join([PLACES[name] for name in regions])
-        if verdict == "overconfident":
-            sentences.append(
-                f"Its error bars are too narrow: {_amounts(run, 'overconfidence', regions, '×')}."
-            )
-        elif verdict == "underconfident":
-            sentences.append(
-                f"Its error bars are too wide: {_amounts(run, 'underconfidence', regions, '×')}."
-            )
-        elif verdict == "biased":
-            sentences.append(f"Its mean is off: {_amounts(run, 'mean_error', regions, ' sd')}.")
-        else:
-            sentences.append(
-                f"It matches the reference {places}." if verdict == "faithful" else f"No verdict {places}."
-            )
-    return " ".join([*sentences, *run.source.check().problems])
+        return " ".join(problems)
+    faults = dict.fromkeys(_fault(run, measure) for measure in _FAULTS if run.past_limit[measure])
+    sentences = [f"It is {join(list(faults))}."] if faults else []
+    for verdict, start in _CLEARED.items():
+        if places := [PLACES[name] for name in PLACES if run.verdicts[name] == verdict]:
+            sentences.append(f"{start} {'in every region' if len(places) == len(PLACES) else join(places)}.")
+    if run.has_wrong_correlations:
+        sentences.append("Its correlations are wrong, which misleads joint draws and batches.")
+    if faults and 1 < (draws := math.prod(run.source.diagnostics.function.shape[:2])) < _FEW_DRAWS:
+        sentences.append(f"It has only {draws} draws, so chance plays a part.")
+    return " ".join([*sentences, *problems])
 
 
-def _amounts(run: Assessment, measure: str, regions: list[str], unit: str) -> str:
-    return join(
-        [f"{distance(run, measure, name).replace('≥', 'at least')}{unit} {PLACES[name]}" for name in regions]
+def _is_one_network(run: Assessment) -> bool:
+    return (
+        run.joint_distance is None and run.verdict == "overconfident" and not any(run.overconfidence.values())
     )

@@ -10,33 +10,40 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from ppl_models.audits.assessment import Assessment
 from ppl_models.audits.measurements import Measurements
+from ppl_models.audits.report.grades import graded
 from ppl_models.audits.report.latents import plot_latents
+from ppl_models.audits.report.probes import plot_probes
 from ppl_models.diagnostics.distances import LIMITS
 from ppl_models.distributions.mixtures import NumericMixture
 from ppl_models.errors import InputError
 from ppl_models.plots.line import Line, gap_line
-from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
+from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style, plain_log_ticks
 from ppl_models.runs.predict import unwarped
 from ppl_models.runs.run import PosteriorRun
+
+
+def predicting_runs(comparison: Measurements) -> dict[str, Assessment]:
+    """Those that can be drawn along a line beside the reference, nearest first."""
+    runs = comparison.ranked() if comparison.reference_run.predictor.predicts_anywhere else []
+    return {name: run for name, run in runs if run.source.predictor.predicts_anywhere}
 
 
 def plot_slice(comparison: Measurements) -> Figure:
     if comparison.latent_tasks:
         return plot_latents(comparison, comparison.latent_tasks)
-    reference = comparison.reference_run
+    reference, runs = comparison.reference_run, predicting_runs(comparison)
+    if not runs:
+        return plot_probes(comparison, dict(comparison.ranked()))
     if (line := gap_line(reference.preprocessor.encoding, reference.preprocessor.training)) is None:
         raise InputError(
             "A slice needs a numeric input, and a reference that was saved with its training rows."
         )
     palette = colours(comparison.names)
     exact = _bands(comparison, reference, line)
-    bands = {
-        name: _bands(comparison, run.source, line)
-        for name, run in zip(comparison.names, comparison.runs, strict=True)
-    }
+    bands = {name: _bands(comparison, run.source, line) for name, run in runs.items()}
 
     columns = min(len(bands) + 2, 3)
     rows = math.ceil((len(bands) + 2) / columns)
@@ -47,19 +54,15 @@ def plot_slice(comparison: Measurements) -> Figure:
         axes = grid.ravel()
         title = "reference" if comparison.reference.converged else "reference (not converged)"
         _draw_bands(axes[0], line, exact, exact, REFERENCE_COLOUR, title)
-        for ax, (name, band), run in zip(axes[1:], bands.items(), comparison.runs, strict=False):
+        for ax, (name, band), run in zip(axes[1:], bands.items(), runs.values(), strict=False):
             ax.sharey(axes[0])
-            _draw_bands(ax, line, band, exact, palette[name], f"{name}: {run.verdict}")
+            _draw_bands(ax, line, band, exact, palette[name], f"{name}: {graded(run)[0]}")
         low = min(exact["lower"].min(), *line.nearby[1], np.inf)
         high = max(exact["upper"].max(), *line.nearby[1], -np.inf)
         low, high = (0.0, 1.0) if comparison.against.classifies else (low, high)
         axes[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
-        _draw_ratios(
-            axes[len(bands) + 1],
-            line,
-            {name: exact["judged"] / band["judged"] for name, band in bands.items()},
-            palette,
-        )
+        ratios = {name: _sd_ratio(comparison, run.source, line) for name, run in runs.items()}
+        _draw_ratios(axes[len(bands) + 1], line, ratios, palette)
 
         for ax in axes[: len(bands) + 1 : columns]:
             ax.set_ylabel(line.output_label)
@@ -95,9 +98,15 @@ def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str,
     bands = {"mean": mean, "lower": lower, "upper": upper}
     for name, side in (("below", -2), ("above", 2)):
         bands[name] = target.to_user(target.to_model(mean + side * sd))  # That keeps it within any bounds.
-    judged = comparison.against.moments_of(run, line.x).sd
-    bands["judged"] = np.hypot(np.maximum(judged, 1e-12 * target.scale), comparison.against.resolution)
     return {name: line.shown(values) for name, values in bands.items()}
+
+
+def _sd_ratio(comparison: Measurements, run: PosteriorRun, line: Line) -> np.ndarray:
+    against = comparison.against.on_scale_of(run)
+    exact, sd = (
+        np.hypot(against.moments_of(one, line.x).sd, against.resolution) for one in (against.run, run)
+    )
+    return line.shown(exact / np.maximum(sd, 1e-12 * run.preprocessor.target.scale))
 
 
 def _draw_bands(
@@ -119,9 +128,7 @@ def _draw_ratios(ax: Axes, line: Line, ratios: dict[str, np.ndarray], palette: d
     ax.set_yscale("log")
     low, high = ax.get_ylim()
     ax.set_ylim(min(low, 0.5), max(high, 2) * (high / low) ** 0.3)
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 50 else (1,)))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-    ax.yaxis.set_minor_formatter(NullFormatter())
+    plain_log_ticks(ax.yaxis, "×")
     ax.set_title("reference sd ÷ method's sd", loc="left")
     ax.legend(
         fontsize="x-small", ncols=2 + (len(ratios) > 4), loc="upper center", columnspacing=1, handlelength=1.2

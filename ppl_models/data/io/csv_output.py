@@ -46,6 +46,11 @@ def write_table(blocks: Iterable[pd.DataFrame], file: IO[str], settings: DataSet
         pd.DataFrame(cells).to_csv(file, index=False, header=header, **marks)
 
 
+def as_written(text: str) -> str:
+    """A name or a label as a table of ours spells it."""
+    return _inert(pd.Series([text], dtype=object)).iloc[0]
+
+
 def _with_mark(cells: pd.Series, decimal: str) -> pd.Series:
     """Numbers that were read as text have decimal points."""
     if decimal == "." or pd.api.types.is_numeric_dtype(cells):

@@ -160,7 +160,7 @@ BACKEND = Backend(
     LaplaceSettings,
     fit,
     infers_scales=False,
-    estimates_scales=True,
+    tunes_prior=True,
     needs="a Gaussian prior",
     accepts=lambda model, rows: has_gaussian_prior(model) or not isinstance(model, HasPriorScales),
     refusal=refusal,

@@ -96,7 +96,7 @@ def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSe
 
         def tuned() -> Sampling:
             thinning = warm_up(chains, int(_WARMUP_SHARE * usual), negligible=_WARMUP_SHARE * default)
-            return Sampling(chains, thinning, settings.draws, usual)
+            return Sampling(chains, thinning, settings, usual)
 
         return _sample(model, chains, tuned, usual, cap, settings)
 
@@ -112,7 +112,7 @@ def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoS
         chains = microcanonical.Ensemble(model, data, key, pool)
 
         def tuned() -> Sampling:
-            return Sampling(chains, chains.warm_up(warmup), settings.draws, cap)
+            return Sampling(chains, chains.warm_up(warmup), settings, cap)
 
         return _sample(model, chains, tuned, quick, cap, settings)
 
@@ -126,12 +126,12 @@ def _sample(
     else:
         fitted, sampling, notes = model, tuned(), []
         sampling.run(quick)
-    if not sampling.mixing.converged and quick < cap:
+    if sampling.shortfall > 1 and quick < cap:
         sampling.cap = cap
         # The collapsed sampler's warm-up is short, and a chain may have been late to leave a minor mode.
         if sampling.projected >= cap and isinstance(chains, collapsed.Ensemble):
             sampling.extend_warmup()
-        if not sampling.mixing.converged and sampling.projected < cap:
+        if sampling.shortfall > 1 and sampling.projected < cap:
             sampling.run(cap, give_up_beyond=1.5 * cap)
     return sampling.posterior(fitted, notes, fixed_by_pilot=fitted != model)
 

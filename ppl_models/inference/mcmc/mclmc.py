@@ -39,7 +39,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: MCLMCSettings) ->
         thinning = chains.warm_up(min(cap // 3, 30_000))
         if not settings.adjusted:
             chains.drop_metropolis_test(settings.energy_error)
-        sampling = Sampling(chains, thinning, settings.draws, cap)
+        sampling = Sampling(chains, thinning, settings, cap)
         sampling.run(cap)
     return sampling.posterior(model, () if settings.adjusted else (_BIASED,), biased=not settings.adjusted)
 

@@ -13,19 +13,25 @@ from pydantic import Field
 from ppl_models import checkpoints
 from ppl_models.budget import Budget
 from ppl_models.checkpoints import GrowingList, State
-from ppl_models.diagnostics.convergence import Mixing, divergence_faults, divergence_rates, mixing_by_region
+from ppl_models.diagnostics.convergence import (
+    ESS_AIM,
+    Mixing,
+    divergence_faults,
+    divergence_rates,
+    mixing_by_region,
+)
 from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
 from ppl_models.inference.mcmc.chains import ChainPool, join_draws, thread_count
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.settings import Integer
+from ppl_models.settings import Count, Integer
 
 STRETCH = 25  # draws in one compiled call; chains are tuned, checked and checkpointed only between calls
 DIVERGENCE = 1000.0  # the error in energy at which a trajectory has diverged, as in Stan and NumPyro
 FEWEST_EVALUATIONS = 3000  # in a default cap, so that even a large model gets a warm-up and some draws
 
 _FIRST_CHECK = 150  # draws in each chain; with fewer, four chains can hardly reach the aim for the ESS
-_CHEAP_SHARE = 0.1  # Within this share of the cap, all draws are taken even if fewer would converge.
+_CHEAP_SHARE = 0.1  # Within this share of the cap, `enough_draws` are taken even if fewer would converge.
 # So many divergences often fail the check later, when starting again with shorter steps would cost more.
 _RESTART_RATE = 0.015
 _SHORTER, _MOST_RESTARTS = 0.75, 5  # Each restart costs evaluations; five leave a quarter of the step size.
@@ -35,6 +41,14 @@ class SamplingSettings(KeptDraws):
     chains: Integer = Field(4, ge=2, description="chains, each started from its own draw of the prior")
     draws: Integer = Field(
         1000, ge=2 * STRETCH, description="draws kept from each chain; longer ones are thinned"
+    )
+    enough_draws: Count | None = Field(
+        None,
+        description="draws to take from each chain even if fewer would converge, where they are cheap. "
+        "Unset, all of draws; or in an audit, 400",
+    )
+    ess: Integer = Field(
+        ESS_AIM, ge=ESS_AIM, description="the effective sample size to go on to, as far as the cap allows"
     )
 
 
@@ -95,10 +109,10 @@ class Chains(ABC):
 
 
 class Sampling:
-    """Keeps at most `draws` from each of some chains that have been warmed up."""
+    """Draws from some chains that have been warmed up, for at most `cap` evaluations."""
 
-    def __init__(self, chains: Chains, thinning: int, draws: int, cap: int) -> None:
-        self.chains, self.thinning, self.most_draws, self.cap = chains, thinning, draws, cap
+    def __init__(self, chains: Chains, thinning: int, settings: SamplingSettings, cap: int) -> None:
+        self.chains, self.thinning, self.settings, self.cap = chains, thinning, settings, cap
         self.warmup, self.restarts = chains.evaluations, 0
         self.stretches: list[Draws] = []
         self.mixing = Mixing(np.inf, 0, 0, 1.01)
@@ -108,9 +122,14 @@ class Sampling:
         return join_draws(self.stretches)
 
     @property
+    def shortfall(self) -> float:
+        """About how many times longer the chains must be. It is at most 1 once they are long enough."""
+        return max(self.mixing.shortfall, self.settings.ess / max(self.mixing.ess_bulk, 1.0))
+
+    @property
     def projected(self) -> float:
         """The count of evaluations at which the chains would converge, if they go on mixing as they have."""
-        return self.warmup + self._sampled * self.mixing.shortfall
+        return self.warmup + self._sampled * self.shortfall
 
     def info(self) -> dict[str, Any]:
         budget = Budget("max_evaluations", self.chains.evaluations, self.warmup, self.cap)
@@ -136,8 +155,8 @@ class Sampling:
                     self.stretches, self.warmup, self.restarts = [], chains.evaluations, self.restarts + 1
                     check_at = self._first_check()
                 else:
-                    is_over = out_of_budget or self.mixing.converged or self.projected > give_up_beyond
-                    check_at = self.warmup + self._sampled * np.clip(self.mixing.shortfall, 1.2, 1.7)
+                    is_over = out_of_budget or self.shortfall <= 1 or self.projected > give_up_beyond
+                    check_at = self.warmup + self._sampled * np.clip(self.shortfall, 1.2, 1.7)
             chains.save((self._state, until, check_at, is_over))
         return self.mixing.converged
 
@@ -163,9 +182,10 @@ class Sampling:
 
     def _first_check(self) -> float:
         """The count of evaluations at which convergence is first checked."""
-        stretch = self.chains.cost(self.thinning)
-        filled = min(self.warmup + stretch * (self.most_draws // STRETCH), _CHEAP_SHARE * self.cap)
-        return max(filled, self.warmup + stretch * min(_FIRST_CHECK, self.most_draws) // STRETCH)
+        stretch, most = self.chains.cost(self.thinning), self.settings.draws
+        enough = min(self.settings.enough_draws or most, most)
+        filled = min(self.warmup + stretch * (enough // STRETCH), _CHEAP_SHARE * self.cap)
+        return max(filled, self.warmup + stretch * min(_FIRST_CHECK, most) // STRETCH)
 
     def _needs_shorter_steps(self) -> bool:
         """Whether divergences could fail the check, and the cap leaves room to converge from here."""
@@ -181,8 +201,8 @@ class Sampling:
         self.chains.note = f"R-hat {self.mixing.r_hat:.3f}, ESS {self.mixing.ess_bulk:.0f}"
 
     def _extend(self) -> None:
-        """Add a stretch. With `most_draws` in hand, keep every other one and double the thinning."""
-        if len(self.stretches) * STRETCH >= self.most_draws and len(self.stretches) % 2 == 0:
+        """Add a stretch. With all its `draws` in hand, keep every other one and double the thinning."""
+        if len(self.stretches) * STRETCH >= self.settings.draws and len(self.stretches) % 2 == 0:
             joined = map(join_draws, zip(self.stretches[::2], self.stretches[1::2], strict=True))
             self.stretches = [jax.tree.map(lambda leaf: leaf[:, ::2].copy(), pair) for pair in joined]
             self.thinning *= 2

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer.util import log_density
 from pydantic import Field
+from scipy.special import log_softmax
 
 from ppl_models.diagnostics.convergence import ESS_AIM
 from ppl_models.diagnostics.weights import evidence, pareto_k_limit, smooth
@@ -23,7 +24,10 @@ _MOST_FULL_RANK = 64
 
 
 class ImportanceSettings(GuideSettings):
-    draws: Count = Field(4000, ge=100, description="draws from the guide, all kept with their weights")
+    draws: Count = Field(4000, ge=100, description="draws from the guide, which are kept with their weights")
+    prune: bool = Field(
+        False, description="leave out draws that weigh under a millionth in all. True by default in an audit"
+    )
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSettings) -> WeightDraws:
@@ -59,10 +63,11 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         f"Pareto k is {pareto_k:.2g} (at most {limit:.2g} is usable). Do not use its intervals; its "
         "evidence is probably too low, by more than its standard error. More draws rarely help; use auto."
     )
+    kept = log_weight > np.log(1e-6 / settings.draws) if settings.prune else slice(None)
     return WeightDraws(
         model=model,
-        sites=sites,
-        stats={"log_weight": log_weight[None]},
+        sites={name: site[:, kept] for name, site in sites.items()},
+        stats={"log_weight": log_softmax(log_weight[kept])[None]},
         info=info,
         problems=(problem,) if degenerate else (),
         elbo=descent.history,

@@ -1,16 +1,21 @@
 """Variational inference: NumPyro's SVI with `AutoNormal`, or with a low-rank or full-rank Gaussian guide."""
 
+from typing import ClassVar
+
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data, KeptDraws
 from ppl_models.inference.variational import closed_form, guides
 from ppl_models.inference.variational.guides import Family, GuideSettings, draw_many, fit_guide
+from ppl_models.inference.variational.preset import HasThesisPreset
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 
 
-class SVISettings(GuideSettings, KeptDraws):
+class SVISettings(GuideSettings, KeptDraws, HasThesisPreset):
+    thesis: ClassVar = {"initialisation": "thesis", "local_reparameterisation": True, "particles": 32}
+
     guide: Family = Field("mean-field", description="mean-field, low-rank or full-rank")
 
 

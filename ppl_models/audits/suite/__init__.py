@@ -1,0 +1,1 @@
+"""Reference posteriors that come with the package, and scoring methods on them."""
