@@ -36,6 +36,7 @@ nav:
       - Backends: backends.md
       - Models: models.md
       - Your own model or backend: extending.md
+      - Judging your own method: your-method.md
   - Running:
       - Commands and Python: usage.md
       - Sweeps: sweeps.md

@@ -131,6 +131,8 @@ def main() -> None:
     rows = pd.concat(parts, ignore_index=True).assign(budget=budget["budget"])
     references = pd.DataFrame([described(name, path, rows) for name, path in paths.items()])
     board = ranking(rows.dropna(subset="distance"))
+    classes = rows[rows.problem.isin(references.problem[references.model.str.endswith("classes")])]
+    board["distance_on_classes"] = board.method.map(classes.groupby("method").distance.mean())
     for name, table in {"runs": rows, "references": references, "leaderboard": board}.items():
         table = table.assign(budget=budget["budget"], machine=rows.machine.iloc[0])
         table.to_csv(out / f"{name}.csv", index=False, float_format="%.4g")

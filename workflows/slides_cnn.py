@@ -25,8 +25,7 @@ from ppl_models.runs.run import PosteriorRun
 from ppl_models.settings import section
 
 SAMPLERS = ("sghmc", "mclmc")
-# Multiples of the prior's precision. Below 1, a subnetwork makes up for the weights that it leaves out.
-PRECISIONS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+PRECISIONS = (0.1, 1.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 10_000.0)  # as multiples of the prior's
 
 
 def row_scores(run: PosteriorRun, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
@@ -56,24 +55,36 @@ def with_precision(run: PosteriorRun, precision: float) -> PosteriorRun:
 
 
 def job(label: str, weight_scale: float, budget: dict[str, Any]) -> list[dict[str, Any]]:
+    """Laplace is scored twice: with its prior's precision tuned, and with the model's own."""
     warnings.simplefilter("ignore")
-    data, settings = digits(budget), {f"inference.{label}": section(budget, f"methods.{label}")}
+    data, settings = digits(budget), section(budget, f"methods.{label}")
+    is_laplace = settings.get("backend") == "laplace"
+    seeded = "map" if is_laplace else label  # The label decides the seed, so these share the mode of map.
     model = {"name": "cnn", "weight_scale": weight_scale, "bias_scale": 1}
-    run = ppl.fit(data["rows"], data["target"], model=model, inference=label, settings=settings)
-    check, (shifts, labels) = run.check(), data["test"]
-    about = {"method": label, "weight_scale": weight_scale, "seconds": run.record.seconds}
-    about |= {"converged": float(check.converged), "r_hat": check.r_hat or np.nan}
-    if run.record.backend == "laplace":
+    run = ppl.fit(
+        data["rows"],
+        data["target"],
+        model=model,
+        inference=seeded,
+        settings={f"inference.{seeded}": settings},
+    )
+    check, (shifts, labels), rows = run.check(), data["test"], []
+    versions = {label: (run, np.nan)}
+    if is_laplace:
         found = [row_scores(with_precision(run, value), *data["validation"]) for value in PRECISIONS]
-        about["precision"] = PRECISIONS[int(np.argmax([scores["log_likelihood"] for scores in found]))]
-        run = with_precision(run, about["precision"])
-    about["validation_log_likelihood"] = row_scores(run, *data["validation"])["log_likelihood"]
-    return [
-        about | {"rotation": int(name.split()[1])} | row_scores(run, shifts[name], labels) for name in shifts
-    ]
+        best = PRECISIONS[int(np.argmax([scores["log_likelihood"] for scores in found]))]
+        versions = {label: (with_precision(run, best), best), f"{label}, untuned": (run, 1.0)}
+    for name, (version, precision) in versions.items():
+        about = {"method": name, "weight_scale": weight_scale, "seconds": run.record.seconds}
+        about |= {"converged": float(check.converged), "r_hat": check.r_hat or np.nan, "precision": precision}
+        about["validation_log_likelihood"] = row_scores(version, *data["validation"])["log_likelihood"]
+        for shift, images in shifts.items():
+            rows.append(about | {"rotation": int(shift.split()[1])} | row_scores(version, images, labels))
+    return rows
 
 
 def draw(rows: pd.DataFrame, path: Path) -> None:
+    rows = rows[~rows.method.isin(["diagonal, untuned", "last-layer, untuned"])]
     with house_style():
         figure, axes = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
         for ax, measure in zip(axes, ("accuracy", "log_likelihood"), strict=True):

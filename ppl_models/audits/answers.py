@@ -26,6 +26,7 @@ from ppl_models.runs.run import PosteriorRun, Run
 
 OUTSIDE = "outside"  # in place of a backend's name
 
+_FEWEST_DRAWS = 20  # Beside moments, fewer are ignored: they would say nothing of the correlations.
 _ROUNDING = 0.02  # Probabilities written with two decimals add up to within this of one.
 _ASTRAY = 0.05  # of an input's sd. A probe that is further from its place was not merely rounded.
 
@@ -58,7 +59,7 @@ def read_answer(
     parts = [_function(frame, name, *found, *output) for found, output in zip(columns, outputs, strict=True)]
     f, sd = (np.stack(arrays, axis=-1) for arrays in zip(*parts, strict=True))
     if isinstance(target, Classes):
-        _require_probabilities(frame, name, f)
+        _require_probabilities(frame, name, f.mean(axis=0))
     noise = _noise(reference, probes).reshape(sd.shape)
     for index, (_, start) in enumerate(outputs):
         if f"{start}sd_noise" in frame:
@@ -105,17 +106,23 @@ def _columns(frame: pd.DataFrame, name: str, mean: str, start: str) -> tuple[lis
 def _function(
     frame: pd.DataFrame, name: str, draws: list[str], has_moments: bool, mean: str, start: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws × probes, and the sd about each. Draws say more than moments, so they come first."""
-    f = np.array([_numbers(frame, name, column) for column in draws or [mean]])
-    sd = _sds(frame, name, f"{start}sd_function") if has_moments else np.zeros(len(frame))
-    if not draws:
-        return f, sd
-    if has_moments and np.mean(f.std(axis=0) > sd * (1.1 + 3 / len(f) ** 0.5) + 1e-9 * np.abs(f[0])) > 0.1:
+    """Draws × probes, and the sd about each. Draws are shifted and scaled to any moments beside them."""
+    f = np.array([_numbers(frame, name, column) for column in draws])
+    if not has_moments:
+        return f, np.zeros(len(frame))
+    centre, sd = _numbers(frame, name, mean), _sds(frame, name, f"{start}sd_function")
+    if len(f) < _FEWEST_DRAWS:
+        return centre[None], sd
+    slack, rounding, spread = 0.1 + 4 / len(f) ** 0.5, 1e-9 * np.abs(centre), f.std(axis=0)
+    is_off = (spread > sd * (1 + slack) + rounding) | (sd > spread * (1 + slack) ** 2 + rounding)
+    if np.mean(is_off | (np.abs(f.mean(axis=0) - centre) > sd * slack + rounding)) > 0.25:
         raise InputError(
-            f"The draws in {name} vary more than its {start}sd_function says, as if they held noise. Give "
-            "draws of the function alone, as `ppl predict --smooth` does, or leave out either kind of column."
+            f"The draws in {name} do not have its {mean} and {start}sd_function. Give draws of the function "
+            "without noise, as `ppl predict --smooth` does, or leave out either kind of column."
         )
-    return f, 0 * sd
+    return centre + (f - f.mean(axis=0)) * np.divide(sd, spread, out=0 * sd, where=spread > 0), sd * (
+        spread == 0
+    )
 
 
 def _numbers(frame: pd.DataFrame, name: str, column: str) -> np.ndarray:
@@ -147,8 +154,8 @@ def _seconds(frame: pd.DataFrame, name: str) -> float:
     return float(times[0]) if len(times) else np.nan
 
 
-def _require_probabilities(frame: pd.DataFrame, name: str, f: np.ndarray) -> None:
-    if (bad := ((f < 0).any(axis=2) | (np.abs(f.sum(axis=2) - 1) > _ROUNDING)).any(axis=0)).any():
+def _require_probabilities(frame: pd.DataFrame, name: str, means: np.ndarray) -> None:
+    if (bad := (means < 0).any(axis=1) | (np.abs(means.sum(axis=1) - 1) > _ROUNDING)).any():
         raise InputError(
             f"In {name}, the classes' values {_where(frame, bad)} are negative or do not add up to 1. "
             "Give probabilities, and not logits."

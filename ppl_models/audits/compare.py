@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ppl_models.devices import as_fitted
 from ppl_models.diagnostics.geometry import Geometry
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.errors import InputError
-from ppl_models.files import PathLike, as_path, is_path
+from ppl_models.files import PathLike, as_path, is_netcdf, is_path
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Model
 from ppl_models.predictors.posterior import Posterior
@@ -28,6 +29,11 @@ from ppl_models.runs.run import PosteriorRun, Run
 from ppl_models.runs.score import Score
 from ppl_models.runs.training_scores import leave_one_out, score_rows
 
+_UNWARPED = (
+    "Not every run has the reference's warp, so all are compared on the mean of the target. Their figures "
+    "would differ somewhat on the warped scale."
+)
+_HDF5 = b"\x89HDF"
 _ONE_EACH = "Give a reference and then one or more runs, each as a run, a DataFrame or a path of its own."
 
 
@@ -104,9 +110,19 @@ def compare(
 
 def opened(item: Run | Table, settings: Mapping[str, Any] | None = None) -> Run | Table:
     """The run in a file, if it holds one. Any other file may hold an answer."""
-    if is_path(item) and not as_path(item).exists():
+    if not is_path(item):
+        return item
+    if not (path := as_path(item)).exists():
         raise InputError(f"There is no run file or answer at {item}. Check the path.")
-    return load(item, settings=settings) if is_path(item) and RUN_FILE.recognises(as_path(item)) else item
+    return load(item, settings=settings) if RUN_FILE.recognises(path) or _is_cut_off_run(path) else item
+
+
+def _is_cut_off_run(path: Path) -> bool:
+    """A table in netCDF has to be named so, and a run need not be."""
+    if is_netcdf(path) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_HDF5)) == _HDF5
 
 
 def measure(
@@ -116,7 +132,10 @@ def measure(
     x = None
     if test is not None and all(run.predictor.predicts_anywhere for run in runs):
         x = reference.preprocessor.encoding.reading(reference.file_settings).encode_inputs(test)
-    basis = Reference(reference, probes, None if x is None else x[~np.isnan(x).any(axis=1)])
+    share_warp = all(run.preprocessor.target == reference.preprocessor.target for run in runs)
+    basis = Reference(
+        reference, probes, None if x is None else x[~np.isnan(x).any(axis=1)], warped=share_warp
+    )
     left_out = None if test is not None else leave_one_out(reference)
     reference_score, *scores = _scores(reference, runs, test, left_out)
     assessments = [basis.assess(run, score) for run, score in zip(runs, scores, strict=True)]
@@ -128,7 +147,8 @@ def measure(
         runs=tuple(replace(one, rank=int(rank)) for one, rank in zip(assessments, ranks, strict=True)),
         noise_floor=basis.noise_floor(),
         class_floor=basis.class_floor(),
-        notes=_model_notes(reference, runs),
+        notes=_model_notes(reference, runs)
+        + (_UNWARPED,) * (bool(reference.preprocessor.target.warp) and not share_warp),
         against=basis,
     )
 
@@ -196,7 +216,8 @@ def _model_notes(reference: PosteriorRun, runs: Sequence[PosteriorRun]) -> tuple
     if outside := [run.label for run in runs if run.record.backend == OUTSIDE]:
         notes.append(
             f"These are known only at the probes, so they have no scores or checks: {', '.join(outside)}. "
-            "Their intervals take the reference's noise, unless they give an sd_noise."
+            "Their intervals are judged by their sds, with the reference's noise unless they give an "
+            "sd_noise."
         )
     for run in (run for run in differing if run.predictor.model != at_medians):
         same_network = _unscaled(run.predictor.model) == _unscaled(at_medians)

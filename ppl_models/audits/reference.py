@@ -38,7 +38,7 @@ class Reference:
     """What a reference can say at some probes, which are in its own encoding.
 
     If it is `warped`, the function is taken on the scale of the target's warp, where it is nearest to normal.
-    Otherwise it is the mean of the target, which any method can give.
+    The runs then have to share that warp. Otherwise it is the target's mean, which any method can give.
     """
 
     def __init__(
@@ -75,13 +75,8 @@ class Reference:
             floor = noise_floor(f[:, :, here], mixed=converged, resolution=self.resolution)
             self.regions[name] = RegionReference(moments, floor, converged, levelled)
 
-    def on_scale_of(self, run: PosteriorRun) -> "Reference":
-        """Itself, unless the run does not share its warp."""
-        shares_warp = run.preprocessor.target == self.run.preprocessor.target
-        return self if shares_warp or not self.warped else self._unwarped
-
     def moments_of(self, run: PosteriorRun, x: np.ndarray) -> Moments:
-        """The mean and sd of the function under a run that is on this scale."""
+        """A run's mean and sd of the function."""
         x, target = self.translate(run, x), run.preprocessor.target
         warp = None if self.warped else target.warp
         mixtures = (unwarped(run.predictor.marginals_at(x[rows]), warp) for rows in row_blocks(len(x)))
@@ -120,11 +115,10 @@ class Reference:
         return class_distances(*np.concatenate(means, axis=1))
 
     def assess(self, run: PosteriorRun, score: Score | None) -> Assessment:
-        scale, figures = self.on_scale_of(run), dict[str, Any]()
+        figures = self._marginal_figures(run) | self._joint_figures(run)
         if self.classifies:
             figures |= class_distances(self._probabilities, self.moments_of(run, self.class_points).mean)
         ratios = self._intervals.ratios(run, self.translate(run, self.probes.x)) if self._intervals else {}
-        figures |= scale._marginal_figures(run) | scale._joint_figures(run)
         verdict = worst_verdict(list(filter(None, figures["verdicts"].values())))
         if figures["has_wrong_correlations"] and verdict in ("faithful", "unknown"):
             verdict = (
@@ -191,10 +185,6 @@ class Reference:
     def _joint_floor(self, f: np.ndarray) -> float:
         first, second = halves(f)
         return joint_distance(first, second, self.resolution)
-
-    @cached_property
-    def _unwarped(self) -> "Reference":
-        return Reference(self.run, self.probes, warped=False)
 
     @cached_property
     def _intervals(self) -> Intervals | None:

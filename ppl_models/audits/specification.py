@@ -66,7 +66,8 @@ _ANSWER = [
     "each one's probability. It holds no noise. If the target has a warp, average the unwarped value over "
     "the noise.",
     "Give `draws`, numbered from 0, each of which is one joint draw at all the probes; or else `moments`, "
-    "which are its posterior mean and sd. Only draws show whether correlations are right.",
+    "which are its posterior mean and sd. Only draws show whether correlations are right, and at least "
+    "400 independent ones keep chance out of your distance.",
     "You may add a column `seconds`, with the time of your fit, and `sd_noise`, if you inferred the noise.",
 ]
 

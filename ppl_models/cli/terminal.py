@@ -186,6 +186,8 @@ def leaderboard(result: "Leaderboard") -> Lines:
                 for method in methods
             ],
         )
+    if len({method["problems"] for method in methods}) > 1:
+        yield "Means and medians are over the problems that every method fitted."
     for problem, reasons in result.skipped.items():
         yield from (f"{name} was skipped on {problem}. {reason}" for name, reason in reasons.items())
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK, sine_table
+from support import EARLIER_RUN, QUICK, sine_table
 
 import ppl_models as ppl
 from ppl_models.audits.suite.storage import FOLDER, load_reference
@@ -45,6 +45,21 @@ def test_an_sd_three_times_too_small_matters_only_where_the_noise_is_small_besid
     assert found.distance == pytest.approx(np.sqrt(1 - np.sqrt(0.6)))
     assert found.interval_ratio["at_data"] > 0.8 > 0.4 > found.interval_ratio["outside"] > 1 / 3
     assert (found.joint_distance, found.seconds, found.score) == (None, None, None)
+
+
+def test_moments_beside_draws_give_the_marginals_and_the_draws_the_correlations():
+    few, more = (judged(MOMENTS.join(as_draws(F[:, :: 5200 // count]))) for count in (10, 50))
+    assert (few.distance, more.distance) == pytest.approx((0, 0), abs=1e-6)
+    assert (few.joint_distance, more.joint_distance) == (
+        None,
+        pytest.approx(judged(as_draws(F[:, ::104])).joint_distance),
+    )
+
+
+def test_a_cut_off_run_is_not_taken_for_a_table(tmp_path):
+    (tmp_path / "run").write_bytes(EARLIER_RUN[:5000])
+    with pytest.raises(ppl.InputError, match="not a whole run file"):
+        judged(tmp_path / "run")
 
 
 def test_an_answer_may_give_its_noise_and_its_time():
@@ -87,7 +102,7 @@ def test_any_table_format_gives_the_same_figures(name, tmp_path):
         (as_draws(F[:, :9]).assign(draw_3=np.inf), "draw_3 is 'inf' on line 2"),
         (MOMENTS.rename(columns={"sd_function": "sd"}), "mean and sd_function, which leaves out the noise"),
         (MOMENTS.assign(dose=np.arange(60)), "'dose' is 0 on line 2, and that probe has"),
-        (MOMENTS.join(as_draws(2 * F[:, :200])), "as if they held noise"),
+        (MOMENTS.join(as_draws(2 * F[:, :200])), "do not have its mean and sd_function"),
         (MOMENTS.assign(seconds=np.arange(60)), "one positive number"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -122,6 +137,9 @@ def test_under_a_warp_the_references_own_predictions_are_exact():
     assert moments.distance == pytest.approx(0, abs=1e-4)
     assert moments.interval_ratio == pytest.approx(dict.fromkeys(moments.interval_ratio, 1), rel=1e-4)
     assert draws.joint_distance == pytest.approx(0, abs=1e-3)
+    other = ppl.fit(rows, "y", inference="nngp", model={"activation": "relu"})
+    as_run, as_table = ppl.compare(exact, other, other.predict(probes)).runs
+    assert as_table.distance == pytest.approx(as_run.distance, rel=1e-3)
 
 
 @pytest.mark.compile_bound

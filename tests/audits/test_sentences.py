@@ -66,6 +66,13 @@ def test_the_headline_says_what_the_nearest_method_would_cost():
     )
 
 
+def test_wrong_correlations_or_intervals_keep_a_method_from_being_recommended():
+    shuffled = replace(assessed(1.3), joint_distance=0.9, has_wrong_correlations=True)
+    assert str(graded(shuffled)[0]) == "severely overconfident"
+    assert advice(a=shuffled).startswith("Use the reference (30 s), because a (2.0 s) is wrong about how")
+    assert advice(a=assessed(width=3)).startswith("Use the reference")
+
+
 def test_an_unconverged_reference_recommends_no_method():
     said = advice(False, a=replace(assessed(), verdict="unknown"), b=assessed(9))
     assert said.startswith("Give the reference more time")

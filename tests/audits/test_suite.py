@@ -54,7 +54,7 @@ def test_a_folder_of_answers_and_a_backend_are_scored_in_one_call(tmp_path):
     result = ppl.benchmark(tmp_path / "flat", inference="nngp", problems=problems).to_dict()
     wide, flat = result["methods"]
     assert (wide["method"], wide["rank"], wide["problems"], flat["problems"]) == ("nngp", 1, 1, 2)
-    assert wide["distance"] < 0.1 < 0.3 < flat["distance"]
+    assert wide["distance"] < 0.1 < 0.3 < flat["distance"] == result["runs"][0]["distance"]
     assert list(result["skipped"]) == ["moons"]
     with pytest.raises(ppl.InputError, match=r"0 files for the problem 'clusters'.*--problems"):
         ppl.benchmark(tmp_path / "flat")

@@ -18,28 +18,30 @@ _STEPS = {
 
 
 class Graded(NamedTuple):
-    """A `verdict`, with its `grade` if it is a fault."""
+    """A `verdict`. If it is a fault, it has a `grade`, which is that of some `measure`."""
 
     grade: str
     verdict: str
+    measure: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, self))
+        return f"{self.grade} {self.verdict}".strip()
 
 
 def graded(run: Assessment) -> list[Graded]:
     """Its verdict, after any other fault that has a higher grade."""
     faults = [
-        Graded(_grade(measure, max(getattr(run, measure)[name] or float("inf") for name in regions)), verdict)
+        _fault(verdict, measure, max(getattr(run, measure)[name] or float("inf") for name in regions))
         for verdict, measure in MEASURE_OF.items()
         if (regions := run.past_limit[measure])
     ]
-    if run.has_wrong_correlations and not faults:
-        faults = [Graded(_grade("joint_distance", run.joint_distance or 0.0), run.verdict)]
+    if run.has_wrong_correlations:
+        faults.append(_fault("overconfident", "joint_distance", run.joint_distance or 0.0))
     if not faults:
         return [Graded("", run.verdict)]
-    return list(dict.fromkeys([max(faults, key=lambda fault: GRADES.index(fault.grade)), faults[0]]))
+    faults.sort(key=lambda fault: -GRADES.index(fault.grade))
+    return list(dict.fromkeys([faults[0], next(fault for fault in faults if fault.verdict == run.verdict)]))
 
 
-def _grade(measure: str, size: float) -> str:
-    return GRADES[bisect(_STEPS[measure], size)]
+def _fault(verdict: str, measure: str, size: float) -> Graded:
+    return Graded(GRADES[bisect(_STEPS[measure], size)], verdict, measure)

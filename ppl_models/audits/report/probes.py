@@ -17,12 +17,11 @@ from ppl_models.plots.style import colours, house_style, plain_log_ticks
 
 def plot_probes(comparison: Measurements, runs: dict[str, Assessment]) -> Figure:
     columns, palette = min(len(runs), 3), colours(list(PLACES))
-    rows = math.ceil(len(runs) / columns)
+    rows, against = math.ceil(len(runs) / columns), comparison.against
     with house_style():
         size = (3.7 * max(columns, 2), 2.9 * rows + 0.4)
         figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
         for ax, (name, run) in zip(grid.flat, runs.items(), strict=False):
-            against = comparison.against.on_scale_of(run.source)
             exact, found = against.moments, against.moments_of(run.source, against.probes.x)
             exact_sd, sd = (np.hypot(part.sd, against.resolution) for part in (exact, found))
             with np.errstate(all="ignore"):

@@ -5,7 +5,6 @@ import math
 from ppl_models.audits.assessment import Assessment
 from ppl_models.audits.measurements import Measurements
 from ppl_models.audits.report.grades import GRADES, graded
-from ppl_models.diagnostics.distances import MEASURE_OF
 from ppl_models.diagnostics.probes import PLACES
 
 _FAULTS = {
@@ -14,7 +13,8 @@ _FAULTS = {
     "underconfidence": "{} times too unsure of the function",
 }
 _CLEARED = {"faithful": "Its mean and sd are within the limits", "unknown": "The verdict is unknown"}
-_FEW_DRAWS = 30  # With fewer, exact draws would often be convicted.
+_FEW_DRAWS = 100  # With fewer, even exact draws are often convicted.
+_LARGE_CHANGE = 1.5  # A method whose intervals are so many times too wide or narrow is not recommended.
 _SMALL_CHANGE = 0.05  # in an interval's width. Monte Carlo error alone often comes near it.
 
 
@@ -70,30 +70,38 @@ def _advice(comparison: Measurements) -> str:
         )
     if not ranked:
         return "Use the reference, since no other method could be fitted"
-    faithful = [pair for pair in ranked if pair[1].verdict == "faithful"]
-    name, run = min(faithful, key=lambda pair: pair[1].seconds or exact.seconds, default=ranked[0])
+    usable = [(name, run) for name, run in ranked if run.verdict == "faithful" and _has_close_intervals(run)]
+    name, run = min(usable, key=lambda pair: pair[1].seconds or exact.seconds, default=ranked[0])
     method = name if run.seconds is None else f"{name} ({duration(run.seconds)})"
-    reference, is_cheaper = f"the reference ({duration(exact.seconds)})", (run.seconds or 0) < exact.seconds
-    effect = f", and its 90% intervals are {widths}" if (widths := intervals(run)) else ""
-    given = "given the reference's scales, " if comparison.has_lent_scales_to(run.source) else ""
-    if faithful and is_cheaper:
-        return f"Use {method} in place of {reference}: {given}it is faithful to the exact posterior{effect}"
-    if faithful:
-        return f"Use {reference}, because {method} is faithful to it but no quicker"
-    nearest = f"the nearest method, {method}," if ranked[1:] else method
+    reference, worst = f"the reference ({duration(exact.seconds)})", graded(run)[0]
+    nearest = f"the nearest method, {method}," if ranked[1:] and not usable else method
     if run.verdict == "unknown":
         return f"Use {reference}, because {nearest} has not converged"
-    fault = _fault(run, MEASURE_OF[graded(run)[0].verdict])
-    if graded(run)[0].grade == GRADES[0] and is_cheaper:
-        return f"For rough work use {method} in place of {reference}: {given}it is {fault}{effect}"
-    return f"Use {reference}, because {nearest} is {fault}{effect}"
+    state = _fault(run, worst.measure) if worst.grade else "faithful to the exact posterior"
+    state += f", and its 90% intervals are {widths}" if (widths := intervals(run)) else ""
+    if worst.grade in GRADES[1:] or not _has_close_intervals(run):
+        return f"Use {reference}, because {nearest} is {state}"
+    if run.seconds is not None and run.seconds >= exact.seconds:
+        standing = "close" if worst.grade else "faithful"
+        return f"Use {reference}, because {nearest} is no quicker, though it is {standing}"
+    use, saving = (
+        "For rough work use" if worst.grade else "Use",
+        f" in place of {reference}" * bool(run.seconds),
+    )
+    given = "given the reference's scales, " if comparison.has_lent_scales_to(run.source) else ""
+    return f"{use} {method}{saving}: {given}it is {state}"
+
+
+def _has_close_intervals(run: Assessment) -> bool:
+    ratio = run.worst_interval()[1]
+    return ratio is None or 1 / _LARGE_CHANGE < ratio < _LARGE_CHANGE
 
 
 def _fault(run: Assessment, measure: str) -> str:
     """Its size in the worst region, as the end of a sentence."""
     if _is_one_network(run):
         return "a single network, with no error bars on the function"
-    if not (regions := run.past_limit[measure]):
+    if not (regions := run.past_limit.get(measure)):
         return "wrong about how the function's values move together"
     region = max(regions, key=lambda name: getattr(run, measure)[name] or float("inf"))
     size = distance(run, measure, region).replace("≥", "at least")

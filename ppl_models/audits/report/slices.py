@@ -102,7 +102,7 @@ def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str,
 
 
 def _sd_ratio(comparison: Measurements, run: PosteriorRun, line: Line) -> np.ndarray:
-    against = comparison.against.on_scale_of(run)
+    against = comparison.against
     exact, sd = (
         np.hypot(against.moments_of(one, line.x).sd, against.resolution) for one in (against.run, run)
     )

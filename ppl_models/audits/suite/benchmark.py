@@ -54,6 +54,7 @@ def benchmark(
     flat = gather(config, settings, inference=inference, seed=seed)
     if others := [key for key in flat if not key.startswith(("inference.", "seed"))]:
         raise InputError(f"The suite's data and models are fixed, so leave out {listing(others)}.")
+    methods = resolve(flat)
     paths = {path.stem: path for path in sorted(FOLDER.glob("*.nc"), key=lambda path: path.stem)}
     if unknown := [name for name in as_list(problems or ()) if name not in paths]:
         raise InputError(f"The suite has no problem {listing(unknown)}. Choose from {listing(paths)}.")
@@ -61,7 +62,7 @@ def benchmark(
     for name, reference in references.items() if export else ():
         export_problem(reference, as_path(export or "") / name)
     with on_device(device):
-        return score_on(references, [as_path(folder) for folder in answers], resolve(flat))
+        return score_on(references, [as_path(folder) for folder in answers], methods)
 
 
 def score_on(references: dict[str, PosteriorRun], folders: Sequence[Path], config: Config) -> Leaderboard:

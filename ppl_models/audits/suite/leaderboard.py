@@ -54,9 +54,14 @@ class Leaderboard(Result):
 
 
 def ranking(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each method, nearest first. Distances are means over its problems, and times medians."""
-    numbers = dict.fromkeys(["distance", "joint_distance", "seconds"], float)
-    methods = rows.astype(numbers).assign(faithful=rows.verdict == "faithful").groupby("method", sort=False)
+    """One row for each method, nearest first.
+
+    Distances are means, and times medians, over the problems that every method fitted, if there are any.
+    """
+    numbers = rows[["distance", "joint_distance", "seconds"]].astype(float)
+    if (is_common := rows.groupby("problem").method.transform("size") == rows.method.nunique()).any():
+        numbers = numbers[is_common]
+    methods = rows.assign(**numbers, faithful=rows.verdict == "faithful").groupby("method", sort=False)
     summary = methods.agg(
         distance=("distance", "mean"),
         joint_distance=("joint_distance", "mean"),

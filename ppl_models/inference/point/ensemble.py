@@ -1,8 +1,8 @@
 """Deep ensembles (Lakshminarayanan et al. 2017), whose members are kept apart by randomised priors and data.
 
 Networks that are trained to the mode of one posterior often find one function. So each member has its prior
-centred on a draw of the prior (Pearce et al. 2020), and its own perturbed rows (Osband et al. 2018). In a
-linear model with Gaussian noise, the members are then exact draws of the posterior.
+centred on a normal draw with the prior's sd (Pearce et al. 2020), and its own perturbed rows (Osband et al.
+2018). In a linear model with a Gaussian prior and noise, the members are then exact draws of the posterior.
 """
 
 from dataclasses import dataclass, replace
