@@ -24,7 +24,6 @@ from ppl_models.plots.style import house_style
 from ppl_models.runs.run import PosteriorRun
 from ppl_models.settings import section
 
-SAMPLERS = ("sghmc", "mclmc")
 PRECISIONS = (0.1, 1.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 10_000.0)  # as multiples of the prior's
 
 
@@ -106,8 +105,8 @@ def main() -> None:
 
     parts = []
     for label in budget["run"]:
-        # Samplers take the prior's scale that suits the cheaper of them, and the rest that which suits map.
-        pilot, scales = "sghmc" if label in SAMPLERS else "map", budget["weight_scales"]
+        # The exact sampler chooses the prior's scale for itself, and the rest take the one that suits map.
+        pilot, scales = label if label == "mclmc" else "map", budget["weight_scales"]
         scores = [result(pilot, scale).validation_log_likelihood[0] for scale in scales]
         parts.append(result(label, scales[int(np.argmax(scores))]))
     rows = pd.concat(parts, ignore_index=True).assign(budget=budget["budget"])

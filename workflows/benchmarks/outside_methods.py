@@ -1,6 +1,7 @@
 """Pyro's NUTS and `laplace-torch`, fitted to exported problems, and ranked beside this package's backends.
 
 It needs `--set peer_python=PATH`, an interpreter that has both. They see only the three exported files.
+An answer that is already in the output folder is kept.
 """
 
 import subprocess
@@ -39,7 +40,7 @@ def main() -> None:
         audit = ppl.audit(table, table.columns[-1], model=model, inference=budget["backends"], out=folder)
         ppl.export(folder / "reference.nc", folder)
         answers = {method: folder / f"{method}.csv" for method in ("pyro-nuts", "laplace-torch")}
-        for method, answer in answers.items():
+        for method, answer in [pair for pair in answers.items() if not pair[1].exists()]:
             script = Path(__file__).parent / "peers/run_exported.py"
             subprocess.run(
                 [budget["peer_python"], script, method, folder, answer, str(budget["draws"])], check=True

@@ -19,7 +19,7 @@ def plot_probes(comparison: Measurements, runs: dict[str, Assessment]) -> Figure
     columns, palette = min(len(runs), 3), colours(list(PLACES))
     rows, against = math.ceil(len(runs) / columns), comparison.against
     with house_style():
-        size = (3.7 * max(columns, 2), 2.9 * rows + 0.4)
+        size = (max(3.7 * columns, 5.2), 2.9 * rows + 0.4)
         figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
         for ax, (name, run) in zip(grid.flat, runs.items(), strict=False):
             exact, found = against.moments, against.moments_of(run.source, against.probes.x)

@@ -70,6 +70,8 @@ def laplace(problem: Exported, draws: int) -> tuple[Tensor, Tensor]:
     assert "noise_ratios" not in problem.scales
     network, noise = Network(problem), problem.medians["noise"].item()
     precision = torch.cat([sd.reshape(-1) ** -2 for sd in problem.prior_sds(problem.medians)])
+    # From PyTorch's own small starting weights, training stops at a mode that is nearly a straight line.
+    nn.utils.vector_to_parameters(torch.randn(len(precision)) / precision.sqrt(), network.parameters())
     optimiser = torch.optim.Adam(network.parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for _ in range(STEPS):
