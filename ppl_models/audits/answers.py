@@ -24,9 +24,11 @@ from ppl_models.runs.diagnostics import Diagnostics
 from ppl_models.runs.predict import unwarped
 from ppl_models.runs.run import PosteriorRun, Run
 
-OUTSIDE = "outside"  # in place of a backend's name
+EXTERNAL = "external"  # in place of a backend's name
+MOMENTS = "from_moments"  # in a posterior's `info`, if its marginals were given as a mean and an sd
 
-_FEWEST_DRAWS = 20  # Beside moments, fewer are ignored: they would say nothing of the correlations.
+# Beside moments, fewer draws than the first are ignored, and fewer than the second give only correlations.
+_FEWEST_DRAWS, _ENOUGH_DRAWS = 20, 400
 _ROUNDING = 0.02  # Probabilities written with two decimals add up to within this of one.
 _ASTRAY = 0.05  # of an input's sd. A probe that is further from its place was not merely rounded.
 
@@ -72,14 +74,19 @@ def read_answer(
         target = target.model_copy(update={"columns": plain})
     predictor = Tabulated(
         model=reference.predictor.model,
+        info={MOMENTS: len(f) < _ENOUGH_DRAWS and any(has_moments for _, has_moments in columns)},
         x=probes.x,
         f=target.to_model(f[None]),
         sd_function=sd / target.scale,
         sd_noise=noise / target.scale,
     )
-    label = label or (Path(source).name.partition(".")[0] if is_path(source) else "") or OUTSIDE
+    label = label or (Path(source).name.partition(".")[0] if is_path(source) else "") or "answer"
     is_timed = "seconds" in frame and "seconds" not in reference.preprocessor.encoding.names
-    about = {"inference": label, "backend": OUTSIDE, "seconds": _seconds(frame, name) if is_timed else np.nan}
+    about = {
+        "inference": label,
+        "backend": EXTERNAL,
+        "seconds": _seconds(frame, name) if is_timed else np.nan,
+    }
     return Run(
         reference.record.model_copy(update=about),
         TablePreprocessor(reference.preprocessor.encoding.model_copy(update={"target": target})),
@@ -106,7 +113,7 @@ def _columns(frame: pd.DataFrame, name: str, mean: str, start: str) -> tuple[lis
 def _function(
     frame: pd.DataFrame, name: str, draws: list[str], has_moments: bool, mean: str, start: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws × probes, and the sd about each. Draws are shifted and scaled to any moments beside them."""
+    """Draws × probes, and the sd about each. A few draws are moved to fit any moments beside them."""
     f = np.array([_numbers(frame, name, column) for column in draws])
     if not has_moments:
         return f, np.zeros(len(frame))
@@ -120,6 +127,8 @@ def _function(
             f"The draws in {name} do not have its {mean} and {start}sd_function. Give draws of the function "
             "without noise, as `ppl predict --smooth` does, or leave out either kind of column."
         )
+    if len(f) >= _ENOUGH_DRAWS:
+        return f, 0 * sd
     return centre + (f - f.mean(axis=0)) * np.divide(sd, spread, out=0 * sd, where=spread > 0), sd * (
         spread == 0
     )

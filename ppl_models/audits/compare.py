@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from ppl_models.audits.answers import OUTSIDE, read_answer
+from ppl_models.audits.answers import EXTERNAL, read_answer
 from ppl_models.audits.comparison import Comparison
 from ppl_models.audits.latents import latent_runs
-from ppl_models.audits.reference import MOST_POINTS, Reference
+from ppl_models.audits.reference import MOST_POINTS, Reference, Scale, common_scale
 from ppl_models.data.io.dataframes import Table
 from ppl_models.devices import as_fitted
 from ppl_models.diagnostics.geometry import Geometry
@@ -30,8 +30,8 @@ from ppl_models.runs.score import Score
 from ppl_models.runs.training_scores import leave_one_out, score_rows
 
 _UNWARPED = (
-    "Not every run has the reference's warp, so all are compared on the mean of the target. Their figures "
-    "would differ somewhat on the warped scale."
+    "An answer gives moments in the target's units, so all are compared without the target's warp. Long "
+    "tails make an sd noisy there, and a slight fault may be chance. For a surer verdict, give draws."
 )
 _HDF5 = b"\x89HDF"
 _ONE_EACH = "Give a reference and then one or more runs, each as a run, a DataFrame or a path of its own."
@@ -132,10 +132,8 @@ def measure(
     x = None
     if test is not None and all(run.predictor.predicts_anywhere for run in runs):
         x = reference.preprocessor.encoding.reading(reference.file_settings).encode_inputs(test)
-    share_warp = all(run.preprocessor.target == reference.preprocessor.target for run in runs)
-    basis = Reference(
-        reference, probes, None if x is None else x[~np.isnan(x).any(axis=1)], warped=share_warp
-    )
+    scale = common_scale(reference, runs)
+    basis = Reference(reference, probes, scale, None if x is None else x[~np.isnan(x).any(axis=1)])
     left_out = None if test is not None else leave_one_out(reference)
     reference_score, *scores = _scores(reference, runs, test, left_out)
     assessments = [basis.assess(run, score) for run, score in zip(runs, scores, strict=True)]
@@ -147,8 +145,7 @@ def measure(
         runs=tuple(replace(one, rank=int(rank)) for one, rank in zip(assessments, ranks, strict=True)),
         noise_floor=basis.noise_floor(),
         class_floor=basis.class_floor(),
-        notes=_model_notes(reference, runs)
-        + (_UNWARPED,) * (bool(reference.preprocessor.target.warp) and not share_warp),
+        notes=_model_notes(reference, runs, scale),
         against=basis,
     )
 
@@ -204,8 +201,9 @@ def _located(reference: PosteriorRun, at: Table) -> Probes:
     return Geometry(rows, encoding.continuous(rows)).locate(x)
 
 
-def _model_notes(reference: PosteriorRun, runs: Sequence[PosteriorRun]) -> tuple[str, ...]:
-    notes, posterior = [], reference.predictor
+def _model_notes(reference: PosteriorRun, runs: Sequence[PosteriorRun], scale: Scale) -> tuple[str, ...]:
+    posterior = reference.predictor
+    notes = [_UNWARPED] if scale == "mean" and reference.preprocessor.target.warp else []
     words, at_medians = posterior.model.inferred_in_words, posterior.model.fixed_at(posterior.median_scales())
     differing = [run for run in runs if run.predictor.model != posterior.model]
     if lent := [run.label for run in differing if run.predictor.model == at_medians]:
@@ -213,7 +211,7 @@ def _model_notes(reference: PosteriorRun, runs: Sequence[PosteriorRun]) -> tuple
             f"These took the reference's posterior medians for {words}, which they cannot infer here: "
             f"{', '.join(lent)}. Their times leave out finding those values."
         )
-    if outside := [run.label for run in runs if run.record.backend == OUTSIDE]:
+    if outside := [run.label for run in runs if run.record.backend == EXTERNAL]:
         notes.append(
             f"These are known only at the probes, so they have no scores or checks: {', '.join(outside)}. "
             "Their intervals are judged by their sds, with the reference's noise unless they give an "

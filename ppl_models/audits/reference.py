@@ -1,10 +1,12 @@
 """Measuring runs against one reference at one set of probes."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from ppl_models.audits.answers import MOMENTS
 from ppl_models.audits.assessment import Assessment, ByRegion
 from ppl_models.audits.intervals import Intervals
 from ppl_models.data.columns.targets import Classes
@@ -33,19 +35,34 @@ from ppl_models.runs.score import Score
 
 MOST_POINTS = 2000  # to compare at. A reference's draws there are held whole.
 
+Scale = Literal["output", "warped mean", "mean"]
+
+
+def common_scale(reference: PosteriorRun, runs: Sequence[PosteriorRun]) -> Scale:
+    """The one on which the function is nearest to normal, so that its sd has the least Monte Carlo error.
+
+    That is the network's own output, if the runs share the reference's warp. Otherwise they have only the
+    mean of the target in common. Draws of that can be warped again, but its moments cannot.
+    """
+    target = reference.preprocessor.target
+    if all(run.preprocessor.target == target for run in runs):
+        return "output"
+    return (
+        "warped mean" if target.warp and not any(run.predictor.info.get(MOMENTS) for run in runs) else "mean"
+    )
+
 
 class Reference:
     """What a reference can say at some probes, which are in its own encoding.
 
-    If it is `warped`, the function is taken on the scale of the target's warp, where it is nearest to normal.
-    The runs then have to share that warp. Otherwise it is the target's mean, which any method can give.
+    The function is on a `scale` that all the runs can give.
     """
 
     def __init__(
-        self, reference: PosteriorRun, probes: Probes, test: np.ndarray | None = None, *, warped: bool = True
+        self, reference: PosteriorRun, probes: Probes, scale: Scale, test: np.ndarray | None = None
     ) -> None:
         target, posterior = reference.preprocessor.target, reference.predictor
-        self.run, self.probes, self.warped = reference, probes, warped and bool(target.warp)
+        self.run, self.probes, self.scale = reference, probes, scale
         self.classifies = isinstance(target, Classes)
         self.resolution = PROBABILITY_RESOLUTION if self.classifies else 0.0
         self.class_points = probes.x if test is None or not len(test) else test
@@ -77,17 +94,20 @@ class Reference:
 
     def moments_of(self, run: PosteriorRun, x: np.ndarray) -> Moments:
         """A run's mean and sd of the function."""
+        if self.scale == "warped mean":
+            return Moments.pooled(self.draws_of(run, x))
         x, target = self.translate(run, x), run.preprocessor.target
-        warp = None if self.warped else target.warp
+        warp = target.warp if self.scale == "mean" else None
         mixtures = (unwarped(run.predictor.marginals_at(x[rows]), warp) for rows in row_blocks(len(x)))
         mean, sd = np.concatenate([(mixture.mean, mixture.sd_function) for mixture in mixtures], axis=1)
         return Moments(target.rescaled(mean), sd * target.scale)
 
     def draws_of(self, run: PosteriorRun, x: np.ndarray) -> np.ndarray:
         x, target = self.translate(run, x), run.preprocessor.target
-        if self.warped:
+        if self.scale == "output":
             return target.rescaled(run.predictor.draws_at(x))
-        return function_draws(run.predictor, target, x)
+        f, ours = function_draws(run.predictor, target, x), self.run.preprocessor.target
+        return f if self.scale == "mean" else ours.rescaled(ours.to_model(f))
 
     def translate(self, run: PosteriorRun, x: np.ndarray) -> np.ndarray:
         """Points in the reference's encoding, in that of another run."""

@@ -131,12 +131,12 @@ def test_under_a_warp_the_references_own_predictions_are_exact():
     exact = ppl.fit(rows, "y", inference="nngp")
     assert exact.preprocessor.target.warp
     probes = exact.preprocessor.encoding.decode_inputs(exact.diagnostics.probes.x)
-    moments, draws = ppl.compare(
-        exact, exact.predict(probes), exact.predict(probes, draws=1000, smooth=True)
-    ).runs
+    moments, draws = (
+        judged(exact.predict(probes, **given), exact) for given in ({}, {"draws": 1000, "smooth": True})
+    )
     assert moments.distance == pytest.approx(0, abs=1e-4)
     assert moments.interval_ratio == pytest.approx(dict.fromkeys(moments.interval_ratio, 1), rel=1e-4)
-    assert draws.joint_distance == pytest.approx(0, abs=1e-3)
+    assert (draws.distance, draws.joint_distance) == pytest.approx((0, 0), abs=1e-3)
     other = ppl.fit(rows, "y", inference="nngp", model={"activation": "relu"})
     as_run, as_table = ppl.compare(exact, other, other.predict(probes)).runs
     assert as_table.distance == pytest.approx(as_run.distance, rel=1e-3)
