@@ -83,7 +83,7 @@ def job(label: str, weight_scale: float, budget: dict[str, Any]) -> list[dict[st
 
 
 def draw(rows: pd.DataFrame, path: Path) -> None:
-    rows = rows[~rows.method.isin(["diagonal, untuned", "last-layer, untuned"])]
+    rows = rows[~rows.method.isin(["subnetwork, untuned", "last-layer, untuned", "diagonal", "sghmc"])]
     with house_style():
         figure, axes = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
         for ax, measure in zip(axes, ("accuracy", "log_likelihood"), strict=True):

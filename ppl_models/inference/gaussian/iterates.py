@@ -42,6 +42,13 @@ class Path(NamedTuple):
 
 def sgd_path(density: Density, data: Data, key: PRNGKeyArray, settings: IterateSettings, title: str) -> Path:
     descent = find_mode(density, data, key, settings, title)
+    return Path(*sgd_iterates(density, descent.parameters, data, key, settings, title), descent)
+
+
+def sgd_iterates(
+    density: Density, mode: np.ndarray, data: Data, key: PRNGKeyArray, settings: IterateSettings, title: str
+) -> tuple[np.ndarray, float]:
+    """The snapshots, and the rate that was taken."""
     size = min(settings.sgd_batch_size, density.rows // 2)
     matching = 2 * size / density.rows * density.model.temperature**2
 
@@ -62,7 +69,7 @@ def sgd_path(density: Density, data: Data, key: PRNGKeyArray, settings: IterateS
         keys = jax.random.split(jax.random.fold_in(key, 1), settings.snapshots)
         return jax.lax.scan(snapshot, mode, keys)[1], jnp.asarray(rate)
 
-    iterates, rate = jax.device_get(walk(descent.parameters, data.x, data.y, key))
+    iterates, rate = jax.device_get(walk(mode, data.x, data.y, key))
     if not np.isfinite(iterates).all():
         raise FitError(f"{title}: SGD blew up. Lower this backend's sgd_rate.")
-    return Path(iterates.astype(float), float(rate), descent)
+    return iterates.astype(float), float(rate)

@@ -14,6 +14,7 @@ from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.averaging import averaged
 from ppl_models.inference.gaussian.curvature import Structure, default_structure, gauss_newton
 from ppl_models.inference.gaussian.evidence import maximise_evidence
+from ppl_models.inference.gaussian.iterates import IterateSettings, sgd_iterates
 from ppl_models.inference.gaussian.scale_estimate import first_guess
 from ppl_models.inference.gaussian.scale_posterior import FEW_ROWS
 from ppl_models.inference.point.modes import ModeSettings, find_modes
@@ -39,8 +40,11 @@ class LaplaceSettings(ModeSettings, KeptDraws):
     weights: Literal["all", "last-layer", "subnetwork"] = Field(
         "all", description="which weights vary: all, last-layer or subnetwork; the rest stay at the mode"
     )
-    subnetwork_size: Count = Field(
-        200, description="the weights in a subnetwork: those that a diagonal approximation is least sure of"
+    subnetwork_size: Count = Field(200, description="the weights in a subnetwork: those of largest variance")
+    subnetwork_variances: Literal["diagonal", "swag"] = Field(
+        "diagonal",
+        description="where those come from: diagonal curvature, which in a large network favours weights "
+        "that have no effect, or swag, the iterates of SGD",
     )
     predictive: Literal["linearised", "sampled"] = Field(
         "linearised",
@@ -64,7 +68,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
     descent = find_modes(density, start[None], data, key, settings, "Laplace")
     mode = np.asarray(descent.parameters[0], float)
 
-    index = _varying_entries(density, mode, data, settings)
+    index = _varying_entries(density, mode, data, key, settings)
     if settings.weights == "last-layer" and not isinstance(model, HasLayers):
         varying = [name for name, part in density.slices.items() if part.start in index]
         notes.append(f"The module's last arrays, {listing(varying)}, were taken to be its last layer.")
@@ -134,10 +138,16 @@ def _structure(model: Model, settings: LaplaceSettings) -> Structure:
     return settings.curvature or unset
 
 
-def _varying_entries(density: Density, mode: np.ndarray, data: Data, settings: LaplaceSettings) -> np.ndarray:
+def _varying_entries(
+    density: Density, mode: np.ndarray, data: Data, key: PRNGKeyArray, settings: LaplaceSettings
+) -> np.ndarray:
     index = np.arange(density.size)
     if settings.weights == "subnetwork":
-        index = np.argsort(gauss_newton(density, mode, data.x, "diagonal", index).variances(), kind="stable")
+        if settings.subnetwork_variances == "swag":
+            variances = sgd_iterates(density, mode, data, key, IterateSettings(), "Laplace")[0].var(axis=0)
+        else:
+            variances = gauss_newton(density, mode, data.x, "diagonal", index).variances()
+        index = np.argsort(variances, kind="stable")
     return np.sort(index[-_varying_count(density.model, settings) :])
 
 

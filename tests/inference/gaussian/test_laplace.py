@@ -38,6 +38,17 @@ def test_diagonal_subnetwork_and_tempered_forms_have_their_own_covariances():
     )
 
 
+def test_a_subnetwork_chosen_by_swag_passes_over_a_weight_that_has_no_effect():
+    rows = LINEAR.table.assign(b=LINEAR.table.b * 1e-6)
+    chosen = {}
+    for variances in ("diagonal", "swag"):
+        laplace = {"weights": "subnetwork", "subnetwork_size": 1, "subnetwork_variances": variances}
+        settings = {"data.standardize": False, "inference.laplace": laplace}
+        run = ppl.fit(rows, "y", model={"depth": 0, **FIXED}, inference="laplace", settings=settings)
+        chosen[variances] = run.predict(rows)["sd_function"].mean()
+    assert chosen["diagonal"] < 1e-4 < 0.02 < chosen["swag"]
+
+
 def test_sampled_predictions_agree_when_the_model_is_linear():
     predicted = LINEAR.fit("laplace", predictive="sampled").predict(LINEAR.table)
     np.testing.assert_allclose(predicted["sd_function"], LINEAR.sd_function(LINEAR.covariance), rtol=0.07)
