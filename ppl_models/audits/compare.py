@@ -214,7 +214,7 @@ def _model_notes(reference: PosteriorRun, runs: Sequence[PosteriorRun], scale: S
     if outside := [run.label for run in runs if run.record.backend == EXTERNAL]:
         notes.append(
             f"These are known only at the probes, so they have no scores or checks: {', '.join(outside)}. "
-            "Their intervals are judged by their sds, with the reference's noise unless they give an "
+            "Their intervals are taken to be normal, with the reference's noise unless they give an "
             "sd_noise."
         )
     for run in (run for run in differing if run.predictor.model != at_medians):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ppl_models.audits.answers import MOMENTS
+from ppl_models.audits.answers import EXTERNAL, MOMENTS
 from ppl_models.audits.assessment import Assessment, ByRegion
 from ppl_models.audits.intervals import Intervals
 from ppl_models.data.columns.targets import Classes
@@ -138,7 +138,6 @@ class Reference:
         figures = self._marginal_figures(run) | self._joint_figures(run)
         if self.classifies:
             figures |= class_distances(self._probabilities, self.moments_of(run, self.class_points).mean)
-        ratios = self._intervals.ratios(run, self.translate(run, self.probes.x)) if self._intervals else {}
         verdict = worst_verdict(list(filter(None, figures["verdicts"].values())))
         if figures["has_wrong_correlations"] and verdict in ("faithful", "unknown"):
             verdict = (
@@ -148,7 +147,7 @@ class Reference:
             run=run.path or run.label,
             inference=run.label,
             backend=run.record.backend,
-            interval_ratio=_by_region(ratios),
+            interval_ratio=_by_region(self._interval_ratios(run)),
             verdict=verdict,
             converged=run.check().converged,
             seconds=_finite(run.record.seconds),
@@ -159,7 +158,8 @@ class Reference:
 
     def _marginal_figures(self, run: PosteriorRun) -> dict[str, Any]:
         moments, measured, verdicts = self.moments_of(run, self.probes.x), {}, {}
-        resolution = self.resolution * (CHAIN_COARSENESS if run.predictor.is_markov else 1)
+        may_be_chains = run.predictor.is_markov or run.record.backend == EXTERNAL
+        resolution = self.resolution * (CHAIN_COARSENESS if may_be_chains else 1)
         reasons = {name: f"No probe lies {PLACES[name]}." for name in REGIONS if name not in self.members}
         for name, region in self.regions.items():
             here = moments.at(self.members[name])
@@ -201,6 +201,14 @@ class Reference:
             "joint_distance": _finite(distance),
             "has_wrong_correlations": counts and bool(distance > limit),
         }
+
+    def _interval_ratios(self, run: PosteriorRun) -> dict[str, float]:
+        if self._intervals is None:
+            return {}
+        if run.predictor.predicts_anywhere:
+            return self._intervals.ratios(run, self.translate(run, self.probes.x))
+        moments = self.moments, self.moments_of(run, self.probes.x)
+        return self._intervals.normal_ratios(run, *moments, is_warped=self.scale == "warped mean")
 
     def _joint_floor(self, f: np.ndarray) -> float:
         first, second = halves(f)

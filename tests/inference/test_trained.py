@@ -99,3 +99,16 @@ def test_one_epoch_of_pbp_nears_the_mean_field_posterior():
     draws = problem.coefficients(problem.fit("pbp", epochs=1))[0]
     np.testing.assert_allclose(draws.std(axis=0), np.diag(problem.precision) ** -0.5, rtol=0.1)
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - problem.mean) / problem.sd, 1.5)
+
+
+@pytest.mark.slow
+def test_members_with_an_output_for_the_noise_fit_the_rows_under_a_wide_prior():
+    model = {
+        "likelihood": "heteroscedastic",
+        "depth": 1,
+        "width": 30,
+        "weight_scale": (4, 35),
+        "bias_scale": 2,
+    }
+    run = ppl.fit(sine_table(), "y", model=model, inference="ensemble")
+    assert run.score(sine_table(seed=1)).rmse < 0.2

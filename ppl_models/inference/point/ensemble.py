@@ -23,6 +23,10 @@ from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
 
+# With an output for the noise, a member that starts far off or takes one wild step calls its error noise,
+# and seldom recovers. At these values none did so on yacht, where at the usual ones several did.
+_SMALL_START, _LOW_RATE = 0.05, 0.003
+
 
 class EnsembleSettings(ModeSettings):
     members: Count = Field(10, ge=2, description="networks, trained side by side in one computation")
@@ -64,7 +68,10 @@ class _RandomisedLoss:
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings) -> WeightDraws:
     density = Density(model, len(data.y))
-    starts = np.stack([density.start(data, member) for member in jax.random.split(key, settings.members)])
+    drawn = np.stack([density.start(data, member) for member in jax.random.split(key, settings.members)])
+    starts = drawn * (_SMALL_START if model.noise_varies else 1)
+    if model.noise_varies and settings.learning_rate == EnsembleSettings().learning_rate:
+        settings = settings.model_copy(update={"learning_rate": _LOW_RATE})
     if not settings.randomised:
         descent = find_modes(density, starts, data, key, settings, "Ensemble")
         vectors = descent.parameters
@@ -73,7 +80,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings)
         draw = rng.standard_normal if _adds_noise(model) else rng.standard_exponential
         rows = replace(data, x=np.hstack([data.x, draw((len(data.y), settings.members * values))]))
         # Only a network's prior is known to keep its shape when it is moved.
-        centres = starts * model.temperature**0.5 * isinstance(model, HasPriorScales)
+        centres = drawn * model.temperature**0.5 * isinstance(model, HasPriorScales)
         loss = _RandomisedLoss(density.bare, values)
         descent = minimise(
             loss, (starts, centres), model, rows, key, settings, title="Ensemble", objective=LOG_POSTERIOR
