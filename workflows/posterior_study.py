@@ -24,7 +24,11 @@ SLIDES = {
     "sgld": (0.8932, 0.9154, 0.110),
     "sghmc": (0.8963, 0.9267, 0.099),
 }
-VARIANTS = {"inference.second.backend": "auto"} | PLAIN_ENSEMBLE
+VARIANTS = PLAIN_ENSEMBLE | {
+    "inference.second.backend": "auto",
+    "inference.subnetwork": {"backend": "laplace", "weights": "subnetwork", "subnetwork_size": 500},
+    "inference.diagonal": {"backend": "laplace", "curvature": "diagonal"},
+}
 
 
 def scored(case: ppl.Case) -> list[dict[str, Any]]:
@@ -50,7 +54,7 @@ def descriptions(data: dict[str, Any], budget: dict[str, Any]) -> list[dict[str,
     model |= {"width": budget["width"], "weight_scale": budget["weight_scale"]}
     settings = VARIANTS | {"data.standardize": False, "model": model}
     settings |= {f"inference.{name}.draws": 125 for name in ("sgld", "sghmc")}
-    settings |= {f"inference.{name}.draws": 500 for name in ("svi", "laplace")}
+    settings |= {f"inference.{name}.draws": 500 for name in ("svi", "laplace", "subnetwork", "diagonal")}
     as_reference = {"draws": 300, "max_evaluations": budget["evaluations"], "fix_scales": True}
     settings |= {
         f"inference.{name}.{key}": value for name in ("auto", "second") for key, value in as_reference.items()

@@ -59,7 +59,9 @@ def audit(name: str, split: int, backends: list[str], settings: dict[str, Any]) 
             for measure in ("overconfidence", "underconfidence", "mean_error")
             for region, value in run[measure].items()
         }
-        rows.append(scores(run.source, run.score) | {"verdict": run.verdict} | distances)
+        rows.append(
+            scores(run.source, run.score) | {key: run[key] for key in ("verdict", "distance")} | distances
+        )
     return rows + [{"backend": label, "skipped": reason} for label, reason in result.skipped.items()]
 
 

@@ -18,7 +18,7 @@ from ppl_models.inference.batches import Batch, batch_size
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import LOG_POSTERIOR, minimise
 from ppl_models.inference.point.modes import ModeSettings, find_modes
-from ppl_models.models.capabilities import HasPriorScales, has_gaussian_noise
+from ppl_models.models.capabilities import HasLayers, HasPriorScales, has_gaussian_noise
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
@@ -30,10 +30,11 @@ _SMALL_START, _LOW_RATE = 0.05, 0.003
 
 class EnsembleSettings(ModeSettings):
     members: Count = Field(10, ge=2, description="networks, trained side by side in one computation")
-    randomised: bool = Field(
-        True,
+    randomised: bool | None = Field(
+        None,
         description="whether each member has its own centre for the prior, and its own perturbed rows. If "
-        "not, they differ only in where they start",
+        "not, they differ only in where they start. Unset, it is true but for a cnn, whose members differ "
+        "anyway and predict better without it",
     )
 
 
@@ -72,7 +73,8 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings)
     starts = drawn * (_SMALL_START if model.noise_varies else 1)
     if model.noise_varies and settings.learning_rate == EnsembleSettings().learning_rate:
         settings = settings.model_copy(update={"learning_rate": _LOW_RATE})
-    if not settings.randomised:
+    is_convolutional = isinstance(model, HasLayers) and bool(model.channels)
+    if is_convolutional if settings.randomised is None else not settings.randomised:
         descent = find_modes(density, starts, data, key, settings, "Ensemble")
         vectors = descent.parameters
     else:
