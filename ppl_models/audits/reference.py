@@ -82,8 +82,9 @@ class Reference:
 
         first, second = map(Moments.pooled, halves(f))
         self.distance_floor = hellinger(first, second, self.resolution)
-        sound = not (posterior.problems or faults(posterior, f))
-        mixing = mixing_by_region(f, probes.region) if posterior.is_markov else {}
+        chains = f if scale == "output" else posterior.draws_at(probes.x)  # as its own check judged them
+        sound = not (posterior.problems or faults(posterior, chains))
+        mixing = mixing_by_region(chains, probes.region) if posterior.is_markov else {}
         levelled = posterior.is_markov and levelled_off(posterior.stats["lp"])
         self.regions = {}
         for name, here in self.members.items():

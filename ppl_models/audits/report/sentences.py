@@ -76,7 +76,8 @@ def _advice(comparison: Measurements) -> str:
     reference, worst = f"the reference ({duration(exact.seconds)})", graded(run)[0]
     nearest = f"the nearest method, {method}," if ranked[1:] and not usable else method
     if run.verdict == "unknown":
-        return f"Use {reference}, because {nearest} has not converged"
+        why = "could not be judged at these points" if run.converged else "has not converged"
+        return f"Use {reference}, because {nearest} {why}"
     state = _fault(run, worst.measure) if worst.grade else "faithful to the exact posterior"
     state += f", and its 90% intervals are {widths}" if (widths := intervals(run)) else ""
     if worst.grade in GRADES[1:] or not _has_close_intervals(run):

@@ -98,7 +98,8 @@ def _bands(comparison: Measurements, run: PosteriorRun, line: Line) -> dict[str,
     bands = {"mean": mean, "lower": lower, "upper": upper}
     for name, side in (("below", -2), ("above", 2)):
         bands[name] = target.to_user(target.to_model(mean + side * sd))  # That keeps it within any bounds.
-    return {name: line.shown(values) for name, values in bands.items()}
+    limits = (0.0, 1.0) if comparison.against.classifies else (-np.inf, np.inf)
+    return {name: line.shown(values).clip(*limits) for name, values in bands.items()}
 
 
 def _sd_ratio(comparison: Measurements, run: PosteriorRun, line: Line) -> np.ndarray:
