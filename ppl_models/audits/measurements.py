@@ -91,13 +91,13 @@ class Measurements(Result):
         """The distances as a table.
 
         Returns:
-            One row for each run and region. The last four columns are those of the whole run.
+            One row for each run and region. The last three columns are those of the whole run.
         """
         measures = ("overconfidence", "underconfidence", "mean_error", "at_least", "interval_ratio")
         return pd.DataFrame(
             {"run": name, "region": region, "verdict": run.verdicts[region]}
             | {measure: getattr(run, measure)[region] for measure in measures}
-            | {key: getattr(run, key) for key in ("rank", "distance", "joint_distance", "seconds")}
+            | {key: getattr(run, key) for key in ("rank", "distance", "joint_distance")}
             for name, run in zip(self.names, self.runs, strict=True)
             for region in REGIONS
         )
