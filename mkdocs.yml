@@ -31,6 +31,7 @@ nav:
       - Tables: tables.md
       - Series: processes.md
       - Fields and images: fields.md
+      - Latent processes: latents.md
   - Methods and models:
       - Choosing a method: choosing.md
       - Backends: backends.md

@@ -29,9 +29,11 @@ if TYPE_CHECKING:
     from ppl_models.plots.maps import plot_fields
     from ppl_models.plots.prior import plot_prior
     from ppl_models.plots.series import plot_series
+    from ppl_models.plots.training import plot_training
     from ppl_models.runs.catalogue import catalogue
     from ppl_models.runs.fit import fit
     from ppl_models.runs.load import load
+    from ppl_models.runs.prior import neural_process
     from ppl_models.runs.run import Run
     from ppl_models.sweeps.case import Case
     from ppl_models.sweeps.sweep import sweep
@@ -57,9 +59,11 @@ __all__ = [
     "export",
     "fit",
     "load",
+    "neural_process",
     "plot_fields",
     "plot_prior",
     "plot_series",
+    "plot_training",
     "register_backend",
     "suggest",
     "sweep",
@@ -82,9 +86,11 @@ _HOMES = {
     "export": "audits.export",
     "fit": "runs.fit",
     "load": "runs.load",
+    "neural_process": "runs.prior",
     "plot_fields": "plots.maps",
     "plot_prior": "plots.prior",
     "plot_series": "plots.series",
+    "plot_training": "plots.training",
     "register_backend": "inference.custom",
     "suggest": "decisions.suggest",
     "sweep": "sweeps.sweep",

@@ -12,11 +12,11 @@ from ppl_models.predictors.amortised.scattered import ScatteredPredictor
 from ppl_models.predictors.settings import ScoreSettings
 
 
-def untrained(name, axes=1, targets=1, sides=0, **settings):
+def untrained(name, axes=1, targets=1, sides=0, objective="ml", **settings):
     """With every parameter shaken, so that no zero bias hides a fault."""
     lengths = {"span": (4.0,) * axes, "gap": (0.5,) * axes, "unit": (1.0,) * axes}
     layout = Layout(40, targets, sides, level_sd=(1.0,) * targets, **lengths)
-    architecture = SeriesSettings(name=name, **{"width": 8, "depth": 2} | settings).build(layout)
+    architecture = SeriesSettings(name=name, **{"width": 8, "depth": 2} | settings).build(layout, objective)
     rng = np.random.default_rng(0)
     shaken = jax.tree.map(
         lambda leaf: (leaf + 0.1 * rng.normal(size=leaf.shape)).astype("f"), architecture.assemble(0)

@@ -1,4 +1,4 @@
-"""Image completion: Tables 5.2 and 5.4 of Foong (2022), with pictures as in Figures 5.4, 5.6 and 5.12.
+"""Image completion: Tables 5.2 and 5.4 of Foong (2022), with pictures as in Figures 5.4, 5.6, 5.12 and F.3.
 
 A row is `IMAGES/MODEL[-OBJECTIVE][@PRESET]`. Conditional models go in Table 5.2, and latent ones in 5.4.
 For images of your own, give `--set images.NAME=PATH`, a folder or an array, and perhaps `side.NAME=32`.
@@ -11,11 +11,21 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 import xarray as xr
-from benchmarks.common import cached_rows, command_line, digest, fitted_once, gathered_rows
+from benchmarks.common import (
+    as_dataset,
+    cached_rows,
+    command_line,
+    digest,
+    fitted_once,
+    gathered_rows,
+    save_summary,
+)
 from support.image_sets import as_fields, images
 
 import ppl_models as ppl
+from ppl_models.files import replacing
 from ppl_models.plots.style import house_style
 from ppl_models.settings import section
 
@@ -67,7 +77,7 @@ def recipe(row: str, budget: dict[str, Any]) -> dict[str, Any]:
         settings["train.window"] = 64
     if preset:
         settings |= {"train.optimiser": "adam", "train.schedule": "constant", "train.learning_rate": 5e-4}
-    for scope in ("all", model, row):
+    for scope in ("all", model, label, row):
         settings |= section(budget, f"settings.{scope}")
     return settings
 
@@ -84,6 +94,9 @@ def measure(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]
     is_context = rng.random(shape) < rng.uniform(*settings["train.context_share"], (shape[0], 1, 1))
     scoring |= {"score.components": 2} if is_latent else {"score.autoregressive": False}
     score = run.using(scoring).score(test, context=test.where(xr.DataArray(is_context, dims=test.dims)))
+    by_image = score.by_frame.assign(share=is_context.mean(axis=(1, 2)), images=name, model=label)
+    with replacing(out / "by_image" / f"{name}-{label}.nc") as temporary:
+        as_dataset(by_image[["images", "model", "share", "joint_log_likelihood"]]).to_netcdf(temporary)
     draw(run, test.isel(image=slice(6)), row, out / f"{name}-{label}.png")
     about = {"images": name, "model": label, "table": "5.4" if is_latent else "5.2", "tasks": score.tasks}
     about |= {"log_likelihood": score.joint_log_likelihood, "se": score.joint_log_likelihood_se}
@@ -120,8 +133,28 @@ def draw(run: ppl.Run, truth: xr.Dataset, title: str, path: Path) -> None:
         figure.savefig(path, dpi=70)
 
 
+def draw_spread(out: Path) -> None:
+    """Each image's score against the share of it that was seen, for the rows that the folder holds."""
+    parts = [xr.load_dataset(path).to_dataframe() for path in sorted(out.glob("by_image/*.nc"))]
+    with house_style():
+        grid = sns.relplot(
+            pd.concat(parts, ignore_index=True),
+            x="share",
+            y="joint_log_likelihood",
+            hue="model",
+            col="images",
+            palette="colorblind",
+            height=3.6,
+            aspect=1.3,
+            s=12,
+            facet_kws={"sharey": False},
+        )
+        grid.set_axis_labels("share of the pixels in the context", "log-likelihood of a pixel")
+        grid.set_titles("{col_name}").savefig(out / "figure-F.3.png", dpi=90)
+
+
 def write_tables(rows: pd.DataFrame, out: Path) -> None:
-    rows.to_csv(out / "rows.csv", index=False, float_format="%.4g")
+    save_summary(rows, out / "rows.csv")
     names, lines = list(dict.fromkeys([*SETS, *rows.images])), [LEGEND]
     ours = {(row.model, row.images): f"{row.log_likelihood:.3f} ± {row.se:.3f}" for row in rows.itertuples()}
     for table in ("5.2", "5.4"):
@@ -152,6 +185,7 @@ def main() -> None:
         )
         print(rows.drop(columns=["machine"]).to_string(index=False), flush=True)
         write_tables(gathered_rows(out / "jobs", "image_", out / "rows.csv"), out)
+    draw_spread(out)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from benchmarks.common import as_dataset, command_line, gathered_rows
-from support.synthetic_summary import published
+from benchmarks.common import command_line, gathered_rows, save_summary
+from support.synthetic_tables import published
 from support.synthetic_training import ceilings, scored, test_process, trained
 
 import ppl_models as ppl
 from ppl_models.data.task import Seed
-from ppl_models.files import replacing
 from ppl_models.plots.style import house_style
 from ppl_models.predictors.settings import ScoreSettings
 
@@ -139,9 +138,7 @@ def main() -> None:
                 flush=True,
             )
     rows = gathered_rows(out / "jobs", "by_", out / "bounds.csv")
-    with replacing(out / "np_likelihood_bounds.nc") as temporary:
-        as_dataset(rows).to_netcdf(temporary)
-    rows.to_csv(out / "bounds.csv", index=False, float_format="%.4g")
+    save_summary(rows, out / "bounds.csv")
     is_second = rows.reindex(columns=["training_particles"]).training_particles.notna()
     if not is_second.all():
         draw(rows[~is_second], "particles", "draws in the estimate", out / "figure-E.1.png")

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from benchmarks.common import as_dataset, cached_rows, command_line, peak_gigabytes, public_file
+from benchmarks.common import cached_rows, command_line, peak_gigabytes, public_file, save_summary
 from support.series_gp import gaussian_processes
 
 import ppl_models as ppl
-from ppl_models.files import replacing
 from ppl_models.settings import section
 
 
@@ -103,9 +102,7 @@ def main() -> None:
             )
             print(parts[-1].filter(["set", "method", "log_likelihood", "coverage", "seconds"]), flush=True)
     rows = pd.concat(parts, ignore_index=True).drop_duplicates(["set", "method"])
-    with replacing(out / "np_series.nc") as temporary:
-        as_dataset(rows).to_netcdf(temporary)
-    rows.to_csv(out / "series.csv", index=False, float_format="%.4g")
+    save_summary(rows, out / "series.csv")
 
 
 if __name__ == "__main__":

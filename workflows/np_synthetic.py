@@ -1,5 +1,5 @@
-"""Neural processes on synthetic tasks: Tables 5.1 and 5.3 and Figures 5.3 and 5.11 of Foong (2022), and
-the later benchmark of Bruinsma (2022).
+"""Neural processes on synthetic tasks: Tables 5.1 and 5.3 and Figures 5.3, 5.11 and D.1 to D.3 of Foong
+(2022), and the later benchmark of Bruinsma (2022).
 
 Each row trains one model. `--set rows=A,B` runs a few, and the tables gather all that the folder holds.
 """
@@ -8,40 +8,39 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import as_dataset, command_line, gathered_rows
-from support.synthetic_summary import draw_figures, write_tables
-from support.synthetic_training import REGIMES, ceilings, scored, test_process, trained
+from benchmarks.common import command_line, gathered_rows, save_summary
+from support.synthetic_figures import draw_figures
+from support.synthetic_scoring import cell
+from support.synthetic_tables import write_tables
+from support.synthetic_training import REGIMES, scored, trained
 
-from ppl_models.files import replacing
 from ppl_models.models.processes.architecture import LATENT
 
 
 def tables(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
     run, (family, name, label) = trained(row, budget, out), row.split("/")
-    model, diagnostics, results = run.record.config["model"]["name"], run.check().facts, []
-    about = {"process": name, "steps": diagnostics["steps"], "parameters": diagnostics["parameters"]}
+    model, facts, count = run.record.config["model"]["name"], run.check().facts, budget["test.tasks"]
+    about = {"process": name, "steps": facts["steps"], "parameters": facts["parameters"]}
     about |= {"training_seconds": run.record.seconds, "converged": float(run.check().converged)}
+    joint, fewer = "later" if family == "later" else "5.3", budget["test.slow_tasks"]
     if model in LATENT:
-        ways = {label: {"score.particles": budget["test.particles"]}}
+        objective, chosen = run.record.config["train"]["objective"], run.record.config["score"]["particles"]
+        particles = chosen or budget[f"test.particles.{objective}"]
+        ways = [(joint, label, fewer, {"score.particles": particles})]
     elif model == "convgnp":
-        ways = {label: {}}
+        ways = [(joint, label, count, {})]
     else:
-        ways = {label: {"score.autoregressive": False}, f"{label}, autoregressive": {}}
-    for table in (
-        ["later"] if family == "later" else ["5.3"] if model in (*LATENT, "convgnp") else ["5.1", "5.3"]
-    ):
-        for regime in budget["test.regimes"]:
-            process = test_process(table, name, regime)
-            context, targets = process.tables(budget["test.tasks"], seed=1)
-            cell = {"table": table, "regime": regime} | about | ceilings(process, context, targets)
-            for way, settings in list(ways.items())[: 1 if table == "5.1" else None]:
-                score = run.using(settings).score(targets, context=context)
-                value = {"log_likelihood": score.joint_log_likelihood, "se": score.joint_log_likelihood_se}
-                results.append(
-                    {"model": way, "tasks": score.tasks, "estimator": score.estimator} | cell | value
-                )
-    return results
+        tables = ["5.1", joint] if family == "thesis" else [joint]
+        ways = [(table, label, count, {"score.autoregressive": False}) for table in tables]
+        ways += [(joint, f"{label}, autoregressive", fewer, {})] * (label == "convcnp")
+    return [
+        {"model": way, "table": table, "regime": regime}
+        | about
+        | cell(run.using(settings), (table, name, regime), tasks, count, out)
+        for table, way, tasks, settings in ways
+        for regime in budget["test.regimes"]
+    ]
 
 
 def main() -> None:
@@ -53,8 +52,7 @@ def main() -> None:
         columns = ["table", "regime", "process", "model", "log_likelihood", "exact_joint"]
         print(shown.filter(columns).to_string(index=False), flush=True)
     rows = gathered_rows(out / "jobs", "tables", out / "rows.csv")
-    with replacing(out / "np_synthetic.nc") as temporary:
-        as_dataset(rows).to_netcdf(temporary)
+    save_summary(rows, out / "rows.csv")
     write_tables(rows, out)
     draw_figures(out)
 

@@ -1,7 +1,9 @@
-"""Rainfall in regions and years that were not trained on: Table 5.5 and Figure 5.13 of Foong (2022).
+"""Rainfall in regions and years that were not trained on: Table 5.5 and Figures 5.13 and F.5 of Foong (2022).
 
 Log-likelihoods are joint, for each target cell, of rain over its sd in training. Only the two Gaussian
 models' can be compared; CRPS compares all three. `kept` drops the tasks on which the GP scores below zero.
+Of those, `wet` also drops the tasks with no rain at all, where the GP predicts exactly zero and is kept only
+because that proved right.
 """
 
 import warnings
@@ -12,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
-from benchmarks.common import cached_rows, command_line, digest, gathered_rows
+from benchmarks.common import cached_rows, command_line, digest, gathered_rows, save_summary
 from matplotlib.colors import PowerNorm
 from scipy.stats import multivariate_normal, norm
 from support.rainfall import GRID, Rainfall
@@ -69,7 +71,9 @@ def table(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
             by_frame = run.score(tasks, context=context).by_frame[gp.columns]
             by_frame["joint_log_likelihood"] += np.log(data.scale) if likelihood == "gaussian" else np.nan
             scores[f"convlnp, {likelihood}"] = by_frame
-        for subset, kept in (("all", gp.index), ("kept", gp.index[gp.joint_log_likelihood >= 0])):
+        is_kept, is_wet = gp.joint_log_likelihood >= 0, tasks[data.target].max(GRID).to_numpy() > 0
+        subsets = {"all": gp.index, "kept": gp.index[is_kept], "wet": gp.index[is_kept & is_wet]}
+        for subset, kept in subsets.items():
             for model, by_frame in scores.items():
                 row = {"region": region, "subset": subset, "model": model, "tasks": len(kept)}
                 row |= dict(by_frame.loc[kept].mean()) | dict(by_frame.loc[kept].sem().add_suffix("_se"))
@@ -84,12 +88,38 @@ def table(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def draw_figure(name: str, budget: dict[str, Any], out: Path) -> None:
+def wet_day(data: Rainfall) -> xr.Dataset:
     """The whole of the data on the test day at the 90th percentile of wetness."""
-    data, rng = Rainfall.of(name, budget), np.random.default_rng(0)
     days = data.part(None, is_test=True)
     day = days.isel(time=np.argsort(days[data.target].mean(GRID).to_numpy())[[int(0.9 * days.sizes["time"])]])
-    day = day.broadcast_like(day[data.target])
+    return day.broadcast_like(day[data.target])
+
+
+def draw_densities(name: str, budget: dict[str, Any], out: Path) -> None:
+    """Draws at the hidden cells whose chance of staying dry is nearest a half, and lowest."""
+    data, draws = Rainfall.of(name, budget), budget["test.tasks"]
+    day = wet_day(data)
+    context, found = context_of(data, day, np.array([0.1]), np.random.default_rng(0)), {}
+    for likelihood in LIKELIHOODS:
+        run = data.trained(likelihood, budget, out).using({"score.everywhere": True})
+        found[likelihood] = run.predict(context, context=context, draws=draws).isel(time=0)
+    truth = day[data.target][0].to_numpy().ravel()
+    is_hidden = ~np.isnan(truth) & context[data.target].isnull().to_numpy().ravel()
+    dry = np.where(is_hidden, found["bernoulli-gamma"].p_dry.to_numpy().ravel(), np.nan)
+    with house_style():
+        figure, axes = plt.subplots(1, 2, figsize=(9, 3), layout="constrained")
+        for ax, cell in zip(axes, (np.nanargmin(np.abs(dry - 0.5)), np.nanargmin(dry)), strict=True):
+            values = {kind: one.draws.to_numpy().reshape(draws, -1)[:, cell] for kind, one in found.items()}
+            ax.hist(list(values.values()), 24, density=True, histtype="step", label=list(values))
+            ax.axvline(truth[cell], color="black", linestyle="--", linewidth=1, label="truth")
+            ax.set(xlabel=f"rain ({day[data.target].attrs.get('units')})", ylabel="density of the draws")
+        axes[1].legend()
+        figure.savefig(out / "figure-F.5.png", dpi=90)
+
+
+def draw_figure(name: str, budget: dict[str, Any], out: Path) -> None:
+    data, rng = Rainfall.of(name, budget), np.random.default_rng(0)
+    day = wet_day(data)
     context, truth = context_of(data, day, np.array([0.1]), rng), day[data.target][0]
     (x,), (told,) = data.points(context)
     land, is_context = truth.notnull().to_numpy().ravel(), ~np.isnan(told)
@@ -144,8 +174,9 @@ def main() -> None:
             flush=True,
         )
     rows = gathered_rows(out / "jobs", "table_", out / "table-5.5.csv")
-    rows.to_csv(out / "table-5.5.csv", index=False, float_format="%.4g")
+    save_summary(rows, out / "table-5.5.csv")
     draw_figure(budget["rows"][0], budget, out)
+    draw_densities(budget["rows"][0], budget, out)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def compare(
         at: Points to compare at, in place of the reference's probes. Each is sorted into a region.
         test: Held-out rows to score every run on. Without them, scores are leave-one-out if that is valid
             for all the runs, and are otherwise on the training rows.
-        context: For a neural process, what has been seen of a few series.
+        context: For a neural process, what has been seen of some series or frames.
         inference: The backends to infer their latents with. The first, by default `nuts`, is the reference.
         seed: For those. By default, that of the fit.
 
@@ -93,7 +93,7 @@ def compare(
             (first, *others), tasks = latent_runs(exact, given[1:] or given, context, inference, at, seed)
             return replace(
                 measure(first, others, first.diagnostics.probes, None),
-                notes=(tasks.note,),
+                notes=tasks.notes,
                 latent_tasks=tasks,
             )
         if context is not None or inference is not None:
@@ -145,7 +145,7 @@ def measure(
         runs=tuple(replace(one, rank=int(rank)) for one, rank in zip(assessments, ranks, strict=True)),
         noise_floor=basis.noise_floor(),
         class_floor=basis.class_floor(),
-        notes=_model_notes(reference, runs, scale),
+        notes=_model_notes(reference, runs, scale) if reference.predictor.model is not None else (),
         against=basis,
     )
 

@@ -21,7 +21,8 @@ class Comparison(Measurements):
 
         Returns:
             Each run's bands on a slice through the data's widest gap, and the sd ratio along it. For a neural
-            process, its bands on a few series. Where all are known only at the probes, their errors there.
+            process, its bands on a few series, or maps of its sd. Where all are known only at the probes,
+            their errors there.
 
         Raises:
             InputError: If no input is numeric, or the reference was saved without its training rows.

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ppl_models.audits.assessment import Assessment
 from ppl_models.audits.reference import Reference
-from ppl_models.data.series.encoding import SeriesEncoding
-from ppl_models.data.series.pairing import SeriesTask
+from ppl_models.data.columns.targets import Classes, Numbers
+from ppl_models.data.query import Probed
 from ppl_models.diagnostics.check import Check
 from ppl_models.diagnostics.probes import REGIONS
 from ppl_models.inference.registry import BACKENDS
@@ -19,12 +19,12 @@ from ppl_models.runs.score import Score
 
 
 class LatentTasks(NamedTuple):
-    """The series on which the latents of a neural process, called `model`, were compared."""
+    """The series or frames on which the latents of a neural process, called `model`, were compared."""
 
     model: str
-    encoding: SeriesEncoding
-    tasks: list[SeriesTask]
-    note: str
+    target: Numbers | Classes
+    tasks: list[Probed]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,8 @@ class Measurements(Result):
         Returns:
             Their values by name. For a plain network, they are `model.*` settings.
         """
+        if self.latent_tasks:
+            return {}
         posterior = self.reference_run.predictor
         values = posterior.model.fixed_at(posterior.median_scales()).fixed_scales()
         if "noise" in values:

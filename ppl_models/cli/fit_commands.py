@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import ppl_models as ppl
 from ppl_models.cli import options, terminal
+from ppl_models.errors import InputError
 from ppl_models.files import as_path, check_output, exclusive
 from ppl_models.settings import parse_assignments
 
@@ -54,8 +55,12 @@ def audit(
 
 def fit(
     data: options.Data,
-    target: options.Target,
     out: Annotated[str, Option(metavar="RUN.nc", help="The run file to write.", show_default=False)],
+    target: Annotated[str | None, options.TARGET] = None,
+    from_run: Annotated[
+        Path | None,
+        Option("--from", metavar="RUN.nc", help="A neural process to go on training, with its columns."),
+    ] = None,
     inference: Annotated[str | None, Option(metavar="NAME", help="The backend; by default, auto.")] = None,
     inputs: options.Inputs = None,
     group: options.Group = None,
@@ -72,11 +77,15 @@ def fit(
     """Fit one model by one method, and save the run. A fit that was cut off goes on."""
     from ppl_models.runs.record import RUN_FILE
 
-    check_output(out, RUN_FILE, [*data, config])
+    if target is None and from_run is None:
+        raise InputError("Nothing was given to predict. Name a column, as in --target y.")
+    check_output(out, RUN_FILE, [*data, config, from_run])
     checkpoint = as_path(f"{out}.checkpoint")
     common = _fit_arguments(inputs, group, model, inference, config, assignments, seed)
     with exclusive(out):
-        run = ppl.fit(data, target, series=series, coords=coords, checkpoint=checkpoint, **common)
+        run = ppl.fit(
+            data, target, series=series, coords=coords, checkpoint=checkpoint, from_run=from_run, **common
+        )
         run.save(out, training_rows=training_rows)
         checkpoint.unlink(missing_ok=True)
     terminal.show(run.check(), terminal.check, json)

@@ -39,14 +39,12 @@ Data = Annotated[
 ]
 # An output is text, since a Path would drop the slash that shows a folder was meant.
 Table = Annotated[str | None, Option(metavar="FILE", help="A CSV file to write; by default, stdout.")]
-Target = Annotated[
-    str,
-    Option(
-        metavar="COL",
-        help="The column or variable to predict, or A,B for several. Text means classes.",
-        show_default=False,
-    ),
-]
+TARGET = Option(
+    metavar="COL",
+    help="The column or variable to predict, or A,B for several. Text means classes.",
+    show_default=False,
+)
+Target = Annotated[str, TARGET]
 Inputs = Annotated[
     str | None,
     Option(
@@ -64,7 +62,7 @@ Series = Annotated[
     str | None, Option(metavar="A,B", help="For a neural process, the columns that name a series.")
 ]
 Coords = Annotated[
-    str | None, Option(metavar="A,B", help="For a neural process, one or two columns that place a point.")
+    str | None, Option(metavar="A,B", help="For a neural process, the columns that place a point.")
 ]
 Context = Annotated[
     list[Path] | None,

@@ -110,12 +110,32 @@ def score(
 
 def check(
     run: options.RunFile,
+    context: options.Context = None,
+    inference: Annotated[
+        str | None,
+        Option(metavar="NAME", help="With a context, the backend for the latents; by default, nuts."),
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE.nc", help="With a context, where to save the latents' draws.")
+    ] = None,
     assignments: options.Assignments = None,
     seed: options.Seed = None,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Say whether a run has converged. Exits 3 if it has not."""
-    result = _load(run, assignments).check()
+    """Say whether a run has converged or, given a context, a process's latents have. Exits 3 if not."""
+    fitted = _load(run, assignments)
+    if context or inference or out:
+        from ppl_models.runs.latents import LATENTS_FILE
+
+        if out:
+            check_output(out, LATENTS_FILE, [run, *(context or [])])
+        latents = fitted.infer(_files(context), inference=inference, seed=seed)
+        if out:
+            latents.save(out)
+        result = latents.check()
+    else:
+        result = fitted.check()
     terminal.show(result, terminal.check, json)
     raise typer.Exit(0 if result.converged else terminal.UNCONVERGED)
 
@@ -189,18 +209,21 @@ def plot(
     ] = None,
     count: Annotated[int | None, Option(metavar="N", min=1, help="How many: 6 series, or 3 frames.")] = None,
     draws: Annotated[int, Option(metavar="N", min=0, help="How many draws of each.")] = 3,
+    prior: Annotated[bool, Option("--prior", help="With no context, draw the prior on series.")] = False,
     inference: options.LatentInference = None,
     assignments: options.Assignments = None,
     seed: options.Seed = None,
     device: options.Device = None,
 ) -> None:
-    """Plot a neural process's bands and draws on some series, or its maps of some frames."""
+    """Plot a neural process's training curves or, given a context, its bands on series or maps of frames."""
     with outputs.picture(out, inputs=[run, *(context or []), test]) as save:
         fitted = _load(run, assignments)
+        if not context and test is None and not prior:
+            return save(ppl.plot_training(fitted))
         draw: Any = ppl.plot_fields if fitted.preprocessor.is_gridded else ppl.plot_series
         given: dict[str, Any] = {"test": test, "draws": draws, "inference": inference, "seed": seed}
         given |= {"count": count} if count else {}
-        save(draw(fitted, _files(context), **given))
+        return save(draw(fitted, _files(context), **given))
 
 
 def _load(path: Path, assignments: list[str] | None) -> "Run":

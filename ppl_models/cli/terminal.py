@@ -41,6 +41,12 @@ def check(result: "Check") -> Lines:
             ],
         )
         yield f"Divergences: {result.divergences}. Frozen chains: {len(result.frozen_chains)}."
+    elif result.r_hat is not None:
+        yield (
+            f"R-hat reaches {result.r_hat:.3f} (limit {result.r_hat_limit:.3f}). The least ESS is "
+            f"{result.ess_bulk:.0f} in the bulk and {result.ess_tail:.0f} in the tails. "
+            f"Divergences: {result.divergences}."
+        )
     if "held_out" in result.facts:
         yield from _training(result.facts)
     else:

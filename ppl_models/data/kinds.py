@@ -24,7 +24,7 @@ PREPROCESSORS: dict[str, type[Preprocessor]] = {
     GRID: GridPreprocessor,
 }
 MakeTasks = Callable[
-    [Table | Process, Roles, DataSettings, TaskSettings, ModelTraits, int],
+    [Table | Process, Roles, DataSettings, TaskSettings, ModelTraits, int, Preprocessor | None],
     AbstractContextManager[TrainingTasks],
 ]
 TRAINING_TASKS: dict[str, MakeTasks] = {

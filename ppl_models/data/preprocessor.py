@@ -44,12 +44,14 @@ class ModelTraits:
     Attributes:
         name: For messages.
         likelihood: The one that the user asked for, if any.
-        is_nonnegative: Whether that one is for amounts that may be exactly zero, such as rain.
+        support: The kind of values that that one takes.
         extra_summaries: Once it is built, what its likelihood reports beside the usual summaries.
         has_latent: Whether it is a latent neural process.
         splits_sd: Whether it can tell the function's sd from the noise's.
         is_centred: Whether it sees only how values differ from their context's mean.
-        warps: Whether a target that comes near a bound is warped, so that it keeps within it.
+        warps: Whether its targets and side inputs may be warped.
+        has_baseline: Whether a long series has its trend and seasons taken off first.
+        periods: Those of the seasons, in the coordinate's units. None leaves them to the data.
         is_equivariant: Whether shifting a task changes nothing, as for a convolutional process.
         receptive_field: The least width that it should see at once, in the first coordinate's units.
         climatology: On a grid, whether it takes each cell's mean in training. None leaves that to the data.
@@ -63,12 +65,14 @@ class ModelTraits:
 
     name: str = ""
     likelihood: str | None = None
-    is_nonnegative: bool = False
+    support: str | None = None
     extra_summaries: tuple[str, ...] = ()
     has_latent: bool = False
     splits_sd: bool = True
     is_centred: bool = False
     warps: bool = False
+    has_baseline: bool = False
+    periods: tuple[float, ...] | None = None
     is_equivariant: bool = False
     receptive_field: float | None = None
     climatology: bool | None = None
@@ -135,6 +139,11 @@ class Preprocessor(ABC):
     @abstractmethod
     def target(self) -> Numbers | Classes:
         """The names and the units of what is predicted."""
+
+    @property
+    def roles(self) -> Roles:
+        """Those of the fit."""
+        return Roles(tuple(self.target.names))
 
     @abstractmethod
     def read(self, data: Table, settings: DataSettings) -> Table:

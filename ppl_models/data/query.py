@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.spatial import KDTree
 
 from ppl_models.data.columns.cells import LINE
 from ppl_models.data.columns.targets import Classes, Numbers
@@ -24,6 +25,43 @@ class Batch(NamedTuple):
 
     tasks: Sequence[Task]
     labels: Sequence[Mapping[str, str]] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [", ".join(labels.values()) or "the data" for labels in self.labels]
+
+
+class Probed(NamedTuple):
+    """A task whose live targets are the probes at which answers about one series or frame are compared.
+
+    Attributes:
+        region: Of each probe: `at_data`, `between` or `outside`.
+        places: Each probe's coordinates, in the user's units, by name.
+        context: The same for the context's points or cells.
+    """
+
+    name: str
+    task: Task
+    region: np.ndarray
+    places: Columns
+    context: Columns
+
+    @classmethod
+    def of(
+        cls, name: str, task: Task, x: np.ndarray, given: np.ndarray, to_user: Callable[..., Columns]
+    ) -> Self:
+        """`x` and `given` are the coordinates of each probe and of the context, which `to_user` names."""
+        is_inside = np.all((given.min(axis=0) <= x) & (x <= given.max(axis=0)), axis=1)
+        is_given = KDTree(given).query(x)[0] < 1e-6
+        region = np.where(is_given, "at_data", np.where(is_inside, "between", "outside"))
+        return cls(name, task, region, to_user(x), to_user(given))
+
+    def thinned(self, count: int) -> Self:
+        kept = np.sort(np.random.default_rng(self.task.seed.value()).permutation(len(self.region))[:count])
+        live = np.zeros(self.task.target.live.shape, bool)
+        live.flat[np.flatnonzero(self.task.target.live)[kept]] = True
+        task, places = replace(self.task, target=self.task.target.only(live)), self.places.items()
+        return self._replace(task=task, region=self.region[kept], places={k: v[kept] for k, v in places})
 
 
 class Prediction(NamedTuple):
@@ -83,6 +121,10 @@ class Query(ABC):
     def candidates(self) -> list[np.ndarray]:
         """For each series or frame, the rows at which something new could be measured."""
 
+    def probed(self, *, at_rows: bool) -> list[Probed]:
+        """Each series or frame that has a context, probed at its rows or else all around that context."""
+        raise NotImplementedError("A table's rows have no context.")
+
     def result(self, predict: PredictFn) -> pd.DataFrame | xr.Dataset:
         """The predictions in the container that the user gave."""
         return self.table(self.columns(predict))
@@ -130,7 +172,8 @@ def _named(target: Numbers | Classes, columns: Columns) -> Columns:
     summaries = {name: values for name, values in columns.items() if name not in draws}
     named, starts = {}, prefixes(target.names)
     if isinstance(target, Classes):
-        named["label"] = target.labels[columns["mean"].argmax(axis=1)]
+        label, is_empty = target.labels[columns["mean"].argmax(axis=1)], np.isnan(columns["mean"][:, 0])
+        named["label"] = np.where(is_empty, np.array(None), label) if is_empty.any() else label
         starts = [f"p_{c}_" for c in target.outputs]
         named |= {
             f"p_{label}": values for label, values in zip(target.outputs, columns["mean"].T, strict=True)

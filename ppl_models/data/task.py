@@ -24,6 +24,8 @@ class Points(NamedTuple):
         y: One value for each target column.
         error: The known sd of each value's noise, or zero.
         live: Which values of `y` belong to the set. The others are padding or gaps, and may hold anything.
+        baseline: For a long series, its trend and seasons at each value, on the scale that a network sees.
+        drift: At targets, the sd by which the series may have wandered beyond what a network allows for.
     """
 
     x: Values
@@ -31,6 +33,8 @@ class Points(NamedTuple):
     y: Values
     error: Values
     live: Values
+    baseline: Values | None = None
+    drift: Values | None = None
 
     @classmethod
     def of(cls, x: Values, y: Values, live: Values | bool = True) -> Self:
@@ -52,13 +56,20 @@ class Points(NamedTuple):
         live = self.live & ~jnp.isnan(self.y)
         present = live.any(axis=-1, keepdims=True)
         x, side = (jnp.where(present, values, 0) for values in (self.x, self.side))
-        return Points(x, side, jnp.where(live, self.y, 0), jnp.where(live, self.error, 0), live)
+        y, error, baseline = jax.tree.map(
+            lambda values: jnp.where(live, values, 0), (self.y, self.error, self.baseline)
+        )
+        return Points(x, side, y, error, live, baseline)
 
     def union(self, other: "Points") -> "Points":
         return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), self, other)
 
     def at(self, index: Index) -> "Points":
-        return Points(*(values[index] for values in self))
+        return jax.tree.map(itemgetter(index), self)
+
+    def only(self, live: Values) -> "Points":
+        """With just these values, of one task."""
+        return self._replace(live=live).at(live.any(axis=-1))
 
 
 class Cells(NamedTuple):
@@ -98,6 +109,10 @@ class Cells(NamedTuple):
     def at(self, index: Index) -> "Cells":
         return jax.tree.map(lambda values: values[index], self)
 
+    def only(self, live: Values) -> "Cells":
+        """With just these values."""
+        return self._replace(live=live)
+
 
 Set = TypeVar("Set", Points, Cells)
 
@@ -115,6 +130,20 @@ class Seed(NamedTuple):
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] // 2)
 
 
+class LatentDraws(NamedTuple):
+    """Draws of one task's latent from its posterior, which a process then uses in place of its own.
+
+    Attributes:
+        standard: Draws × the latent's shape, in the units in which its prior is a standard normal.
+        is_encoded: Which values of the context gave that prior. The others were observed.
+        placement: On points, the origin and the shape of any grid that the latent lies on.
+    """
+
+    standard: np.ndarray
+    is_encoded: np.ndarray
+    placement: tuple[np.ndarray, tuple[int, ...]] | None = None
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Task(Generic[Set]):
@@ -125,12 +154,14 @@ class Task(Generic[Set]):
         target: The set to predict. Its `y` matters only for training and scoring.
         seed: The source of any random numbers in a prediction.
         corner: On a grid, the row and the column of the first cell, counted from the training grid's.
+        latent: If a backend has inferred the latent of a process, its draws.
     """
 
     contexts: tuple[Set, ...]
     target: Set
     seed: Seed = field(default=Seed(0), metadata={"static": True})
     corner: tuple[int, int] = field(default=(0, 0), metadata={"static": True})
+    latent: LatentDraws | None = None
 
     @property
     def context(self) -> Set:
@@ -177,7 +208,7 @@ def stacked(sets: Sequence[Points], size: int) -> Points:
             row[: len(array)] = array
         return batch
 
-    return Points(*map(stack, *sets))
+    return jax.tree.map(stack, *sets)
 
 
 def unstacked(batch: Task[Set]) -> list[Task[Set]]:

@@ -61,11 +61,13 @@ class Layout:
         targets, sides: How many target columns and side features a point has.
         rounding: The sd of the targets' rounding error.
         likelihood: The one that suits the targets.
+        offset, classes: For series, what the likelihood's head has to know of the targets.
         span: For series, the greatest extent of a task along each encoded coordinate.
         gap: Likewise, the typical distance from a point to its nearest neighbour.
         unit: Likewise, an encoded unit in the user's units.
         level_sd: For series, how much the mean of a task varies, for each target column.
         known_noise: Whether values have error bars.
+        has_baseline: Whether they come with the trend and the seasons of their series.
         is_synthetic: Whether the tasks are those of a `Process`.
         has_climatology: On a grid, whether each cell's mean in training is known.
         context_share: On a grid, the setting of that name.
@@ -76,11 +78,14 @@ class Layout:
     sides: int = 0
     rounding: float = 0.0
     likelihood: str = "gaussian"
+    offset: tuple[float, ...] = ()
+    classes: int = 0
     span: tuple[float, ...] = ()
     gap: tuple[float, ...] = ()
     unit: tuple[float, ...] = ()
     level_sd: tuple[float, ...] = (1.0,)
     known_noise: bool = False
+    has_baseline: bool = False
     is_synthetic: bool = False
     has_climatology: bool = False
     context_share: tuple[float, float] | None = None

@@ -23,7 +23,7 @@ class RowScores(NamedTuple):
     def of(cls, mixture: Mixture, y: np.ndarray) -> Self:
         if isinstance(mixture, NumericMixture):
             return cls(mixture.log_density(y), y - mixture.mean, *mixture.cdf_step(y))
-        observed = mixture.mean[np.arange(len(y)), y]
+        observed = mixture.mean[np.arange(len(y)), y.astype(int)]
         likelier = np.sum(mixture.mean * (mixture.mean > observed[:, None]), axis=1)
         wrong = mixture.mean.argmax(axis=1) != y
         return cls(mixture.log_density(y), wrong, (1 + likelier) / 2, (1 + likelier + observed) / 2)

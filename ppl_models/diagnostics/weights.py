@@ -39,3 +39,9 @@ def evidence(log_weights: np.ndarray) -> tuple[float, float, float]:
 def effective_draws(log_weights: np.ndarray) -> float:
     """Kish's effective sample size."""
     return float(np.exp(2 * logsumexp(log_weights) - logsumexp(2 * log_weights)))
+
+
+def resampled(log_weights: np.ndarray) -> np.ndarray:
+    """The draws that systematic resampling keeps, from normalised weights. Equal ones keep each draw once."""
+    count = len(log_weights)
+    return np.searchsorted(np.cumsum(np.exp(log_weights)), (np.arange(count) + 0.5) / count)

@@ -1,4 +1,4 @@
-"""Rain: exactly zero with some probability, and otherwise a gamma variable. Only grids take it."""
+"""Rain: exactly zero with some probability, and otherwise a gamma variable. Only processes take it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from scipy.optimize import elementwise
 from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, logit, xlogy
 
-from ppl_models.distributions.likelihood import Arrays, GridLikelihood, Parameters
+from ppl_models.distributions.likelihood import Arrays, Parameters, ProcessLikelihood
 from ppl_models.distributions.mixtures import NumericMixture
-from ppl_models.nn.grids.heads import RainHead
+from ppl_models.nn.heads import Head, RainHead
 
 
 class BernoulliGamma(dist.Distribution):
@@ -111,10 +111,11 @@ class RainMixture(NumericMixture):
         return expit(self.logits)
 
 
-class Rain(GridLikelihood):
+class Rain(ProcessLikelihood):
     description = "zero or a gamma amount"
     support = "nonnegative"
     parameter_names = ("logits", "amount", "concentration")
+    head_type = RainHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> BernoulliGamma:
         return BernoulliGamma(**parameters)
@@ -122,10 +123,7 @@ class Rain(GridLikelihood):
     def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> RainMixture:
         return RainMixture(log_weight, expit(parameters["logits"]) * parameters["amount"], **parameters)
 
-    def head(self, noise_floor: float, homoskedastic: bool) -> RainHead:
-        return RainHead()
-
-    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
         """Two wet days and two dry ones are added, so that any values give finite parameters."""
         wet = np.append(y[y > 0], [0.5, 1.5])
         return {

@@ -9,8 +9,16 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 from scipy.special import softmax
 
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood, unwrapped
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+    unwrapped,
+)
 from ppl_models.distributions.mixtures import Mixture
+from ppl_models.nn.heads import ClassHead, Head
 
 
 @dataclass(frozen=True)
@@ -19,12 +27,13 @@ class ClassMixture(Mixture):
         return np.log(np.maximum(self.location[:, np.arange(len(y)), y.astype(int)], 1e-300))
 
 
-class Categorical(TableLikelihood):
+class Categorical(TableLikelihood, ProcessLikelihood):
     description = "classes"
     formula = "y ~ Categorical(softmax(f)), with one output for each class"
     support = "classes"
     parameter_names = ("logits",)
     numpyro_types = (dist.CategoricalLogits, dist.CategoricalProbs, dist.BernoulliLogits, dist.BernoulliProbs)
+    head_type = ClassHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
         return dist.Categorical(logits=parameters["logits"], validate_args=validate_args)
@@ -50,3 +59,6 @@ class Categorical(TableLikelihood):
 
     def describe(self, targets: int, known_noise: bool) -> str:
         return f"{targets} classes"
+
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, np.ndarray]:
+        return {"logits": np.log(0.5 + np.bincount(y.astype(int), minlength=head.classes))}

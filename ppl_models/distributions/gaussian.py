@@ -6,18 +6,25 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
-from ppl_models.distributions.likelihood import Arrays, GridLikelihood, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+)
 from ppl_models.distributions.mixtures import GaussianMixture
-from ppl_models.nn.grids.heads import GaussianHead
+from ppl_models.nn.heads import GaussianHead, Head
 
 
-class Gaussian(TableLikelihood, GridLikelihood):
+class Gaussian(TableLikelihood, ProcessLikelihood):
     description = "Gaussian noise"
     formula = "y ~ Normal(mean f0, sd sigma)"
     support = "real"
     parameter_names = ("location", "scale")
     numpyro_types = (dist.Normal,)
     takes_noise = True
+    head_type = GaussianHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Normal:
         return dist.Normal(parameters["location"], parameters["scale"], validate_args=validate_args)
@@ -34,10 +41,7 @@ class Gaussian(TableLikelihood, GridLikelihood):
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         return location_scale_coordinates(parameters, 1.0, 2.0)
 
-    def head(self, noise_floor: float, homoskedastic: bool) -> GaussianHead:
-        return GaussianHead(noise_floor, homoskedastic)
-
-    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
         return {"location": y.mean(), "scale": max(y.std(), 1e-3)}
 
 

@@ -12,11 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
-from scipy.special import expit, log_expit, logsumexp
+from scipy.special import expit, log_expit, logit, logsumexp
 
 from ppl_models.distributions.gaussian import location_scale_coordinates
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+)
 from ppl_models.distributions.mixtures import GaussianMixture, NumericMixture
+from ppl_models.nn.heads import Head, HurdleHead
 
 _ROUNDING = 1e-4  # An encoded value this near to that of zero is zero, even in single precision.
 
@@ -105,7 +112,7 @@ class HurdleMixture(NumericMixture):
         return GaussianMixture(self.log_weight, zero + over * step, np.zeros(()), variance)
 
 
-class Hurdle(TableLikelihood):
+class Hurdle(TableLikelihood, ProcessLikelihood):
     description = "a hurdle for zeros and Gaussian noise"
     formula = (
         "with probability sigmoid(hurdle_scale * f1), y ~ Normal(mean f0, sd sigma); otherwise the target is "
@@ -116,6 +123,7 @@ class Hurdle(TableLikelihood):
     takes_noise = True
     outputs_per_target = 2
     shared = ("hurdle_scale",)
+    head_type = HurdleHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> HurdleNormal:
         return HurdleNormal(*(parameters[name] for name in self.parameter_names))
@@ -138,3 +146,9 @@ class Hurdle(TableLikelihood):
         share = jax.lax.stop_gradient(jax.nn.sigmoid(logits))  # of values that say anything of the size
         of_size = location_scale_coordinates(parameters, share, 2 * share)
         return of_size | {"logits": 2 * jnp.arctan(jnp.tanh(logits / 4))}
+
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
+        """Two zeros and two sizes are added, so that any values give finite parameters."""
+        sizes = np.append(y[y > (zero := head.offset[0]) + _ROUNDING], [-1, 1])
+        logits = logit(len(sizes) / (len(y) + 4))
+        return {"location": sizes.mean(), "scale": sizes.std(), "logits": logits, "zero": zero}

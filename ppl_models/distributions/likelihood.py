@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 from numpyro.distributions import Distribution, ExpandedDistribution, Independent
 
 from ppl_models.distributions.mixtures import Mixture
-from ppl_models.nn.grids.heads import Head
+from ppl_models.nn.heads import Head
 
 Support = Literal["real", "counts", "classes", "nonnegative"]
 Parameters = Mapping[str, Array]
@@ -45,15 +45,17 @@ class Likelihood(ABC):
         return self.make_mixture(log_weight.reshape(*log_weight.shape, *[1] * missing_axes), arrays)
 
 
-class GridLikelihood(Likelihood):
-    """A likelihood that a neural process can have for the cells of a grid."""
+class ProcessLikelihood(Likelihood):
+    """A likelihood that a neural process can have.
+
+    Attributes:
+        head_type: How a network's raw outputs give the parameters.
+    """
+
+    head_type: type[Head]
 
     @abstractmethod
-    def head(self, noise_floor: float, homoskedastic: bool) -> Head:
-        """How a network's raw outputs give the parameters."""
-
-    @abstractmethod
-    def match_moments(self, y: np.ndarray) -> dict[str, float]:
+    def match_moments(self, y: np.ndarray, head: Head) -> Mapping[str, ArrayLike]:
         """The parameters of one distribution for all these values, which a trained process has to beat."""
 
 

@@ -244,6 +244,19 @@ class GaussianMixture(LocationScaleMixture):
         noise = np.average([one.noise_variance for one in given], axis=0, weights=_MASSES)
         return GaussianMixture(self.log_weight, *_moments(means.__getitem__), noise)
 
+    def smoothed(self) -> "GaussianMixture":
+        """For components that are equally likely draws: one with the same moments, and no gaps between them.
+
+        Where the noise is narrower than Silverman's bandwidth, each is widened and drawn in (West 1993).
+        """
+        variance = self.average((self.location - self.mean) ** 2)
+        wanted = min(1.12 * len(self.location) ** -0.4, 1) * variance
+        added = np.maximum(wanted - self.average(self.scale**2), 0)
+        if not added.any():
+            return self
+        location = self.mean + np.sqrt(1 - added / np.maximum(variance, 1e-300)) * (self.location - self.mean)
+        return replace(self, location=location, function_variance=self.function_variance + added)
+
     def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
         location, scale = self.pick(components, self.location, self.scale)
         return location + scale * rng.standard_normal(location.shape)

@@ -15,7 +15,14 @@ from jaxtyping import Array
 from scipy.special import betainc, betaln, xlogy
 
 from ppl_models.distributions.counts import CountMixture
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+)
+from ppl_models.nn.heads import Head, NegativeBinomialHead
 
 # The mean is the exponential of the output up to about so many times the average count, and then linear in
 # it. Otherwise, far from the rows, a few draws would give a predictive mean of any size.
@@ -42,7 +49,7 @@ class NegativeBinomialMixture(CountMixture):
         return xlogy(y, ratio) - (y + size) * np.log1p(ratio) - betaln(size, y + 1) - np.log(size + y)
 
 
-class NegativeBinomial(TableLikelihood):
+class NegativeBinomial(TableLikelihood, ProcessLikelihood):
     description = "negative-binomial counts"
     formula = (
         f"y ~ NegativeBinomial(mean m, variance m + (d m) ** 2), where r = {_LINEAR_FROM:g} * softplus(f0 - "
@@ -52,6 +59,7 @@ class NegativeBinomial(TableLikelihood):
     support = "counts"
     parameter_names = ("mean", "concentration")
     shared = ("dispersion", "dispersion_ratio")
+    head_type = NegativeBinomialHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
         mean, concentration = parameters["mean"], parameters["concentration"]
@@ -77,3 +85,7 @@ class NegativeBinomial(TableLikelihood):
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         size = jax.lax.stop_gradient(parameters["concentration"])
         return {"mean": 2 * jnp.sqrt(size) * jnp.arcsinh(jnp.sqrt(parameters["mean"] / size))}
+
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
+        mean = max(y.mean(), 1e-3)
+        return {"mean": mean, "concentration": mean**2 / max(y.var() - mean, 1e-3 * mean)}

@@ -10,7 +10,14 @@ from jaxtyping import Array
 from scipy.special import gammaln, pdtr, xlogy
 
 from ppl_models.distributions.counts import CountMixture
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+)
+from ppl_models.nn.heads import Head, PoissonHead
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,13 @@ class PoissonMixture(CountMixture):
         return xlogy(y, self.location) - self.location - gammaln(y + 1)
 
 
-class Poisson(TableLikelihood):
+class Poisson(TableLikelihood, ProcessLikelihood):
     description = "Poisson counts"
     formula = "y ~ Poisson(rate exp(f0 + offset[t]))"
     support = "counts"
     parameter_names = ("rate",)
     numpyro_types = (dist.Poisson,)
+    head_type = PoissonHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Poisson:
         return dist.Poisson(parameters["rate"], validate_args=validate_args)
@@ -52,3 +60,6 @@ class Poisson(TableLikelihood):
 
     def fisher_coordinates(self, parameters: Parameters) -> dict[str, Array]:
         return {"rate": 2 * jnp.sqrt(parameters["rate"])}
+
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
+        return {"rate": max(y.mean(), 1e-3)}

@@ -9,10 +9,20 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 from scipy.special import gammaln, stdtr, stdtrit
+from scipy.stats import t
 
 from ppl_models.distributions.gaussian import location_scale_coordinates
-from ppl_models.distributions.likelihood import Arrays, Outputs, Parameters, TableLikelihood
+from ppl_models.distributions.likelihood import (
+    Arrays,
+    Outputs,
+    Parameters,
+    ProcessLikelihood,
+    TableLikelihood,
+)
 from ppl_models.distributions.mixtures import LocationScaleMixture, Probability
+from ppl_models.nn.heads import Head, StudentHead
+
+_USUAL_DF = 4.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class StudentMixture(LocationScaleMixture):
         return -(self.df + 1) * z / (self.df + z**2)
 
 
-class StudentT(TableLikelihood):
+class StudentT(TableLikelihood, ProcessLikelihood):
     description = "Student-t noise"
     formula = "y = f0 + sigma * a Student-t variable with likelihood_df degrees of freedom"
     support = "real"
@@ -56,6 +66,7 @@ class StudentT(TableLikelihood):
     numpyro_types = (dist.StudentT,)
     takes_noise = True
     shared = ("likelihood_df",)
+    head_type = StudentHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.StudentT:
         return dist.StudentT(
@@ -79,3 +90,7 @@ class StudentT(TableLikelihood):
         return location_scale_coordinates(
             parameters, (1 + inverse_df) / (1 + 3 * inverse_df), 2 / (1 + 3 * inverse_df)
         )
+
+    def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
+        df, location, scale = t.fit(y, fdf=_USUAL_DF) if np.ptp(y) else (_USUAL_DF, y[0], 0.0)
+        return {"location": location, "scale": max(scale, 0.1 * y.std(), 1e-3), "df": df}

@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.diagnostics.probes import Probes
+from ppl_models.inference.latent import FitLatents
 from ppl_models.memory import memory_limit
 from ppl_models.models.model import Model
 from ppl_models.predictors.posterior import Posterior
@@ -56,8 +57,9 @@ class Backend:
         refusal: `refusal(model, rows, settings)`: why these settings cannot work, if so.
         prospects: `prospects(model, rows, settings)`: good, poor or none, for converging as a reference.
         as_reference: Settings that differ by default when it is an audit's reference.
-        for_a_latent: Settings that differ by default when it infers a neural process's latent, where each
-            series is a separate fit and each gradient goes through a whole decoder. None if it cannot.
+        fit_latents: `fit_latents(latents, seeds, settings)`, if it can infer those of a neural process.
+        for_a_latent: Settings that differ by default when it does, since a gradient then goes through a
+            whole decoder.
     """
 
     name: str
@@ -73,7 +75,8 @@ class Backend:
     refusal: Callable[[Model, int, Any], str | None] = lambda model, rows, settings: None
     prospects: Callable[[Model, int, Any], str] = lambda model, rows, settings: "good"
     as_reference: Mapping[str, Any] = field(default_factory=dict)
-    for_a_latent: Mapping[str, Any] | None = None
+    fit_latents: FitLatents | None = None
+    for_a_latent: Mapping[str, Any] = field(default_factory=dict)
 
     def handles_scales(self, model: Model, rows: int, settings: Settings) -> bool:
         """Whether it infers or tunes the scales and noise, so that nothing should fix them beforehand."""

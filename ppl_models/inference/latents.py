@@ -1,236 +1,198 @@
-"""The latents of some tasks, inferred by a backend for networks in place of the encoder's one pass."""
+"""The latents of a process's tasks, inferred by a backend in place of the encoder's one pass."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Self
 
 import jax
 import numpy as np
-import xarray as xr
 
 from ppl_models.budget import Budget
 from ppl_models.compilation import jit
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.query import Batch
-from ppl_models.data.task import Points, Task, stacked, starts
-from ppl_models.diagnostics.convergence import chain_faults, divergence_rates, mixing_by_region
-from ppl_models.diagnostics.probes import Probes
-from ppl_models.distributions.mixtures import GaussianMixture
-from ppl_models.errors import ConvergenceWarning, InputError, listing
-from ppl_models.inference.backend import Data
+from ppl_models.data.task import LatentDraws, Seed, Task
+from ppl_models.diagnostics.convergence import Mixing, chain_faults, mixing_by_region
+from ppl_models.distributions.mixtures import Mixture
+from ppl_models.errors import ConvergenceWarning, listing
+from ppl_models.inference.backend import chain_count
+from ppl_models.inference.latent import Inferred, Latent, encode_latent
 from ppl_models.inference.method import Method
-from ppl_models.inference.registry import infer, why_unsuitable
-from ppl_models.models.model import Given
-from ppl_models.models.processes.latent_model import LatentModel
-from ppl_models.nn.set_convolution import Grid
-from ppl_models.predictors.amortised.predictor import joint_from_weights
-from ppl_models.predictors.amortised.scattered import ScatteredPredictor
-from ppl_models.predictors.posterior import Posterior
+from ppl_models.predictors.amortised.predictor import Amortised
 from ppl_models.predictors.predictor import Joint, Marginals, Predictor
-from ppl_models.predictors.weight_draws import WeightDraws
 
+_MOST_PROBES = 60  # of a task's targets, at which its chains are judged; more would slow every check
+_NUMBERS_AT_ONCE = 2**26  # in the draws of the tasks that are fitted together, which then take 256 MB
 _ENCODER_DRAWS = 2000  # as many as a backend keeps by default
-_MOST_PROBES = 120  # of a task's targets, at which the chains are judged; more would slow every check
 
 
-@dataclass(frozen=True)
-class Latent:
-    """A posterior over one task's latent, with draws of its `function` at some of the targets.
+class LatentPosterior(NamedTuple):
+    """A `task` that holds all the draws of its latent, chain after chain, and their `fit`."""
 
-    `shift` is what its model takes from a row of `x`.
-    """
+    task: Task
+    fit: Inferred
 
-    posterior: Posterior
-    shift: np.ndarray
-    function: np.ndarray
+    def mixture(self, process: Amortised, live: np.ndarray | None = None) -> Mixture:
+        """At the targets, or those that are `live`, with a component for each draw."""
+        target = self.task.target.only(self.task.target.live if live is None else live)
+        parts = sorted(process.components([replace(self.task, target=target)]), key=lambda pair: pair[0][0])
+        return Mixture.concatenate([mixture for _, mixture in parts])
 
-    def marginals_at(self, x: np.ndarray) -> GaussianMixture:
-        mixture = self.posterior.marginals_at(x - self.shift)
-        assert isinstance(mixture, GaussianMixture)
-        return mixture
+    def by_chain(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*self.fit.standard.shape[:2], *values.shape[1:])
 
-    @property
-    def problems(self) -> tuple[str, ...]:
-        if not self.posterior.is_markov:
-            return self.posterior.problems
-        mixing = mixing_by_region(self.function, np.full(self.function.shape[2], "between"))["between"]
+    def judged(self, f: np.ndarray) -> tuple[Mixing | None, list[str]]:
+        """How any chains have mixed, by ArviZ, and all the problems. `f` is chains × draws × probes."""
+        problems = [*self.fit.problems, *([] if np.isfinite(f).all() else ["Some draws are not finite."])]
+        if "lp" not in self.fit.stats:
+            return None, problems
+        mixing = mixing_by_region(f, np.zeros(f.shape[2], int))["0"]
         unmixed = (
-            f"R-hat reaches {mixing.r_hat:.3f}, and the effective sample size is "
-            f"{min(mixing.ess_bulk, mixing.ess_tail):.0f}."
+            f"R-hat reaches {mixing.r_hat:.3f} (limit {mixing.r_hat_limit:.3f}), and the effective sample "
+            f"size is {min(mixing.ess_bulk, mixing.ess_tail):.0f}."
         )
-        faults = chain_faults(self.function, self.posterior.stats)
-        return (*self.posterior.problems, *faults, *([] if mixing.converged else [unmixed]))
+        return mixing, [*problems, *chain_faults(f, self.fit.stats), *([] if mixing.converged else [unmixed])]
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Latents(Posterior):
-    """The posteriors of several tasks as one, which predicts those tasks and no others.
-
-    A row of `x` is its task's index, and then as for `LatentModel`.
-    """
-
-    kind = "latents"
-
-    parts: tuple[Latent, ...]
-
-    @classmethod
-    def of(cls, parts: Sequence[Latent]) -> Self:
-        posteriors, stats = [part.posterior for part in parts], {}
-        if posteriors[0].is_markov:
-            kept = min(posterior.stats["lp"].shape[1] for posterior in posteriors)
-            stats["lp"] = np.sum([posterior.stats["lp"][:, :kept] for posterior in posteriors], axis=0)
-            rates = np.mean([divergence_rates(posterior.stats)[:, :kept] for posterior in posteriors], axis=0)
-            stats |= {"divergence_rate": rates, "diverging": rates > 0}
-        problems = tuple(dict.fromkeys(problem for posterior in posteriors for problem in posterior.problems))
-        info = {key: value for key, value in posteriors[0].info.items() if key in ("budget", "biased")}
-        info["degenerate"] = any(posterior.info.get("degenerate") for posterior in posteriors)
-        return cls(model=posteriors[0].model, parts=tuple(parts), stats=stats, problems=problems, info=info)
-
-    def marginals(self, tasks: Sequence[Task]) -> Marginals:
-        for task, start, mixture in zip(tasks, starts(tasks), self._mixtures(tasks), strict=False):
-            yield start + np.flatnonzero(task.target.live), mixture
-
-    def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
-        drawn = []
-        for task, mixture in zip(tasks, self._mixtures(tasks), strict=True):
-            rng = np.random.default_rng(task.seed.value())
-            chosen = rng.choice(len(mixture.location), len(numbers), p=np.exp(mixture.log_weight[:, 0]))
-            drawn.append(mixture.location[chosen] if smooth else mixture.sample(rng, chosen[:, None]))
-        return iter(np.hstack(drawn))
-
-    def joint(self, tasks: Sequence[Task]) -> Joint:
-        """The mean likelihood over each latent's draws."""
-        log_weights = [
-            mixture.log_weight[:, 0]
-            + np.log(len(mixture.location))
-            + mixture.component_log_density(task.target.y[task.target.live]).sum(axis=1)
-            for task, mixture in zip(tasks, self._mixtures(tasks), strict=True)
-        ]
-        return joint_from_weights("ml", log_weights)
-
-    def marginals_at(self, x: np.ndarray) -> GaussianMixture:
-        mixtures = [(rows, part.marginals_at(x[rows, 1:])) for rows, part in self._parts_of(x)]
-        shape = (max(len(mixture.location) for _, mixture in mixtures), len(x))
-        log_weight, location, noise = np.full(shape, -np.inf), np.zeros(shape), np.ones(shape)
-        for rows, mixture in mixtures:
-            here = (slice(len(mixture.location)), rows)
-            log_weight[here] = mixture.log_weight
-            location[here] = mixture.location
-            noise[here] = mixture.noise_variance
-        return GaussianMixture(log_weight, location, np.zeros(()), noise)
-
-    def draws_at(self, x: np.ndarray) -> np.ndarray:
-        chains, kept = np.min([part.function.shape[:2] for part in self.parts], axis=0)
-        f = np.zeros((chains, kept, len(x)))
-        for rows, part in self._parts_of(x):
-            f[:, :, rows] = part.posterior.draws_at(x[rows, 1:] - part.shift)[:, :kept]
-        return f
-
-    def to_groups(self) -> dict[str, xr.Dataset]:
-        raise InputError(
-            "A latent's posterior holds for one context, and is not stored. Save the process's run."
-        )
-
-    @classmethod
-    def from_groups(cls, tree: xr.DataTree, **common: Any) -> Self:
-        raise InputError("A latent's posterior is not stored. Load the process's run.")
-
-    def _mixtures(self, tasks: Sequence[Task]) -> Iterator[GaussianMixture]:
-        for part, task in zip(self.parts, tasks, strict=True):
-            yield part.marginals_at(LatentModel.as_rows(task.target)[0])
-
-    def _parts_of(self, x: np.ndarray) -> list[tuple[np.ndarray, Latent]]:
-        return [(x[:, 0] == index, self.parts[int(index)]) for index in np.unique(x[:, 0])]
+    def thinned(self, count: int) -> Task:
+        """The task with so many draws, evenly spread, in an order in which any few are far apart."""
+        latent = self.task.latent
+        assert latent is not None
+        kept = np.linspace(0, len(latent.standard), count, endpoint=False).astype(int)
+        kept = np.random.default_rng(self.task.seed.value()).permutation(kept)
+        return replace(self.task, latent=latent._replace(standard=latent.standard[kept]))
 
 
 def infer_latents(
-    process: ScatteredPredictor, batch: Batch, method: Method | None, prior_share: float
-) -> Latents:
-    """Each task is a fit of its own. Without a `method`, each latent is the encoder's."""
-    names, tasks = [labels["series"] for labels in batch.labels], batch.tasks
-    if vague := [
-        name
-        for name, t in zip(names, tasks, strict=True)
-        if np.isnan([*t.context.side, *t.target.side]).any()
-    ]:
-        raise InputError(
-            f"In the series {listing(vague)}, a side input is blank or of an unseen category, and only the "
-            "encoder can average over that. Fill it in, or leave out the inference."
-        )
-    if method is None:
-        return Latents.of([from_encoder(process, task, task.seed.value()) for task in tasks])
-    return Latents.of([from_backend(process, task, method, prior_share) for task in tasks])
+    process: Amortised, tasks: Sequence[Task], method: Method | None, prior_share: float
+) -> Iterator[tuple[int, LatentPosterior]]:
+    """Each task's index and posterior, in any order. Without a `method`, the latent is the encoder's.
 
-
-def inferring(process: Predictor, method: Method, prior_share: float) -> Callable[[Batch], Predictor]:
-    """A function from a batch to its inferred latents, which warns if any has not converged."""
-    assert isinstance(process, ScatteredPredictor)
-
-    def predictor_for(batch: Batch) -> Predictor:
-        if not batch.tasks:
-            return process
-        latents = infer_latents(process, batch, method, prior_share)
-        failed = {
-            labels["series"]: part
-            for labels, part in zip(batch.labels, latents.parts, strict=True)
-            if part.problems
-        }
-        if failed:
-            budget = Budget.from_info((first := next(iter(failed.values()))).posterior.info)
-            share = f"{len(failed)} of {len(batch.tasks)}"
-            subject = f"{method.label} has not converged on {share} series: {listing(failed)}."
-            advice = [budget.advice(method.label, 4)] if budget else []
-            warnings.warn(" ".join([subject, *first.problems, *advice]), ConvergenceWarning, stacklevel=2)
-        return latents
-
-    return predictor_for
-
-
-def from_encoder(process: ScatteredPredictor, task: Task[Points], seed: int) -> Latent:
-    """The one-pass answer, to the whole context."""
-    moved, grid = process.placed(task)
-    model = _model(process, moved.context, grid)
-    raw = np.random.default_rng(seed).standard_normal(
-        (1, _ENCODER_DRAWS, *model.weight_shapes()["raw_latent"]), "f"
-    )
-    return _latent(WeightDraws(model=model, sites={"raw_latent": raw}), task, moved)
-
-
-def from_backend(process: ScatteredPredictor, task: Task[Points], method: Method, share: float) -> Latent:
-    """A `share` of the context gives the prior, through the encoder, and the rest is observed.
-
-    The split does not depend on the method, so that backends can be compared on one split.
+    A share of the context gives the prior, through the encoder, and the rest is observed. The split does not
+    depend on the method, so that backends can be compared on one split.
     """
-    (moved, grid), seed = process.placed(task), method.seed(task.seed.value())
-    encoded, observed = split_context(moved.context, share, task.seed.value())
-    if not len(observed.x):
-        return from_encoder(process, task, seed)
-    model, data = _model(process, encoded, grid), Data(*LatentModel.as_rows(observed), _probes(moved))
-    if reason := why_unsuitable(method.backend, model, len(data.y), method.settings):
-        raise InputError(reason)
-    return _latent(infer(method.backend, model, data, seed, method.settings), task, moved)
+    masks = [split_context(task, prior_share if method else 1.0) for task in tasks]
+    problems, groups = process.latent_problems(tasks, masks), defaultdict(list)
+    for index, problem in enumerate(problems):
+        groups[problem.shapes].append(index)
+    network, encode = jax.device_put(process.network), jit(encode_latent, static_argnums=3)
+
+    def latent(index: int) -> Latent:
+        guided = bool(method) and process.objective == "npvi"
+        return Latent(network, *encode(network, problems[index].task, problems[index].grid, guided))
+
+    for group in groups.values():
+        example = latent(group[0])
+        draws = chain_count(method.settings) * method.settings.model_dump()["draws"] if method else 0
+        numbers = draws * example.location.size + sum(leaf.size for leaf in jax.tree.leaves(example.prior))
+        for some in np.array_split(group, min(-(-len(group) * numbers // _NUMBERS_AT_ONCE), len(group))):
+            seeds = [tasks[index].seed.value() for index in some]
+            if method is None:
+                fits = (_from_the_prior(example, seed) for seed in seeds)
+            else:
+                assert method.backend.fit_latents is not None
+                with jax.default_matmul_precision("highest"):
+                    given = list(map(latent, some)), list(map(method.seed, seeds)), method.settings
+                    fits = (fit for fit in method.backend.fit_latents(*given))
+            for index, fit in zip(some, fits, strict=True):
+                held = LatentDraws(np.concatenate(fit.standard), masks[index], problems[index].placement)
+                yield int(index), LatentPosterior(replace(tasks[index], latent=held), fit)
 
 
-def split_context(context: Points, share: float, seed: int) -> tuple[Points, Points]:
-    order = np.random.default_rng(seed).permutation(len(context.x))
-    count = int(share * len(order))
-    return context.at(order[:count]), context.at(order[count:])
+def split_context(task: Task, share: float) -> np.ndarray:
+    """The values at a random `share` of the context's points or cells."""
+    live = task.context.live
+    present = np.random.default_rng(task.seed.value()).permutation(np.flatnonzero(live.any(axis=-1)))
+    chosen = np.zeros(live.shape[:-1], bool)
+    chosen.flat[present[: int(share * len(present))]] = True
+    return live & chosen[..., None]
 
 
-def _model(process: ScatteredPredictor, context: Points, grid: Grid | None) -> LatentModel:
-    padded, network = stacked([context], 64 * (len(context.x) // 64 + 1)).at(0), process.network
-    with jax.default_matmul_precision("highest"):
-        encoded = jit(type(network).encode)(network, Task((padded,), padded), grid)
-    axes, sides = process.architecture.axes, process.architecture.sides
-    return LatentModel(given=Given(jax.device_get((network, encoded))), axes=axes, inputs=axes + sides + 2)
+def convergence_warning(
+    method: Method, failed: dict[str, list[str]], tasks: int, info: dict[str, Any]
+) -> str:
+    """`failed` holds the problems of some of the `tasks`, by name, and `info` is the first one's."""
+    subject = f"{method.label} has not converged on {len(failed)} of {tasks} task(s): {listing(failed)}."
+    advice = [budget.advice(method.label, 4)] if (budget := Budget.from_info(info)) else []
+    return " ".join([subject, *next(iter(failed.values())), *advice])
 
 
-def _probes(task: Task) -> Probes:
-    x = LatentModel.as_rows(task.target)[0]
-    x = x[:: len(x) // _MOST_PROBES + 1]
-    return Probes(x, np.full(len(x), "between"))
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Inferring(Predictor):
+    """A process whose latents a backend infers, for one `batch`. It warns of any that have not converged."""
+
+    kind = "inferring"
+
+    process: Amortised
+    method: Method
+    prior_share: float
+    batch: Batch
+    _inferred: dict[tuple[Seed, bytes], LatentDraws | None] = field(default_factory=dict)
+
+    @property
+    def traits(self) -> ModelTraits:
+        return self.process.traits
+
+    def marginals(self, tasks: Sequence[Task]) -> Marginals:
+        return self.process.marginals(self._with_latents(tasks))
+
+    def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
+        def with_one(task: Task, number: int) -> Task:
+            latent = task.latent
+            assert latent is not None
+            return replace(
+                task, latent=latent._replace(standard=latent.standard[[number % len(latent.standard)]])
+            )
+
+        tasks = self._with_latents(tasks)
+        for number in numbers:
+            yield from self.process.draws([with_one(task, number) for task in tasks], [number], smooth)
+
+    def joint(self, tasks: Sequence[Task]) -> Joint | None:
+        """The mean likelihood over each latent's draws."""
+        options = {"estimator": "ml", "particles": self.process.component_count}
+        process = self.process.using(self.process.settings.model_copy(update=options))
+        return process.joint(self._with_latents(tasks))
+
+    def to_tree(self, preprocessor: object) -> NoReturn:
+        raise NotImplementedError("It lasts for one prediction.")
+
+    @classmethod
+    def from_tree(cls, tree: object, given: object) -> Self:
+        raise NotImplementedError("It lasts for one prediction.")
+
+    def _with_latents(self, tasks: Sequence[Task]) -> list[Task]:
+        """Marginals, draws and scores of a task all come from one fit."""
+        keys = [(task.seed, task.context.side.tobytes()) for task in tasks]
+        new = {key: task for key, task in zip(keys, tasks, strict=True) if key not in self._inferred}
+        names = {task.seed: name for task, name in zip(self.batch.tasks, self.batch.names, strict=True)}
+        failed, info, order = {}, dict[str, Any](), list(new)
+        method = self.method.with_draws(self.process.component_count)
+        for index, posterior in (
+            infer_latents(self.process, list(new.values()), method, self.prior_share) if new else ()
+        ):
+            self._inferred[order[index]] = posterior.thinned(self.process.component_count).latent
+            if problems := _problems(self.process, posterior):
+                failed[names[order[index][0]]], info = problems, info or posterior.fit.info
+        if failed:
+            warnings.warn(
+                convergence_warning(method, failed, len(names), info), ConvergenceWarning, stacklevel=2
+            )
+        return [replace(task, latent=self._inferred[key]) for key, task in zip(keys, tasks, strict=True)]
 
 
-def _latent(posterior: Posterior, task: Task, moved: Task) -> Latent:
-    shift = np.pad(task.target.x[0] - moved.target.x[0], (0, task.target.side.shape[1] + 2))
-    return Latent(posterior, shift, posterior.draws_at(_probes(moved).x))
+def _from_the_prior(latent: Latent, seed: int) -> Inferred:
+    shape = 1, _ENCODER_DRAWS, *latent.location.shape[1:]
+    return Inferred(np.random.default_rng(seed).standard_normal(shape, "f"), {}, (), {})
+
+
+def _problems(process: Amortised, posterior: LatentPosterior) -> list[str]:
+    """Chains are judged on the function at some of the targets, other than cells that the context holds."""
+    task = posterior.task
+    unknown = task.target.live & ~task.context.live if process.traits.trusts_context else task.target.live
+    if "lp" not in posterior.fit.stats or not len(places := np.flatnonzero(unknown)):
+        return list(posterior.fit.problems)
+    live = np.zeros(unknown.shape, bool)
+    live.flat[places[:: len(places) // _MOST_PROBES + 1]] = True
+    return posterior.judged(posterior.by_chain(posterior.mixture(process, live).location))[1]

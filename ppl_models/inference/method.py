@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ppl_models.errors import InputError, listing
-from ppl_models.inference.backend import Backend
+from ppl_models.inference.backend import Backend, KeptDraws
 from ppl_models.inference.registry import DEFAULT_BACKEND, LATENT_BACKENDS, find_backend
 from ppl_models.settings import Settings
 
@@ -36,15 +36,21 @@ class Method:
 
     def for_a_latent(self) -> Self:
         """With the backend's defaults for a neural process's latent."""
-        if (defaults := self.backend.for_a_latent) is None:
+        if self.backend.fit_latents is None:
             raise InputError(
                 f"{self.backend.name} cannot infer a latent. Choose from "
                 f"{listing([ENCODER, *LATENT_BACKENDS])}."
             )
-        return replace(
-            self,
-            settings=self.backend.settings(**{**defaults, **self.settings.model_dump(exclude_unset=True)}),
-        )
+        return self._with_defaults(self.backend.for_a_latent)
+
+    def with_draws(self, count: int) -> Self:
+        """With so many draws by default, if they are independent and their number decides nothing else."""
+        is_free = isinstance(self.settings, KeptDraws) and not self.backend.exact
+        return self._with_defaults({"draws": max(count, 4)}) if is_free else self
+
+    def _with_defaults(self, defaults: Mapping[str, object]) -> Self:
+        given = self.settings.model_dump(exclude_unset=True)
+        return replace(self, settings=self.backend.settings(**{**defaults, **given}))
 
     def stored(self, *, exclude_unset: bool = False) -> dict[str, object]:
         """What `parse` takes back."""

@@ -29,7 +29,7 @@ _MODULES = (
 BACKENDS: dict[str, Backend] = {module.BACKEND.name: module.BACKEND for module in _MODULES}
 _BUILT_IN = tuple(BACKENDS)
 DEFAULT_BACKEND, LATENT_REFERENCE = "auto", "nuts"
-LATENT_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.for_a_latent is not None)
+LATENT_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.fit_latents)
 # Approximations of different kinds, none of which runs Markov chains.
 AUDITED_BY_DEFAULT = ("svi", "dropout", "importance", "nngp", "laplace", "ensemble")
 

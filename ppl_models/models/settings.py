@@ -51,7 +51,6 @@ class Design(NamedTuple):
 
 class ModelSettings(Settings):
     takes_context: ClassVar[bool] = False
-    train_defaults: ClassVar[dict[str, str]] = {}
 
     name: Literal["bnn", "cnn"] = Field("bnn", description="the model")
     depth: Annotated[Integer, Field(ge=0)] | None = Field(
@@ -160,6 +159,9 @@ class ModelSettings(Settings):
         if given is None:
             return f"the network {self.name}"
         return f"{'an Equinox module' if isinstance(given, eqx.Module) else 'a NumPyro function'} of your own"
+
+    def train_defaults(self) -> dict[str, str]:
+        return {}
 
     def why_no_latent(self) -> str | None:
         return (

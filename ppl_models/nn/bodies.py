@@ -12,6 +12,10 @@ from ppl_models.nn.dense import Perceptron
 from ppl_models.nn.grid_networks import GridNetwork
 from ppl_models.nn.set_convolution import Grid, Kernel
 from ppl_models.nn.set_networks import Attention, DeepSet
+from ppl_models.nn.spectral import Spectral
+from ppl_models.nn.transformer import Transformer
+
+OCTAVES = 5  # of sines and cosines beside a coordinate, without which a deep set learns fine detail slowly
 
 
 class WeightedPoints(NamedTuple):
@@ -37,15 +41,16 @@ class Body(eqx.Module):
 
 
 class SetBody(Body):
-    """A deep set or attention, perhaps beside a latent vector. It sees where each point is.
+    """A deep set or attention, perhaps beside a latent vector.
 
-    With `octaves`, a coordinate comes with its sines and cosines at that many frequencies.
+    It sees each coordinate, with its sines and cosines at so many `octaves`. With None it has no sense of
+    place, and only a transformer can tell how far apart the points are.
     """
 
-    direct: DeepSet | Attention
+    direct: DeepSet | Attention | Transformer
     latent: DeepSet | None
     decoder: Perceptron
-    octaves: int = eqx.field(static=True)
+    octaves: int | None = eqx.field(static=True)
 
     def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
         places, weights = self._places(context.x), context.weights[..., : context.targets]
@@ -54,20 +59,24 @@ class SetBody(Body):
         present = (weights > 0).any(axis=-1)
         if isinstance(self.direct, Attention):
             memory: Any = self.direct.remember(places, tokens, present)
+        elif isinstance(self.direct, Transformer):
+            memory = self.direct.remember(context.x, tokens, present)
         else:
             memory = self.direct(tokens, present)[..., None, :]
         return memory, None if self.latent is None else self.latent(tokens, present)
 
     def decode(self, memory: Any, latent: Array | None, x: Array, extras: Array, grid: Grid | None) -> Array:
         places = self._places(x)
-        direct = self.direct(memory, places) if isinstance(self.direct, Attention) else memory
+        if isinstance(self.direct, Transformer):
+            direct = self.direct(memory, x, beside(places, extras))
+        else:
+            direct = self.direct(memory, places) if isinstance(self.direct, Attention) else memory
         return self.decoder(
             beside(places, extras, direct, *([] if latent is None else [latent[..., None, :]]))
         )
 
     def _places(self, x: Array) -> Array:
-        waves = [wave(2**octave * x) for octave in range(self.octaves) for wave in (jnp.sin, jnp.cos)]
-        return jnp.concatenate([x, *waves], axis=-1)
+        return x[..., :0] if self.octaves is None else with_waves(x, self.octaves)
 
 
 class Readout(eqx.Module):
@@ -85,6 +94,7 @@ class ConvolutionalBody(Body):
     encoder: GridNetwork
     decoder: GridNetwork | None
     readouts: tuple[Readout, ...]
+    spectral: Spectral | None = None
 
     def encode(self, context: WeightedPoints, grid: Grid | None) -> tuple[Any, Array | None]:
         assert grid is not None
@@ -92,7 +102,11 @@ class ConvolutionalBody(Body):
         density, signal = jnp.split(self.kernel.spread(weighted, context.x, grid), 2, axis=-1)
         counts, guard = density[..., : context.targets], 1e-4 if self.kernel.bounded else 1e-8
         counts = jnp.log1p(2 * counts) if self.kernel.bounded else counts
-        maps = self.encoder(jnp.concatenate([counts, signal / (density + guard)], axis=-1))
+        inputs = [counts, signal / (density + guard)]
+        if self.spectral is not None:
+            position, present = grid.position(context.x)[..., 0], context.weights.max(axis=-1)
+            inputs.append(self.spectral(position, weighted, present, *grid.shape))
+        maps = self.encoder(jnp.concatenate(inputs, axis=-1))
         return (maps, None) if self.decoder is None else (None, maps)
 
     def decode(self, memory: Any, latent: Array | None, x: Array, extras: Array, grid: Grid | None) -> Array:
@@ -100,6 +114,12 @@ class ConvolutionalBody(Body):
         maps = memory if self.decoder is None or latent is None else self.decoder(latent)
         parts = [one.head(beside(one.kernel.gather(maps, x, grid), extras)) for one in self.readouts]
         return jnp.concatenate(parts, axis=-1)
+
+
+def with_waves(x: Array, octaves: int = OCTAVES) -> Array:
+    """Coordinates, and their sines and cosines at so many frequencies."""
+    waves = [wave(2**octave * x) for octave in range(octaves) for wave in (jnp.sin, jnp.cos)]
+    return jnp.concatenate([x, *waves], axis=-1)
 
 
 def beside(*arrays: Array) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ppl_models.data.task import Task
+from ppl_models.nn.heads import Head
 from ppl_models.nn.set_convolution import Grid
 
 _LEAST_LATENT_SD = 1e-3  # It keeps a KL divergence finite, and is too small to be felt.
@@ -43,6 +44,7 @@ class NeuralProcess(eqx.Module):
     """Every method takes sets with any batch axes. `likelihood` is the name of the one that it predicts."""
 
     likelihood: str = eqx.field(static=True, kw_only=True, default="gaussian")
+    head: Head = eqx.field(kw_only=True)
 
     @abstractmethod
     def encode(self, task: Task, grid: Grid | None = None) -> Encoded:
@@ -50,14 +52,17 @@ class NeuralProcess(eqx.Module):
 
     @abstractmethod
     def guide(self, prior: Encoded, task: Task) -> Encoded:
-        """The latent given the targets too, in the same terms as the `prior` that the context gave."""
+        """The latent given the targets too, in the same terms as the `prior` that the context gave.
+
+        A network that was trained without a guide of its own may give that prior.
+        """
 
     @abstractmethod
     def decode(self, encoded: Encoded, latent: Array | None, target: Any) -> Predictive:
         """At a target set. Draws of the latent, along a first axis, give the result one."""
 
     def first_guess(self, encoded: Encoded) -> Predictive | None:
-        return None
+        return None if encoded.guess is None else Predictive(self.head.parameters(encoded.guess))
 
 
 def latent_parameters(raw: Array | None) -> tuple[Array | None, Array | None]:

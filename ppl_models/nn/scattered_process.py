@@ -1,9 +1,8 @@
-"""A neural process on scattered points, with a Gaussian at each target."""
+"""A neural process on scattered points."""
 
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -11,6 +10,7 @@ from ppl_models.data.task import Points, Task
 from ppl_models.nn.bodies import Body, WeightedPoints, beside
 from ppl_models.nn.dense import Parameter
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive, latent_parameters
+from ppl_models.nn.refiners.refiner import Refiner, Targets
 from ppl_models.nn.set_convolution import Grid
 
 STATISTICS = 3  # of a context, for each target column: its level, its spread and its count
@@ -33,40 +33,71 @@ class ScatteredProcess(NeuralProcess):
             map can give no covariance that falls with distance, and so far from the data the waves do.
         level_sd: If given, each context's mean is taken off and told to the decoder in this unit.
         sd_shift: Added to an sd before its softplus.
+        refiner: If there is one, the body is conditional, and what is encoded holds for its task's targets.
     """
 
     body: Body
     frequencies: Parameter | None
     targets: int = eqx.field(static=True)
     known_noise: bool = eqx.field(static=True)
-    noise_floor: float = eqx.field(static=True)
     level_sd: tuple[float, ...] | None = eqx.field(static=True)
     sd_shift: float = eqx.field(static=True)
+    refiner: Refiner | None = None
 
     def encode(self, task: Task, grid: Grid | None = None) -> Encoded:
-        context = task.context
-        return self._encode(context, Memory(None, *self._statistics(context.y, _weights(context)), grid))
+        context, target = task.context, task.target
+        encoded = self._encode(context, Memory(None, *self._statistics(context), grid))
+        if self.refiner is None:
+            return encoded
+        outputs = self._outputs(encoded.memory, None, target)
+        guess = self._raw(encoded.memory, outputs[..., : self.targets * self.head.size], target)
+        return self.refiner.encode(Targets(target.x, outputs, encoded.memory.body, grid), guess)
 
     def guide(self, prior: Encoded, task: Task) -> Encoded:
-        return self._encode(task.with_context(task.target).context, prior.memory)
+        if self.refiner is None:
+            return self._encode(task.with_context(task.target).context, prior.memory)
+        return self.refiner.guide(prior, self.head, task.target.y, task.target.live, task.target.error)
 
     def decode(self, encoded: Encoded, latent: Array | None, target: Points) -> Predictive:
-        memory, level, statistics, grid = encoded.memory
-        outputs = self.body.decode(memory, latent, target.x, beside(target.side, statistics), grid)
-        outputs = outputs.reshape(*outputs.shape[:-1], -1, self.targets).mT
-        mean, sd = outputs[..., 0] + level, jax.nn.softplus(outputs[..., 1] + self.sd_shift)
+        if self.refiner is not None and latent is not None:
+            return Predictive(self.head.parameters(self.refiner.decode(encoded, latent, self.head)))
+        outputs = self._outputs(encoded.memory, latent, target)
+        outputs, loadings = jnp.split(outputs, [self.targets * self.head.size], axis=-1)
+        parameters = self.head.parameters(self._raw(encoded.memory, outputs, target))
         if self.frequencies is None:
-            return Predictive((mean, self.noise_floor + sd))
+            return Predictive(parameters)
+        grid = encoded.memory.grid
         assert grid is not None
         position = grid.position(target.x)  # Hundreds of cells, which TF32 would round.
         phase = (jnp.matmul(position, self.frequencies.T, precision="highest") / 8)[..., None, :]
-        amplitude, free = jnp.split(outputs[..., 2:], [len(self.frequencies)], axis=-1)
+        amplitude, free = jnp.split(self._by_target(loadings), [len(self.frequencies)], axis=-1)
         factor = jnp.concatenate([amplitude * jnp.sin(phase), amplitude * jnp.cos(phase), free], axis=-1)
-        return Predictive((mean, self.noise_floor + sd), factor / factor.shape[-1] ** 0.5)
+        return Predictive(parameters, factor / factor.shape[-1] ** 0.5)
+
+    def _outputs(self, memory: Memory, latent: Array | None, target: Points) -> Array:
+        return self.body.decode(
+            memory.body, latent, target.x, beside(target.side, memory.statistics), memory.grid
+        )
+
+    def _raw(self, memory: Memory, outputs: Array, target: Points) -> Array:
+        outputs = self._by_target(outputs)
+        if self.sd_shift:
+            outputs = outputs.at[..., 1].add(self.sd_shift)
+        return self.head.at_level(memory.level + (0 if target.baseline is None else target.baseline), outputs)
+
+    def _by_target(self, outputs: Array) -> Array:
+        return outputs.reshape(*outputs.shape[:-1], -1, self.targets).mT
+
+    def _signal(self, points: Points) -> Array:
+        return self.head.signal(points.y) - (0 if points.baseline is None else points.baseline)
 
     def _encode(self, context: Points, memory: Memory) -> Encoded:
         weights = _weights(context)
-        channels = [(jnp.where(context.live, context.y - memory.level, 0), weights)]
+        channels = [(jnp.where(context.live, self._signal(context) - memory.level, 0), weights)]
+        channels += [
+            ((context.live & marked).astype(weights.dtype), weights)
+            for marked in self.head.indicators(context.y)
+        ]
         if self.known_noise:
             channels.append((jnp.where(context.live, 1 + jnp.log(context.error + 0.01) / 2, 0), weights))
         channels.append((context.side, weights.max(axis=-1, keepdims=True) * jnp.ones_like(context.side)))
@@ -76,7 +107,8 @@ class ScatteredProcess(NeuralProcess):
         )
         return Encoded(memory._replace(body=direct), *latent_parameters(latent))
 
-    def _statistics(self, y: Array, weights: Array) -> tuple[Array, Array]:
+    def _statistics(self, context: Points) -> tuple[Array, Array]:
+        y, weights = self._signal(context), _weights(context)
         if self.level_sd is None:
             return jnp.zeros_like(y[..., :1, :]), y[..., :1, :0]
         total = weights.sum(axis=-2, keepdims=True)

@@ -55,6 +55,13 @@ class Kernel(eqx.Module):
         values = self._apply(grid.squared_distances(x), flat)
         return values / ((2 * np.pi) ** 0.5 * self.widths) ** len(grid.shape) if self.bounded else values
 
+    def weights(self, x: Array, grid: Grid) -> Array:
+        """Points × cells, for a bounded kernel of one width. Maps times these are what `gather` gives."""
+        width = self.widths[0]
+        return jnp.exp(-0.5 / width**2 * grid.squared_distances(x)) / ((2 * np.pi) ** 0.5 * width) ** len(
+            grid.shape
+        )
+
     def _apply(self, squares: Array, values: Array) -> Array:
         rates = (-0.5 / self.widths**2).astype(values.dtype)
         if len(rates) == 1:

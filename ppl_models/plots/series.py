@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from ppl_models.data.columns.cells import as_labels
 from ppl_models.data.columns.features import Numeric
 from ppl_models.data.columns.numbers import as_numbers
+from ppl_models.data.columns.targets import Classes
 from ppl_models.data.grids.dimensions import GRIDS, find_axis
 from ppl_models.data.io.dataframes import Table
-from ppl_models.data.series.encoding import read_places, read_values
+from ppl_models.data.series.encoding import read_places
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.errors import InputError
 from ppl_models.plots.style import colours, house_style
@@ -61,10 +63,13 @@ def plot_series(
     if count < 1:
         raise InputError(f"Cannot draw {count} series. Give a count from 1 up.")
     encoding, flat = run.preprocessor.encoding, len(run.preprocessor.encoding.coordinates) == 1
+    has_classes = isinstance(encoding.target, Classes)
+    if len(encoding.coordinates) > 2 - has_classes:
+        raise InputError("There are too many coordinates to draw. Predict along one of them, and plot that.")
     given, held = (_by_series(run, table) for table in (context, test))
     names = list(given or held)[:count] or [("prior",) * len(encoding.series)]
     lattices = [_lattice(run, name, [rows[name] for rows in (given, held) if name in rows]) for name in names]
-    options: dict[str, Any] = {"draws": draws, "smooth": draws > 0} if flat else {}
+    options: dict[str, Any] = {"draws": draws, "smooth": draws > 0} if flat and not has_classes else {}
     predicted = run.predict(
         pd.concat(lattices, ignore_index=True), context=context, inference=inference, seed=seed, **options
     )
@@ -91,7 +96,7 @@ def plot_series(
             )
             x = [lattices[index][axis.name].to_numpy() for axis in encoding.coordinates]
             if flat:
-                _draw_curve(grid.flat[place], x[0], new, *points)
+                (_draw_classes if has_classes else _draw_curve)(grid.flat[place], x[0], new, *points)
                 grid.flat[place].set(xlabel=encoding.coordinates[0].name, ylabel=target)
                 grid.flat[place].set_title(title, loc="left")
             else:
@@ -180,7 +185,9 @@ def _points(run: Run[SeriesPreprocessor, Predictor], rows: pd.DataFrame | None, 
     places = zip(axes, read_places(rows, axes, settings).T, strict=True)
     return [
         *(axis.to_user(axis.to_model(along)) for axis, along in places),
-        read_values(rows, [target])[:, 0],
+        as_labels(rows[target]).to_numpy()
+        if isinstance(run.preprocessor.target, Classes)
+        else as_numbers(rows[target]),
     ]
 
 
@@ -199,6 +206,20 @@ def _draw_curve(ax: Axes, x: np.ndarray, predicted: pd.DataFrame, given: list[An
     ax.set_xlim(x[0], x[-1])
     if np.issubdtype(x.dtype, np.datetime64):
         ax.tick_params(axis="x", labelrotation=30)
+
+
+def _draw_classes(
+    ax: Axes, x: np.ndarray, predicted: pd.DataFrame, given: list[Any], held: list[Any]
+) -> None:
+    """Each class's probability, with the rows of that class marked above it."""
+    for name, colour in colours([name for name in predicted if name.startswith("p_")]).items():
+        ax.plot(x, predicted[name], color=colour, label=name)
+        for rows, marker, height in ((given, ".", 1.05), (held, "x", 1.1)):
+            if rows:
+                along = rows[0][rows[1] == name.removeprefix("p_")]
+                ax.plot(along, np.full(len(along), height), marker, color=colour, markersize=5)
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, 1.15))
+    ax.tick_params(axis="x", labelrotation=30 * np.issubdtype(x.dtype, np.datetime64))
 
 
 def _draw_maps(

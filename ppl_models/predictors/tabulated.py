@@ -1,4 +1,4 @@
-"""A posterior that is known only at some probes: an outside method's answer, or a stored reference."""
+"""A posterior that is known only at some probes: an outside method's answer, a stored one, or a process's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ import xarray as xr
 from ppl_models.data.task import Task
 from ppl_models.distributions.mixtures import GaussianMixture
 from ppl_models.errors import InputError
+from ppl_models.models.model import Model
 from ppl_models.predictors.posterior import Posterior
 
 _NO_WEIGHTS = (
@@ -23,6 +24,7 @@ class Tabulated(Posterior):
     """Values at the probes `x`. Several targets, or classes, add a last axis to each array.
 
     Attributes:
+        model: None for the latents of a neural process.
         f: Draws of the function, as chains × draws × probes, or its mean as the one draw.
         sd_function: Its sd about each of those, which is zero unless `f` is the mean.
         sd_noise: That of an observation about the function.
@@ -32,6 +34,7 @@ class Tabulated(Posterior):
     kind = "tabulated"
     predicts_anywhere = False
 
+    model: Model | None  # type: ignore[assignment]
     x: np.ndarray
     f: np.ndarray
     sd_function: np.ndarray

@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Array
 
 from ppl_models.devices import on_accelerator
-from ppl_models.diagnostics.weights import pareto_k_limit, smooth
+from ppl_models.diagnostics.weights import pareto_k_limit, resampled, smooth
 from ppl_models.distributions.mixtures import Mixture
 from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Model, Sites
@@ -149,9 +149,7 @@ class WeightDraws(Posterior):
 
     @cached_property
     def _resampled(self) -> np.ndarray:
-        """Systematic resampling, which keeps equally weighted draws as they are."""
-        count = len(self._log_weight)
-        return np.searchsorted(np.cumsum(np.exp(self._log_weight)), (np.arange(count) + 0.5) / count)
+        return resampled(self._log_weight)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -27,7 +27,7 @@ _MODELS: dict[str, tuple[type[ModelSettings | ProcessSettings], tuple[str, ...],
         ModelSettings,
         tuple(MODELS),
         "is a neural process, and this takes a network. Fit it; then `compare` measures a latent process's "
-        "encoder against a sampler, and `plot` without a context shows its prior.",
+        "encoder against a sampler, and `plot --prior` shows its prior.",
     ),
     SERIES: (
         SeriesSettings,
@@ -140,13 +140,14 @@ def resolve(
     }
     names = flat.get("inference.name", [])
     names = names if isinstance(names, list | tuple) else str(names).split(",")
+    model_settings = model_type.parse(
+        {key: values[key] for key in values if f"model.{key}" not in foreign}, "model"
+    )
     resolved = Config(
         kind=kind,
         data=DataSettings.parse(section(flat, "data"), "data"),
-        model=model_type.parse(
-            {key: values[key] for key in values if f"model.{key}" not in foreign}, "model"
-        ),
-        train=TrainSettings.parse(model_type.train_defaults | section(flat, "train"), "train"),
+        model=model_settings,
+        train=TrainSettings.parse(model_settings.train_defaults() | section(flat, "train"), "train"),
         score=ScoreSettings.parse(section(flat, "score"), "score"),
         prior_share=SplitSettings.parse(split, "inference").prior_share,
         labels=tuple(dict.fromkeys(str(name).strip() for name in names)),
@@ -195,7 +196,7 @@ def _model_type(flat: Mapping[str, Any], kind: str, given: object) -> type[Model
 
 def _refuse_idle_settings(config: Config, foreign: list[str]) -> None:
     """Those that were changed and have no effect on the model. The `foreign` ones belong to other models."""
-    model, usual = config.model, TrainSettings(**config.model.train_defaults)
+    model, usual = config.model, TrainSettings(**config.model.train_defaults())
     changed = [f"train.{key}" for key, value in config.train if value != getattr(usual, key)]
     for group in ("model", "score"):
         changed += [f"{group}.{key}" for key in getattr(config, group).model_dump(exclude_defaults=True)]
@@ -211,12 +212,6 @@ def _refuse_idle_settings(config: Config, foreign: list[str]) -> None:
             "Leave it out, or for a neural process give --coords." if is_for_processes else "Leave it out."
         )
         raise InputError(f"{listing(idle)} would have no effect on {model.describe(config.given)}. {remedy}")
-    if (
-        model.takes_context
-        and not model.can_propose(config.train.objective)
-        and config.score.estimator == "importance"
-    ):
-        raise InputError("Only training by npvi gives this convlnp a guide to draw from. Use ml or annealed.")
 
 
 def _model_settings(model: ModelChoice) -> dict[str, Any]:

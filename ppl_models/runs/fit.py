@@ -1,25 +1,22 @@
 """Fitting one model by one method."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ppl_models.checkpoints import CHECKPOINT_FILE
 from ppl_models.data.datasets.processes import Process
 from ppl_models.data.io.dataframes import Table
-from ppl_models.data.kinds import GRID, SERIES, TABLE, kind_of
-from ppl_models.data.preprocessor import Roles, Target
+from ppl_models.data.kinds import SERIES, TABLE, kind_of
+from ppl_models.data.preprocessor import Roles, Target, as_names
 from ppl_models.devices import on_device
 from ppl_models.files import PathLike, check_output, exclusive, several
 from ppl_models.memory import release_compiled_code
 from ppl_models.models.processes.architecture import PROCESSES
-from ppl_models.runs.config import Config, ModelChoice, gather, resolve
+from ppl_models.runs.config import ModelChoice, gather, resolve
+from ppl_models.runs.fine_tuning import Earlier
 from ppl_models.runs.fit_network import fit_network
 from ppl_models.runs.fit_process import fit_process
 from ppl_models.runs.run import Run
-
-Fit = Callable[[Table | Process, Roles, Config, PathLike | None], Run]
-
-_FITS: dict[str, Fit] = {TABLE: fit_network, SERIES: fit_process, GRID: fit_process}
 
 
 def fit(
@@ -37,6 +34,7 @@ def fit(
     seed: int | None = None,
     checkpoint: PathLike | None = None,
     device: str | None = None,
+    from_run: Run | PathLike | None = None,
 ) -> Run:
     """Fit a Bayesian neural network to a table or to images, or a neural process to series or fields.
 
@@ -49,8 +47,9 @@ def fit(
         group: A column whose rows share a subject, batch or site. It gets an effect of its own, even if it
             holds numbers.
         series: For a neural process, the columns that together name a series. With none, there is one.
-        coords: The one or two columns that place a point in it. They make `convcnp` the default model.
-            For a field, its grid's dimensions: by default latitude and longitude, or the last two.
+        coords: The columns that place a point in it. They make `convcnp` the default model, or `tnp` if
+            there are over two. For a field, its grid's dimensions: by default latitude and longitude, or
+            the last two.
         model: A model's name; its settings, such as `{"depth": 2}`; an Equinox module that maps one row to
             its outputs; or a NumPyro function `model(x, y=None)`. Either sees standardised rows.
         inference: A backend's name or a label of your own. By default `auto`, the exact sampler.
@@ -61,6 +60,8 @@ def fit(
             if it was cut off. Delete it once the run is saved.
         device: `cpu`; `gpu` or `tpu` for all of them; or some, as in `gpu:0`. Several share the chains
             or each batch. By default, JAX's first. The run predicts there too.
+        from_run: A neural process to go on training, or its file. It gives the model, and any columns and
+            settings that you do not.
 
     Returns:
         The run. If it has not converged, a `ConvergenceWarning` says so.
@@ -72,12 +73,20 @@ def fit(
     flat = gather(config, settings, model=model, inference=inference, seed=seed, group=group)
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT_FILE, [*several(data), config])
-    roles, is_process = Roles(target, inputs, series, coords), flat.get("model.name") in tuple(PROCESSES)
-    is_network = not is_process and ("model.name" in flat or callable(model))
-    kind = kind_of(data, roles, is_process=is_process, is_network=is_network)
+    roles, earlier = Roles(target, inputs, series, coords), None if from_run is None else Earlier.of(from_run)
+    if earlier:
+        flat, roles, kind = earlier.settings(flat), earlier.roles(data, roles), earlier.run.preprocessor.kind
+    else:
+        is_process = flat.get("model.name") in tuple(PROCESSES)
+        is_network = not is_process and ("model.name" in flat or callable(model))
+        kind = kind_of(data, roles, is_process=is_process, is_network=is_network)
+        flat = {"model.name": "tnp"} | flat if kind == SERIES and len(as_names(coords)) > 2 else flat
     resolved = resolve(flat, model=model, kind=kind)
     with exclusive(checkpoint), on_device(device):
         release_compiled_code()
-        run = _FITS[kind](data, roles, resolved, checkpoint)
+        if kind == TABLE:
+            run: Run = fit_network(data, roles, resolved, checkpoint)
+        else:
+            run = fit_process(data, roles, resolved, checkpoint, earlier)
     run.warn_if_unconverged()
     return run

@@ -2,7 +2,11 @@
 
 import logging
 import time
+import zlib
 from dataclasses import replace
+
+import jax
+import numpy as np
 
 from ppl_models.checkpoints import Checkpoint
 from ppl_models.data.datasets.processes import Process
@@ -15,6 +19,7 @@ from ppl_models.models.processes.settings import ProcessSettings
 from ppl_models.predictors.registry import amortised
 from ppl_models.runs.config import Config
 from ppl_models.runs.diagnostics import Diagnostics
+from ppl_models.runs.fine_tuning import Earlier
 from ppl_models.runs.record import Record
 from ppl_models.runs.run import Run
 from ppl_models.training.check import check_training
@@ -25,22 +30,31 @@ logger = logging.getLogger(__name__)
 
 
 def fit_process(
-    data: Table | Process, roles: Roles, config: Config[ProcessSettings], checkpoint: PathLike | None
+    data: Table | Process,
+    roles: Roles,
+    config: Config[ProcessSettings],
+    checkpoint: PathLike | None,
+    earlier: Earlier | None = None,
 ) -> Run:
     """Train on tasks from the data, and check the result on others that were held out."""
     start, settings, seed = time.perf_counter(), config.train, config.seed
     roles = roles._replace(error_bars=getattr(config.model, "noise_column", ()))
-    with TRAINING_TASKS[config.kind](
-        data, roles, config.data, settings, config.model.traits(), seed
-    ) as tasks:
-        architecture = config.model.build(tasks.layout, settings.objective)
+    traits = earlier.traits(config.model.traits()) if earlier else config.model.traits()
+    known = earlier.run.preprocessor if earlier else None
+    with TRAINING_TASKS[config.kind](data, roles, config.data, settings, traits, seed, known) as tasks:
+        if earlier:
+            architecture, network = earlier.adapted(tasks.layout)
+        else:
+            architecture, network = config.model.build(tasks.layout, settings.objective), None
         steps = settings.steps or default_steps(architecture, settings, tasks)
         logger.info(
             "Training %s on %s, for up to %s steps.", architecture.describe(), tasks.description, f"{steps:,}"
         )
         identity = [tasks.fingerprint, architecture.model_dump(), settings.model_dump(), steps, seed]
+        identity += [zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(network)]
         kept = Checkpoint(checkpoint, "training", identity)
-        progress = train(Trainer(architecture, settings, steps), tasks.sampler, tasks.validation, seed, kept)
+        trainer = Trainer(architecture, settings, steps)
+        progress = train(trainer, tasks.sampler, tasks.validation, seed, kept, network)
     predictor = amortised(architecture)(
         architecture=architecture,
         network=progress.best,

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,26 @@ import xarray as xr
 
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.preprocessor import Preprocessor, Request, Target
-from ppl_models.data.query import Batch, PredictFn, Prediction, Query
+from ppl_models.data.query import Batch, PredictFn, Prediction, Probed, Query
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.preprocessor import TablePreprocessor
 from ppl_models.devices import as_fitted
 from ppl_models.diagnostics.check import Check
 from ppl_models.errors import ConvergenceWarning, InputError
 from ppl_models.files import PathLike, save_netcdf
+from ppl_models.predictors.amortised.predictor import Amortised
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.predictors.predictor import Predictor
 from ppl_models.predictors.settings import ScoreSettings
 from ppl_models.runs import predict, score, storage
 from ppl_models.runs.diagnostics import Diagnostics
+from ppl_models.runs.process_model import process_model
 from ppl_models.runs.record import RUN_FILE, Record
 from ppl_models.runs.score import Score
 from ppl_models.settings import checked_seed
+
+if TYPE_CHECKING:
+    from ppl_models.runs.latents import Latents
 
 PreprocessorT = TypeVar("PreprocessorT", bound=Preprocessor, covariant=True)
 PredictorT = TypeVar("PredictorT", bound=Predictor, covariant=True)
@@ -50,6 +55,16 @@ class Run(Generic[PreprocessorT, PredictorT]):
     def label(self) -> str:
         """The inference that was asked for."""
         return self.record.inference
+
+    @property
+    def model(self) -> Callable[..., None]:
+        """The NumPyro model that was fitted, as a plain function.
+
+        A neural process's is `model(x, y=None, context=None)`, for one series or some frames in your units,
+        with the arguments of `neural_process`. Its sites are any latent `z`, the function `f` and `y`. A
+        network's is `model(x, y=None)`, on encoded rows such as the run file holds.
+        """
+        return self.predictor.model.__call__ if isinstance(self.predictor, Posterior) else process_model(self)
 
     def check(self) -> Check:
         """Whether the fit converged.
@@ -130,6 +145,45 @@ class Run(Generic[PreprocessorT, PredictorT]):
                 part = score.totals(preprocessor, batch, marginals, self.seed(seed))
                 parts.append(part._replace(joint=score.joint(predictor, preprocessor, batch.tasks)))
             return score.combine(parts, preprocessor, query.basis())
+
+    def infer(
+        self,
+        context: Table,
+        *,
+        inference: str | None = None,
+        at: Table | None = None,
+        seed: int | None = None,
+    ) -> "Latents":
+        """The posterior of a latent process on each series or frame of a context, to check and to save.
+
+        Args:
+            context: What has been seen of them.
+            inference: The backend. By default that of the fit, or else `nuts`.
+            at: Where to draw the function, as for `predict`. By default, all around the context.
+            seed: By default, that of the fit.
+
+        Returns:
+            The draws, with a `check`, a `datatree` for ArviZ, and `save`. If any have not converged, a
+            `ConvergenceWarning` says so.
+
+        Raises:
+            InputError: If the run has no latent, or the context cannot be used.
+        """
+        from ppl_models.inference.method import ENCODER  # As in `using`.
+        from ppl_models.inference.registry import LATENT_REFERENCE
+        from ppl_models.runs.config import resolve
+        from ppl_models.runs.latents import latents_of
+
+        config, process = resolve(self.record.config, kind=self.preprocessor.kind), self.predictor
+        config.latent_method(LATENT_REFERENCE)
+        method = config.latent_method(inference or (LATENT_REFERENCE if self.label == ENCODER else None))
+        assert isinstance(process, Amortised)
+        probed = self.probed(context, at, seed)
+        with as_fitted(self.record.device_choice):
+            latents = latents_of(process, self.preprocessor.target, probed, method, config.prior_share)
+        for problem in latents.check().problems:
+            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        return latents
 
     def save(self, path: PathLike, *, training_rows: bool = True) -> None:
         """Write one netCDF file.
@@ -214,6 +268,18 @@ class Run(Generic[PreprocessorT, PredictorT]):
             self.warn_if_unconverged(stacklevel=5)  # The user's line lies beyond contextlib and the verb.
             yield query
 
+    def probed(self, context: Table | None, at: Table | None, seed: int | None) -> list[Probed]:
+        """The tasks on which latents are inferred, with probes `at` some rows or all around the context."""
+        if context is None:
+            raise InputError("A latent is inferred from what has been seen. Give that with --context.")
+        with self.open_query(context if at is None else at, context, seed) as query:
+            if not (found := query.probed(at_rows=at is not None)):
+                raise InputError(
+                    "No series or frame has both a context and something left to predict. Check the context, "
+                    "and any points that you gave."
+                )
+            return found
+
     def predict_fn(
         self, inference: str | None, level: float | None, draws: int = 0, smooth: bool = False
     ) -> PredictFn:
@@ -250,7 +316,7 @@ class Run(Generic[PreprocessorT, PredictorT]):
         """The run's own predictor or, if a backend is to infer the latents, one for each batch."""
         if inference is None and not self.predictor.traits.has_latent:
             return lambda batch: self.predictor
-        from ppl_models.inference.latents import inferring  # As in `using`.
+        from ppl_models.inference.latents import Inferring  # As in `using`.
         from ppl_models.runs.config import resolve
 
         config = resolve(self.record.config, kind=self.preprocessor.kind)
@@ -261,7 +327,11 @@ class Run(Generic[PreprocessorT, PredictorT]):
                 f"With {method.label}, the joint likelihood is the mean over its own draws. Leave out "
                 "score.estimator, or the inference."
             )
-        return inferring(self.predictor, method, config.prior_share)
+        process = self.predictor
+        assert isinstance(process, Amortised)
+        return lambda batch: Inferring(
+            process=process, method=method, prior_share=config.prior_share, batch=batch
+        )
 
     def _without_rows(self) -> Self:
         if self.predictor.needs_rows or not (diagnostics := self.diagnostics.without_rows()):

@@ -1,6 +1,7 @@
 """Whether training can be trusted, judged by its course and on tasks that it did not see."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from ppl_models.data.training_tasks import TrainingTasks
 from ppl_models.diagnostics.check import Check
 from ppl_models.diagnostics.scores import RowScores, coverage
 from ppl_models.distributions.mixtures import NumericMixture
-from ppl_models.distributions.registry import grid_likelihoods
+from ppl_models.distributions.registry import process_likelihoods
 from ppl_models.predictors.amortised.predictor import Amortised
 from ppl_models.predictors.settings import ScoreSettings
 from ppl_models.training.loop import FEWEST_STEPS, Progress
@@ -72,26 +73,31 @@ def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progres
 @np.errstate(all="ignore")  # A failed fit gives NaNs, and is reported as such.
 def _held_out_scores(predictor: Amortised, tasks: TrainingTasks) -> tuple[dict[str, float], float]:
     """Means over the targets' values in the user's units, and the share whose noise is at its floor."""
-    likelihood, architecture = grid_likelihoods()[predictor.network.likelihood], predictor.architecture
+    likelihood, head = process_likelihoods()[predictor.network.likelihood], predictor.network.head
     values, scale = target_values(tasks.test), np.atleast_1d(tasks.preprocessor.target.scale)
-    constants = [likelihood.match_moments(column) for column in _measured_columns(tasks.test)]
+    constants = [
+        likelihood.match_moments(column, replace(head, offset=head.offset[index : index + 1]))
+        for index, column in enumerate(_measured_columns(tasks.test))
+    ]
     blocks, others = [], []
     for positions, mixture in predictor.marginals(tasks.test):
-        assert isinstance(mixture, NumericMixture)
         y, columns = values[positions], positions % len(scale)
         parameters = {name: np.array([[one[name] for one in constants]])[:, columns] for name in constants[0]}
-        noise = mixture.sd_noise if predictor.traits.splits_sd else mixture.sd
-        warp = tasks.preprocessor.target.warp_at(positions, y.shape)
-        slope = warp.slope(warp.inverse(y)) if warp else 1.0
+        log_unit, floored = np.zeros(len(y)), np.zeros(len(y), bool)
+        if isinstance(mixture, NumericMixture):
+            warp = tasks.preprocessor.target.warp_at(positions, y.shape)
+            log_unit = np.log(
+                scale[columns] / (warp.slope(warp.inverse(y)) if warp else 1)
+            ) * mixture.is_density(y)
+            noise = mixture.sd_noise if predictor.traits.splits_sd else mixture.sd
+            floored = ("scale" in parameters) & (noise < _NEAR_FLOOR * head.floor)
+            share = (mixture.sd_function / mixture.sd) ** 2
+        else:
+            share = np.sum(mixture.sd_function**2, axis=1) / np.sum(
+                mixture.mean * (1 - mixture.mean) + 1e-12, axis=1
+            )
         blocks.append(RowScores.of(mixture, y))
-        others.append(
-            [
-                np.log(scale[columns] / slope) * mixture.is_density(y),
-                likelihood.mixture(np.zeros(1), parameters).log_density(y),
-                (mixture.sd_function / mixture.sd) ** 2,
-                ("scale" in parameters) & (noise < _NEAR_FLOOR * architecture.noise_floor),
-            ]
-        )
+        others.append([log_unit, likelihood.mixture(np.zeros(1), parameters).log_density(y), share, floored])
     scores = RowScores.joined(blocks)
     log_unit, constant, share, floored = np.hstack(others).mean(axis=1).tolist()
     means = {
@@ -99,7 +105,7 @@ def _held_out_scores(predictor: Amortised, tasks: TrainingTasks) -> tuple[dict[s
         "constant_log_likelihood": constant - log_unit,
         "held_out_coverage": coverage(scores.pit, 0.9),
     }
-    return means | ({"latent_share": share} if architecture.latent else {}), floored
+    return means | ({"latent_share": share} if predictor.architecture.latent else {}), floored
 
 
 def _measured_columns(tasks: Sequence[Task]) -> list[np.ndarray]:

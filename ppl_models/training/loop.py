@@ -51,15 +51,20 @@ def train(
     validation: Task,
     seed: int,
     checkpoint: Checkpoint,
+    trained: NeuralProcess | None = None,
 ) -> Progress:
     """Stop at the cap, when validation stops gaining, or at the first step that is not finite.
 
     A `sampler` that is too large to hold is a function, which gives part of it for each stretch of steps.
+    A network that was `trained` before is validated first, and so is kept if training only makes it worse.
     """
     steps, key = trainer.steps, jax.random.key(seed)
     validate = jit(Trainer.validate)
-    state = trainer.start(trainer.architecture.assemble(seed))
-    progress = checkpoint.restore("training", Progress(state, state.average, np.zeros((0, len(HISTORY)))))
+    state = trainer.start(trainer.architecture.assemble(seed) if trained is None else trained)
+    history = [] if trained is None else [0, np.nan, float(validate(trainer, state.average, validation))]
+    progress = checkpoint.restore(
+        "training", Progress(state, state.average, np.reshape(history, (-1, len(HISTORY))))
+    )
     sampler, validation = (
         sampler if callable(sampler) else jax.device_put(sampler),
         jax.device_put(validation),
@@ -68,8 +73,8 @@ def train(
         while not _is_over(progress, trainer):
             until = np.int32(min(int(progress.state.step) + max(math.ceil(steps / _VALIDATIONS), 10), steps))
             part = sampler(len(progress.history)) if callable(sampler) else sampler
-            state, trained = advance(trainer, progress.state, part, key, until)
-            row = [int(state.step), trained, float(validate(trainer, state.average, validation))]
+            state, objective = advance(trainer, progress.state, part, key, until)
+            row = [int(state.step), objective, float(validate(trainer, state.average, validation))]
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
             if progress.best_row == len(progress.history) - 1:
                 progress = progress._replace(best=state.average)

@@ -10,7 +10,12 @@ from numpyro.distributions import kl_divergence
 
 from ppl_models.data.task import Task
 from ppl_models.models.processes.architecture import Architecture
-from ppl_models.models.processes.model import latent_distribution, log_likelihood, observation, observed
+from ppl_models.models.processes.model import (
+    latent_distribution,
+    log_likelihood,
+    observation,
+    observed,
+)
 from ppl_models.nn.neural_process import Encoded, NeuralProcess
 
 Objective = Literal["ml", "npvi"]
@@ -52,7 +57,5 @@ def objective(
         )
     if (guess := network.first_guess(prior)) is None:
         return bound.sum()
-    return (
-        bound.sum()
-        + observation(network.likelihood, guess, tasks.target).log_prob(observed(tasks.target)).sum()
-    ) / 2
+    guessed = observation(network.likelihood, guess, tasks.target).log_prob(observed(tasks.target))
+    return (bound.sum() + guessed.sum()) / 2

@@ -12,8 +12,8 @@ from ppl_models.training.objectives import Objective
 class TrainSettings(TaskSettings):
     objective: Objective = Field(
         "ml",
-        description="for a latent process: ml (the log of the mean likelihood over draws) or npvi, which is "
-        "the default on a grid",
+        description="for a latent process: npvi (an ELBO), which is its default but for a preset on series, "
+        "or ml (the log of the mean likelihood over draws)",
     )
     steps: Count | None = Field(
         None,
@@ -21,7 +21,9 @@ class TrainSettings(TaskSettings):
         "ten on a grid, or fewer if the data are few",
     )
     batch_size: Count = Field(16, description="tasks in a step")
-    particles: Count | None = Field(None, description="draws of the latent. Unset, 16 for ml and 4 for npvi")
+    particles: Count | None = Field(
+        None, description="draws of the latent. Unset, 16 for ml, and 1 or 2 for npvi"
+    )
     optimiser: Literal["muon", "adam"] = Field("muon", description="muon or adam")
     learning_rate: Positive = Field(3e-3, description="the highest rate")
     schedule: Literal["decaying", "constant"] = Field("decaying", description="decaying or constant")

@@ -12,11 +12,11 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.distributions.gaussian import location_scale_coordinates
-from ppl_models.distributions.likelihood import GridLikelihood, TableLikelihood
+from ppl_models.distributions.likelihood import ProcessLikelihood, TableLikelihood
 from ppl_models.distributions.mixtures import LocationScaleMixture
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.models.function import Function
-from ppl_models.nn.grids.heads import GaussianHead
+from ppl_models.nn.heads import GaussianHead
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,13 @@ class LogisticMixture(LocationScaleMixture):
         return rng.logistic(*self.pick(components, self.location, self.scale))
 
 
-class Logistic(TableLikelihood, GridLikelihood):
+class Logistic(TableLikelihood, ProcessLikelihood):
     description = "logistic noise"
     support = "real"
     parameter_names = ("location", "scale")
     numpyro_types = (dist.Logistic,)
     takes_noise = True
+    head_type = GaussianHead  # It gives a location and a positive scale.
 
     def distribution(self, parameters, validate_args=False):
         return dist.Logistic(parameters["location"], parameters["scale"], validate_args=validate_args)
@@ -61,10 +62,7 @@ class Logistic(TableLikelihood, GridLikelihood):
     def fisher_coordinates(self, parameters):
         return location_scale_coordinates(parameters, 1 / 3, (np.pi**2 + 3) / 9)
 
-    def head(self, noise_floor, homoskedastic):
-        return GaussianHead(noise_floor, homoskedastic)  # It gives a location and a positive scale.
-
-    def match_moments(self, y):
+    def match_moments(self, y, head):
         return {"location": y.mean(), "scale": y.std() * 3**0.5 / np.pi}
 
 

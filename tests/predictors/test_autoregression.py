@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal, norm
 from series_support import joint, random_task, untrained
 
 from ppl_models.nn.bodies import Body
+from ppl_models.nn.heads import GaussianHead
 from ppl_models.nn.scattered_process import ScatteredProcess
 
 pytestmark = pytest.mark.compile_bound
@@ -27,7 +28,8 @@ class ConstantBody(Body):
 
 
 TRAINED = replace(
-    untrained("cnp", targets=2), network=ScatteredProcess(ConstantBody(), None, 2, False, 0.0, None, 0.0)
+    untrained("cnp", targets=2),
+    network=ScatteredProcess(ConstantBody(), None, 2, False, None, 0.0, head=GaussianHead()),
 )
 TASK = random_task(1, 3, columns=2)
 MEAN, COVARIANCE = np.full(6, TASK.context.y.sum() / 3), np.eye(6) + 1 / 3

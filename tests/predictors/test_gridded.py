@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 from field_support import architecture_of, random_frames
 from scipy.stats import multivariate_normal
+from support import assert_mean, slow
 
 from ppl_models.data.task import unstacked
-from ppl_models.nn.grids.heads import GaussianHead
+from ppl_models.inference.latents import infer_latents
+from ppl_models.inference.method import Method
 from ppl_models.nn.grids.process import GriddedBody, GriddedProcess
+from ppl_models.nn.heads import GaussianHead
 from ppl_models.nn.neural_process import Encoded
 from ppl_models.predictors.amortised.gridded import GriddedPredictor
 from ppl_models.predictors.settings import ScoreSettings
@@ -31,23 +34,23 @@ def raw(mean, sd, frames):
 
 
 class Latent(GriddedBody):
-    def encode(self, context, head):
-        return Encoded(None, *level(context))
+    def encode(self, task, head):
+        return Encoded(None, *level(task.context))
 
     def decode(self, encoded, latent, frames, head):
         return raw(latent, NOISE, frames)
 
 
 class Conditional(GriddedBody):
-    def encode(self, context, head):
-        return Encoded(level(context))
+    def encode(self, task, head):
+        return Encoded(level(task.context))
 
     def decode(self, encoded, latent, frames, head):
         return raw(encoded.memory[0], jnp.hypot(encoded.memory[1], NOISE), frames)
 
 
 def trained(name, body, **settings):
-    network = GriddedProcess(body, GaussianHead(0.0, False))
+    network = GriddedProcess(body, head=GaussianHead())
     return GriddedPredictor(
         architecture=architecture_of(name), network=network, settings=ScoreSettings(**settings)
     )
@@ -82,3 +85,19 @@ def test_draws_have_the_joint_covariance(name, body):
     draws = next(trained(name, body, blocks=48).draws(tasks, [0], smooth=False)).reshape(1024, -1)
     assert draws.mean(axis=1).var() == pytest.approx(1 + NOISE**2 / 16, rel=0.15)
     assert draws.var(axis=1, ddof=1).mean() == pytest.approx(NOISE**2, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["svi", slow("nuts"), slow("importance")])
+def test_a_backend_finds_each_frames_posterior_whatever_the_split(name):
+    """This process is consistent, so its posterior is its answer to the whole context."""
+    frames, predictor = random_frames((4, 4), frames=3, share=0.5), trained("convlnp", Latent())
+    means, sds = level(frames.context)
+    method = Method.parse(name, {} if name == "nuts" else {"particles": 8}).for_a_latent()
+    for index, posterior in infer_latents(predictor, unstacked(frames), method, 0.5):
+        assert 0 < posterior.task.latent.is_encoded.sum() < posterior.task.context.live.sum()
+        f = posterior.by_chain(posterior.mixture(predictor).location)
+        assert not posterior.judged(f)[1]
+        np.testing.assert_allclose(f.mean(axis=(0, 1)), means[index, 0], atol=0.15 * sds[index, 0])
+        np.testing.assert_allclose(f.std(axis=(0, 1)), sds[index, 0], rtol=0.12)
+        if name == "nuts":
+            assert_mean(f, means[index, 0])

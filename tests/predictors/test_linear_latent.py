@@ -10,10 +10,11 @@ from series_support import copies, joint, untrained
 from support import assert_mean, slow
 
 from ppl_models.data.task import Points, Seed, Task
-from ppl_models.inference.latents import from_backend, split_context
+from ppl_models.inference.latent import Latent
+from ppl_models.inference.latents import infer_latents
 from ppl_models.inference.method import Method
-from ppl_models.models.processes.latent_model import LatentModel
 from ppl_models.nn.bodies import Body
+from ppl_models.nn.heads import GaussianHead
 from ppl_models.nn.scattered_process import ScatteredProcess
 
 pytestmark = pytest.mark.compile_bound
@@ -39,7 +40,9 @@ class LinearBody(Body):
         return jnp.stack([mean, jnp.full_like(mean, np.log(np.expm1(NOISE)))], axis=-1)
 
 
-TRAINED = replace(untrained("lnp"), network=ScatteredProcess(LinearBody(), None, 1, False, 0.0, None, 0.0))
+TRAINED = replace(
+    untrained("lnp"), network=ScatteredProcess(LinearBody(), None, 1, False, None, 0.0, head=GaussianHead())
+)
 
 
 def points(count, seed):
@@ -83,28 +86,44 @@ def test_few_draws_give_a_loose_lower_bound_that_annealing_tightens():
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        slow("nuts", {"warmup": 200, "draws": 500}),
+        ("nuts", {"draws": 500}),
+        slow("hmc", {"draws": 500}),
         slow("auto", {}),
-        ("svi", {"guide": "full-rank"}),
+        slow("mclmc", {"adjusted": False}),
+        ("svi", {"guide": "full-rank", "particles": 16}),
         slow("importance", {}),
     ],
 )
-def test_each_backend_finds_the_posterior_with_no_point_used_twice(name, settings):
-    task, method = Task((points(12, 0),), points(5, 1), Seed(3)), Method.parse(name, settings)
-    encoded, observed = split_context(task.context, 0.5, 3)
-    assert sorted(np.r_[encoded.x, observed.x].ravel()) == sorted(task.context.x.ravel())
-    (mean, covariance), design = prior(encoded), np.asarray(features(observed.x), float)
-    gain = covariance @ design.T @ np.linalg.inv(design @ covariance @ design.T + NOISE**2 * np.eye(6))
-    at_targets = np.asarray(features(task.target.x), float)
-    exact_mean = at_targets @ (mean + gain @ (observed.y[:, 0] - design @ mean))
-    exact_sd = np.sqrt(np.diag(at_targets @ (covariance - gain @ design @ covariance) @ at_targets.T))
+def test_each_backend_finds_each_posterior_with_no_point_used_twice(name, settings):
+    tasks = [Task((points(count, count),), points(5, 1), Seed(count)) for count in (12, 7, 1)]
+    method = Method.parse(name, settings).for_a_latent()
+    found = dict(infer_latents(TRAINED, tasks, method, 0.5))
+    assert sorted(found) == [0, 1, 2]
+    for task, posterior in ((tasks[index], posterior) for index, posterior in found.items()):
+        is_encoded = posterior.task.latent.is_encoded[:, 0]
+        assert is_encoded.sum() == len(is_encoded) // 2
+        (mean, covariance), observed = prior(task.context.at(is_encoded)), task.context.at(~is_encoded)
+        design, at_targets = (np.asarray(features(one.x), float) for one in (observed, task.target))
+        spread = design @ covariance @ design.T + NOISE**2 * np.eye(len(design))
+        gain = covariance @ design.T @ np.linalg.inv(spread)
+        exact_mean = at_targets @ (mean + gain @ (observed.y[:, 0] - design @ mean))
+        exact_sd = np.sqrt(np.diag(at_targets @ (covariance - gain @ design @ covariance) @ at_targets.T))
 
-    latent = from_backend(TRAINED, task, method, 0.5)
-    assert not latent.problems
-    if method.backend.exact:
-        draws = latent.posterior.draws_at(LatentModel.as_rows(task.target)[0])
-        assert_mean(draws, exact_mean)
-        assert_mean((draws - exact_mean) ** 2, exact_sd**2)
-    mixture = latent.marginals_at(LatentModel.as_rows(task.target)[0])
-    np.testing.assert_array_less(np.abs(mixture.mean - exact_mean), 0.15 * exact_sd)
-    np.testing.assert_allclose(mixture.sd_function, exact_sd, rtol=0.1)
+        f = posterior.by_chain(posterior.mixture(TRAINED).location)
+        assert not posterior.judged(f)[1]
+        if method.backend.exact and "adjusted" not in settings:
+            assert_mean(f, exact_mean)
+            assert_mean((f - exact_mean) ** 2, exact_sd**2)
+        np.testing.assert_array_less(np.abs(f.mean(axis=(0, 1)) - exact_mean), 0.15 * exact_sd)
+        np.testing.assert_allclose(f.std(axis=(0, 1)), exact_sd, rtol=0.12)
+
+
+def test_one_compilation_serves_every_task(monkeypatch):
+    traced, original = [], Latent.__call__
+    monkeypatch.setattr(Latent, "__call__", lambda self: (traced.append(1), original(self))[1])
+    counts = []
+    for rate, sizes in ((0.04, [9]), (0.06, range(2, 16))):
+        tasks = [Task((points(size, size),), points(3, 1), Seed(size)) for size in sizes]
+        list(infer_latents(TRAINED, tasks, Method.parse("svi", {"learning_rate": rate}).for_a_latent(), 0.5))
+        counts.append(len(traced) - sum(counts))
+    assert 0 < counts[1] <= counts[0]

@@ -157,7 +157,7 @@ def test_the_maps_show_what_is_predicted(run, filled):
     ("arguments", "message"),
     [
         ({"model": "convgnp"}, "does not work on a grid"),
-        ({"inference": "nuts"}, "one pass"),
+        ({"inference": "nuts"}, "no latent"),
         ({"settings": {"model.spacing": 2}}, "no effect on this convcnp on a grid"),
         ({"settings": {"model.global_latent": True}}, "no effect"),
         ({"settings": {"inference.nuts.draws": 100}}, "no effect"),

@@ -147,6 +147,14 @@ def gathered_rows(folder: Path, prefix: str, summary: Path | None = None) -> pd.
     return pd.concat(parts, ignore_index=True)
 
 
+def save_summary(rows: pd.DataFrame, path: Path) -> None:
+    """As CSV to read, and beside it as netCDF to analyse."""
+    rows.to_csv(path, index=False, float_format="%.4g")
+    dataset = as_dataset(rows)
+    with replacing(path.with_suffix(".nc")) as temporary:
+        dataset.to_netcdf(temporary)
+
+
 def as_dataset(rows: pd.DataFrame) -> xr.Dataset:
     text = {name: rows[name].fillna("").astype(object) for name in rows.select_dtypes(exclude="number")}
     return xr.Dataset({name: ("index", values.to_numpy()) for name, values in (dict(rows) | text).items()})

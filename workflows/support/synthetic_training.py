@@ -86,6 +86,6 @@ def _recipe(row: str, budget: dict[str, Any]) -> tuple[ppl.Process, dict[str, An
             settings |= {"train.particles": 20 if objective == "ml" else 5, "train.low_noise_share": 0.2}
         if preset == "thesis" and model in CONVOLUTIONAL:
             settings["model.receptive_field"] = _THESIS_FIELDS[name]
-    for scope in ("all", model, preset or "default", row):
+    for scope in ("all", model, label, preset or "default", f"{family}/{name}", row):
         settings |= section(budget, f"settings.{scope}")
     return process, settings

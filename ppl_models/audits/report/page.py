@@ -32,7 +32,7 @@ def render(comparison: Measurements) -> str:
     others = {name: run for name, run in comparison.ranked() if name not in on_line}
     images = {
         "ranking": _embed(plot_ranking(comparison)),
-        "slice": _embed(plot_slice(comparison) if on_line and (line or process) else None),
+        "slice": _embed(plot_slice(comparison) if process or (on_line and line) else None),
         "probes": _embed(plot_probes(comparison, others) if others else None),
         "calibration": _embed(plot_calibration(comparison)),
         "traces": _embed(plot_traces(reference) if reference.predictor.is_markov else None),
@@ -56,7 +56,7 @@ def render(comparison: Measurements) -> str:
         joint_limit=JOINT_LIMIT,
         scales=comparison.scales(),
         ends=None if line is None or line.ends.shape[1] <= 1 else line.ends,
-        groups=reference.predictor.model.weight_groups(reference.preprocessor.features),
+        groups=[] if process else reference.predictor.model.weight_groups(reference.preprocessor.features),
         images=images,
         sentences=sentences,
         places=PLACES,

@@ -35,6 +35,7 @@ def save_reference(run: PosteriorRun, path: Path) -> None:
     posterior, target = run.predictor, run.preprocessor.target
     assert isinstance(posterior, Tabulated)
     assert run.preprocessor.training is not None
+    assert posterior.model is not None
     f = np.log(posterior.f[..., 1:] / posterior.f[..., :1]) if isinstance(target, Classes) else posterior.f
     least = f.min(axis=(0, 1))
     step = np.maximum(f.std(axis=(0, 1)) / _STEPS, np.ptp(f, axis=(0, 1)) / 255)

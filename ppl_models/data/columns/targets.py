@@ -87,7 +87,7 @@ class Numbers(BaseModel, frozen=True):
 
     def encode(self, frame: pd.DataFrame, real_values: Sequence[float] = ()) -> np.ndarray:
         y = np.hstack([encode_target(column, frame[column.name], real_values) for column in self.columns])
-        if self.counts and (other := (y < 0) | (y % 1 != 0)).any():
+        if self.counts and (other := (y < 0) | (y % 1 > 0)).any():
             raise InputError(
                 f"This model takes counts, which are whole numbers from 0 up, and {self.name!r} has "
                 f"{y[other][0]:g}. Give counts, or fit with another model.likelihood."

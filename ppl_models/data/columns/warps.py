@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
 
@@ -18,6 +20,9 @@ _NEAR_ZERO, _NEAR_FULL = 1.0, 0.5
 _MISSING, _MISSING_SHARE = 2.0, 0.001
 _FULL_SCALES = (1.0, 100.0)  # of shares and of percentages
 _SOFTNESSES = np.geomspace(0.01, 100, 17)  # in sds: from a straight line to a logarithm
+# A warp makes the values of a lopsided column more likely to be normal by so many nats each, as it does when
+# they span orders of magnitude.
+_LOPSIDED = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,38 +55,40 @@ class Warp:
         return type(self)(*(values[index] for values in vars(self).values()))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        inside = np.clip(values, self.start, self.end)
+        xp = _namespace(values)
+        inside = xp.clip(values, self.start, self.end)
         bent = self._bent(inside)
         if self.is_bounded:
-            above, below = (np.log(-np.expm1(-gap)) for gap in self._gaps(bent))
+            above, below = (xp.log(-xp.expm1(-gap)) for gap in self._gaps(bent))
             bent = bent + self.softness * (above - below)
         return (bent - self.shift) / self.scale + self.slope(inside) * (values - inside)
 
     def slope(self, values: np.ndarray) -> np.ndarray:
-        inside = np.clip(values, self.start, self.end)
-        slope = 1 / np.hypot(inside - self.centre, self.width) / self.scale
+        xp = _namespace(values)
+        inside = xp.clip(values, self.start, self.end)
+        slope = 1 / xp.hypot(inside - self.centre, self.width) / self.scale
         if not self.is_bounded:
             return slope
-        return slope * (1 - sum(np.exp(-gap) / np.expm1(-gap) for gap in self._gaps(self._bent(inside))))
+        return slope * (1 - sum(xp.exp(-gap) / xp.expm1(-gap) for gap in self._gaps(self._bent(inside))))
 
     def inverse(self, warped: np.ndarray) -> np.ndarray:
-        start, end = np.asarray(self.start), np.asarray(self.end)
-        inside = np.clip(warped, self(start), self(end))
+        start, end, xp = np.asarray(self.start), np.asarray(self.end), _namespace(warped)
+        inside = xp.clip(warped, self(start), self(end))
         bent = inside * self.scale + self.shift
         for edge, side in zip(self._edges, (-1, 1), strict=True):
             if np.isfinite(edge).any():  # Each bound is approached by a softplus.
                 beyond = side * (inside * self.scale + self.shift - edge) / self.softness
-                bent = bent - side * self.softness * (beyond.clip(0) + np.log1p(np.exp(-np.abs(beyond))))
-        slope = np.where(warped < inside, self.slope(start), self.slope(end))
-        return self.centre + self.width * np.sinh(bent) + (warped - inside) / slope
+                bent = bent - side * self.softness * (beyond.clip(0) + xp.log1p(xp.exp(-xp.abs(beyond))))
+        slope = xp.where(warped < inside, self.slope(start), self.slope(end))
+        return self.centre + self.width * xp.sinh(bent) + (warped - inside) / slope
 
     def within_bounds(self, warped: np.ndarray) -> np.ndarray:
         """The inverse, for predictions. What reaches a bound, but for rounding, is that bound exactly."""
-        values = self.inverse(warped)
+        values, xp = self.inverse(warped), _namespace(warped)
         if not self.is_bounded:
             return values
         is_low = values <= self.low + 1e-4 * (self.start - self.low)
-        return np.where(is_low, self.low, np.minimum(values, self.high))
+        return xp.where(is_low, self.low, xp.minimum(values, self.high))
 
     @property
     def is_bounded(self) -> bool:
@@ -106,7 +113,7 @@ class Warp:
         return replace(self, start=float(start), end=float(end)).standardising(values)
 
     def _bent(self, values: np.ndarray | float) -> np.ndarray:
-        return np.arcsinh((values - self.centre) / self.width)
+        return _namespace(values).arcsinh((values - self.centre) / self.width)
 
     @property
     def _edges(self) -> list[np.ndarray]:
@@ -116,6 +123,11 @@ class Warp:
     def _gaps(self, bent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = self._edges
         return (bent - low) / self.softness, (high - bent) / self.softness
+
+
+def _namespace(values: object) -> Any:
+    """A warp also takes the arrays that JAX traces."""
+    return jnp if isinstance(values, jax.Array) else np
 
 
 def bounds_of(values: np.ndarray) -> tuple[float, float]:
@@ -137,26 +149,41 @@ def normality(warp: Warp, values: np.ndarray) -> float:
     return float(np.log(warp.slope(values)).mean() - np.log(warp(values).std()))
 
 
-def bounding_warp(values: np.ndarray, low: float, high: float) -> Warp:
-    """The warp with these bounds and no other bend under which the values are most nearly normal."""
+def bounding_warps(values: np.ndarray, low: float, high: float) -> list[Warp]:
+    """Those with these bounds and no other bend, from a straight line to a logarithm."""
     inner = values[(low < values) & (values < high)]
     straight = Warp(float(inner.mean()), float(STRAIGHT * inner.std()), low, high)
-    warps = [replace(straight, softness=float(softness / STRAIGHT)) for softness in _SOFTNESSES]
-    return max(warps, key=lambda warp: normality(warp, inner)).of_target(values)
+    return [replace(straight, softness=float(softness / STRAIGHT)) for softness in _SOFTNESSES]
 
 
-def bending_warp(values: np.ndarray) -> Warp:
-    """The unbounded warp under which the values are most nearly normal.
+def bounding_warp(values: np.ndarray, low: float, high: float) -> Warp:
+    """The one of those under which the values are most nearly normal."""
+    inner = values[(low < values) & (values < high)]
+    return max(bounding_warps(values, low, high), key=lambda warp: normality(warp, inner)).of_target(values)
 
-    It bends at their least or their greatest, for a skewed column, or at their median, for two long tails.
-    """
+
+def bending_warps(values: np.ndarray) -> list[Warp]:
+    """They bend at either end, for a skewed column, or at the median, for two long tails."""
     distinct, sd = np.unique(values), values.std()
     ends = distinct[[0, -1] if np.mean(values) >= np.median(values) else [-1, 0]]
     warps = []
     for centre in (*ends, np.median(values)):
         narrowest = least_width(values, centre) if centre in ends else sd / 10
         warps += [Warp(float(centre), float(width)) for width in np.geomspace(3 * sd, narrowest, 12)]
-    return max(warps, key=lambda warp: normality(warp, values)).standardising(values)
+    return warps
+
+
+def bending_warp(values: np.ndarray) -> Warp:
+    """The one of those under which the values are most nearly normal."""
+    return max(bending_warps(values), key=lambda warp: normality(warp, values)).standardising(values)
+
+
+def warp_if_lopsided(values: np.ndarray) -> Warp | None:
+    """For an input whose effect on the target cannot be judged."""
+    if not np.ptp(values):
+        return None
+    warp = bending_warp(values)
+    return warp if normality(warp, values) + np.log(values.std()) > _LOPSIDED else None
 
 
 def least_width(values: np.ndarray, centre: float) -> float:

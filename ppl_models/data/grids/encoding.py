@@ -1,5 +1,6 @@
 """The map between the user's variables and the numbers that a process on a grid sees."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,15 @@ class Variable(BaseModel, frozen=True):
                 )
             values = np.where(values <= self.trace, 0, values)
         return ((values - self.centre) / self.scale).astype("float32")
+
+    def scaled_as(self, earlier: Sequence["Variable"]) -> "Variable":
+        """With the scaling of an `earlier` one that has its name, its units and about its range."""
+        for other in earlier:
+            ends = (np.array([self.low, self.high]) - other.centre) / other.scale
+            is_same = other.name == self.name and same_units(self.units, other.units)
+            if is_same and not other.is_far(ends).any() and other.scale < 20 * self.scale:
+                return self.model_copy(update={"centre": other.centre, "scale": other.scale})
+        return self
 
     def is_far(self, encoded: np.ndarray) -> np.ndarray:
         """Whether values lie so far outside those in training that their units may differ."""

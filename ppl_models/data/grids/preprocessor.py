@@ -17,7 +17,7 @@ from ppl_models.data.grids.sources import open_scene
 from ppl_models.data.grids.stations import Places, table_of_places
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.io.netcdf import is_gridded
-from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Request
+from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Request, Roles
 from ppl_models.data.settings import DataSettings
 from ppl_models.files import several
 
@@ -37,6 +37,11 @@ class GridPreprocessor(Preprocessor):
     @property
     def target(self) -> Numbers:
         return self.encoding.target
+
+    @property
+    def roles(self) -> Roles:
+        inputs = [variable.name for variable in self.encoding.inputs]
+        return Roles(tuple(self.target.names), inputs, None, self.encoding.lattice.names)
 
     def read(self, data: Table, settings: DataSettings) -> Table:
         return [

@@ -1,5 +1,6 @@
 """The tasks of a query on a grid, a few frames at a time, whether the targets are a field or places."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,23 @@ from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.scene import Scene
 from ppl_models.data.preprocessor import Request
-from ppl_models.data.query import SUMMARIES, TEST, TRAINING, UNKNOWN, Batch, PredictFn, Query, in_user_units
+from ppl_models.data.query import (
+    SUMMARIES,
+    TEST,
+    TRAINING,
+    UNKNOWN,
+    Batch,
+    Columns,
+    PredictFn,
+    Probed,
+    Query,
+    in_user_units,
+)
 from ppl_models.data.task import Cells, Seed, Task
 from ppl_models.errors import InputError, warn
 
 _CELLS_AT_ONCE = 2**19  # The maps of a batch then take tens of megabytes.
+_PROBES = 120  # in a frame, which is about as many as two regions of a table have
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,42 @@ class GridQuery(Query):
         rows = np.flatnonzero(self._by_row(lacks))
         frames = self._by_row(np.broadcast_to(np.arange(len(lacks))[:, None, None], lacks.shape))[rows]
         return [rows[group] for group in pd.Series(rows).groupby(frames).indices.values()]
+
+    def probed(self, *, at_rows: bool) -> list[Probed]:
+        """A cell that the context holds is no probe."""
+        scene, found, start = self.scene, [], 0
+        is_asked = np.full((len(scene.keys), *scene.box.shape, 1), not at_rows)
+        is_asked.flat[self.cell_of_each_row()] = True
+
+        def to_user(cells: np.ndarray) -> Columns:
+            lines = zip(scene.lattice.names, scene.lattice.coordinates(self.box), cells.T, strict=True)
+            return {name: line[along] for name, line, along in lines}
+
+        for keys, context in self.contexts():
+            asked = np.zeros_like(context.live)
+            asked[scene.box.within(self.box)] = is_asked[start : (start := start + len(keys))]
+            batch, _ = self._batch(keys, context, asked & scene.domain(context, self.box) & ~context.live)
+            for name, task in zip(batch.names, batch.tasks, strict=True):
+                x, given = np.argwhere(task.target.live)[:, :2], np.argwhere(task.context.live.any(axis=-1))
+                if len(x) and len(given):
+                    probed = Probed.of(name, task, x, given, to_user)
+                    found.append(probed if at_rows else probed.thinned(_PROBES))
+        return found
+
+    def whole(self) -> tuple[Task[Cells], np.ndarray]:
+        """All the frames as one batch, and the index of each row's cell among all of theirs."""
+        context = self.scene.context_cells(self.scene.keys, self.box)
+        known = context.live if self.request.model.trusts_context else None
+        cells = np.arange(context.y[..., 0].size).reshape(context.y.shape[:3])[
+            self.scene.box.within(self.box)
+        ]
+        index = cells.ravel()[self.cell_of_each_row()].reshape(getattr(self.scene.targets, "shape", -1))
+        return Task((context,), context._replace(live=np.ones_like(context.live), known=known)), index
+
+    def cell_of_each_row(self) -> np.ndarray:
+        """As an index into frames × the targets' cells, laid end to end."""
+        shape = len(self.scene.keys), *self.scene.box.shape
+        return self._by_row(np.arange(math.prod(shape)).reshape(shape))
 
     @abstractmethod
     def _by_row(self, maps: np.ndarray) -> np.ndarray:

@@ -74,8 +74,12 @@ def training_fields(
     settings: DataSettings,
     *,
     share: float,
+    earlier: FieldEncoding | None = None,
 ) -> TrainingFields:
-    """`names` are those of the targets, the side inputs and, if they were given, the grid's axes."""
+    """`names` are those of the targets, the side inputs and, if they were given, the grid's axes.
+
+    A variable that is as it was in an `earlier` encoding keeps that one's scaling.
+    """
     targets, lattice, box = _targets(sources, *names)
     standardize = settings.standardize
     if box.size > MOST_CELLS:
@@ -100,11 +104,16 @@ def training_fields(
                 f"{survey.low:g}. If such values mean missing, list them in data.na_values or make them NaN. "
                 "If they are real, add --set model.likelihood=gaussian."
             )
-    is_rain = model.is_nonnegative if model.likelihood else all(survey.looks_like_rain for survey in surveys)
-    variables = [survey.variable(standardize=standardize, is_rain=is_rain) for survey in surveys]
+    is_rain = (
+        model.support == "nonnegative"
+        if model.likelihood
+        else all(survey.looks_like_rain for survey in surveys)
+    )
+    known = (*earlier.targets, *earlier.inputs) if earlier else ()
+    variables = [one.variable(standardize=standardize, is_rain=is_rain).scaled_as(known) for one in surveys]
     for variable, survey, other in zip(variables, surveys, later, strict=True):
         variable.to_model(np.array([survey.low, other.low]))  # Negative rain is refused before any training.
-    found = [_side(layer, surveys[0], training, validation, lattice, box, settings) for layer in sides]
+    found = [_side(layer, surveys[0], training, validation, lattice, box, settings, known) for layer in sides]
 
     means = [None if model.climatology is False else survey.usual() for survey in surveys]
     maps = [(mean - v.centre) / v.scale for mean, v in zip(means, variables, strict=True) if mean is not None]
@@ -234,6 +243,7 @@ def _side(
     lattice: Lattice,
     box: Box,
     settings: DataSettings,
+    known: Sequence[Variable],
 ) -> tuple[Variable, np.ndarray | None, int]:
     """Its encoding, its encoded map if it is static, and a digest."""
     is_static, land = len(layer.frames) == 1, target.count > 0
@@ -260,7 +270,7 @@ def _side(
         warn(f"{layer.title} has gaps at {1 - covered.mean():.0%} of the cells that have a target.")
     variable = survey.variable(
         standardize=settings.standardize, is_static=is_static, has_gaps=not covered.all()
-    )
+    ).scaled_as(known)
     return (
         variable,
         variable.to_model(layer.read(keys, box, lattice)[0]) if is_static else None,

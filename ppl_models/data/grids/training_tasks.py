@@ -14,7 +14,7 @@ from ppl_models.data.grids.training_data import Split, TrainingFields, training_
 from ppl_models.data.grids.windows import Windows, fits_in_memory, pool
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.io.netcdf import opened
-from ppl_models.data.preprocessor import ModelTraits, Roles, as_names
+from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.task import unstacked
 from ppl_models.data.training_tasks import (
@@ -37,16 +37,29 @@ _TEST_CELLS = 2**19  # in all the test tasks, which keeps the check to seconds
 
 @contextmanager
 def grid_tasks(
-    data: Table, roles: Roles, settings: DataSettings, tasks: TaskSettings, model: ModelTraits, seed: int
+    data: Table,
+    roles: Roles,
+    settings: DataSettings,
+    tasks: TaskSettings,
+    model: ModelTraits,
+    seed: int,
+    earlier: Preprocessor | None = None,
 ) -> Iterator[TrainingTasks]:
-    """The files stay open within the block, since training may read them a part at a time."""
+    """The files stay open within the block, since training may read them a part at a time.
+
+    A network may come with an `earlier` encoding.
+    """
     is_bare = roles.target is None and isinstance(data, xr.DataArray)
     targets = as_names(data.name or "value" if is_bare else roles.target)  # type: ignore[union-attr]
     with opened(several(data), "data", targets[0] if targets else "value", settings.na_values) as sources:
         names = targets, as_names(roles.inputs), as_names(roles.coords)
-        fields = training_fields(sources, names, model, settings, share=tasks.validation_share)
+        known = earlier.encoding if isinstance(earlier, GridPreprocessor) else None
+        fields = training_fields(sources, names, model, settings, share=tasks.validation_share, earlier=known)
         if model.climatology and not fields.background.climatology.size:
-            raise InputError("model.climatology needs 30 training values at most cells. Leave it out.")
+            if not known:
+                raise InputError("model.climatology needs 30 training values at most cells. Leave it out.")
+            unknown = np.full(fields.background.domain.shape, np.nan, "f4")
+            fields = replace(fields, background=fields.background._replace(climatology=unknown))
         yield _from_fields(fields, settings, tasks, model, seed)
 
 

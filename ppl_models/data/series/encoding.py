@@ -2,22 +2,24 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels
+from ppl_models.data.columns.cells import MISSING_CATEGORY, as_labels, is_missing
 from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Categorical, Numeric
-from ppl_models.data.columns.numbers import as_numbers
-from ppl_models.data.columns.targets import Numbers, encode_target
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.io.dataframes import require_columns
+from ppl_models.data.series.baseline import Baseline
+from ppl_models.data.series.likelihood import signal
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import ErrorBar
-from ppl_models.data.task import Points
-from ppl_models.errors import listing, warn
+from ppl_models.data.task import Points, Task
+from ppl_models.errors import InputError, listing, warn
 
 Name = tuple[str, ...]
 
@@ -34,6 +36,8 @@ class SeriesEncoding(BaseModel, frozen=True):
 
     Attributes:
         series: The columns that together name a series. With none, a table is one series.
+        likelihood: The one that the target is encoded for.
+        baselines: For long series along one coordinate, the trend and the seasons of each target.
         window: If series are cut into windows, their size in encoded coordinates.
         bounds: The least and the greatest encoded value of each target in training.
         side_bounds: The same for each side feature.
@@ -42,7 +46,9 @@ class SeriesEncoding(BaseModel, frozen=True):
     series: tuple[str, ...]
     coordinates: tuple[Coordinate, ...]
     inputs: tuple[Numeric | Categorical, ...] = ()
-    target: Numbers
+    target: Numbers | Classes
+    likelihood: str = "gaussian"
+    baselines: tuple[Baseline, ...] = ()
     error_bars: tuple[ErrorBar, ...] = ()
     window: tuple[float, ...] | None = None
     bounds: tuple[tuple[float, float], ...] = ()
@@ -55,12 +61,11 @@ class SeriesEncoding(BaseModel, frozen=True):
         x = np.column_stack(
             [axis.to_model(place) for axis, place in zip(self.coordinates, places.T, strict=True)]
         )
-        y = np.zeros((len(frame), len(self.target.columns)))
-        if observed:
-            require_columns(frame, self.target.names, "target")
-            y = np.hstack(
-                [encode_target(one, frame[one.name], settings.real_values) for one in self.target.columns]
-            )
+        y = (
+            self.encode_targets(frame, settings)
+            if observed
+            else np.zeros((len(frame), len(self.target.names)))
+        )
         live = ~np.isnan(y) & ~np.isnan(x).any(axis=1, keepdims=True)
         if observed and not (used := live.any(axis=1)).all():
             warn(f"Dropped {np.sum(~used)} of {len(frame)} rows, which lack a coordinate or every target.")
@@ -72,6 +77,63 @@ class SeriesEncoding(BaseModel, frozen=True):
         for index, bar in enumerate(self.error_bars):
             error[live[:, index], index] = bar.encode(frame[live[:, index]], observed)[:, 0]
         return Rows(Points(x, side, np.nan_to_num(y), error, live), members(frame, self.series, kept))
+
+    def encode_targets(self, frame: pd.DataFrame, settings: DataSettings) -> np.ndarray:
+        """Rows × targets, with NaN where one is blank."""
+        require_columns(frame, self.target.names, "target")
+        y = np.full((len(frame), len(self.target.names)), np.nan)
+        rows = (
+            ~is_missing(frame[self.target.name])
+            if isinstance(self.target, Classes)
+            else np.ones(len(y), bool)
+        )
+        y[rows] = self.target.encode(frame[rows], settings.real_values).reshape(y[rows].shape)
+        if self.likelihood == "bernoulli-gamma" and np.any(y < 0):
+            raise InputError(
+                f"Under {self.likelihood}, {self.target.name!r} cannot be negative. Correct those rows."
+            )
+        return y
+
+    def with_baselines(self, task: Task[Points]) -> Task[Points]:
+        """For a whole series in order, with any baselines that its context gives.
+
+        Their seasonal parts are further side inputs. The targets' `drift` is that of the baselines alone.
+        """
+        if not self.baselines:
+            return task
+        assert isinstance(self.target, Numbers)
+        context, x = task.context, np.concatenate([task.context.x, task.target.x])[:, 0]
+        columns = zip(self.baselines, signal(self.target, context.y).T, context.live.T, strict=True)
+        fits = [baseline.given((context.x[live, 0], y[live]), x) for baseline, y, live in columns]
+        given, asked = np.split(np.transpose(fits, (1, 2, 0)), [len(context.x)], axis=1)
+        context, target = (
+            points._replace(baseline=baseline, side=np.hstack([points.side, np.arcsinh(seasons)]))
+            for points, (baseline, seasons, _) in ((context, given), (task.target, asked))
+        )
+        return replace(task, contexts=(context,), target=target._replace(drift=np.sqrt(asked[2])))
+
+    def covering(self, points: Points, places: np.ndarray) -> Self:
+        """With bounds that hold these training rows too, whose `places` are in the user's units."""
+
+        def widened(bounds: Sequence[tuple[float, float]], columns: Sequence[np.ndarray]) -> tuple:
+            ends = [
+                np.append(values, bounds[index] if bounds else ()) for index, values in enumerate(columns)
+            ]
+            return tuple((float(values.min()), float(values.max())) for values in ends)
+
+        known = [(axis.low, axis.high) for axis in self.coordinates if axis.low < axis.high]
+        ends = zip(self.coordinates, widened(known, list(places.T)), strict=True)
+        return self.model_copy(
+            update={
+                "coordinates": tuple(
+                    axis.model_copy(update={"low": low, "high": high}) for axis, (low, high) in ends
+                ),
+                "bounds": widened(
+                    self.bounds, [y[live] for y, live in zip(points.y.T, points.live.T, strict=True)]
+                ),
+                "side_bounds": widened(self.side_bounds, list(points.side.T)),
+            }
+        )
 
 
 def series_digest(*parts: Points) -> int:
@@ -91,11 +153,6 @@ def row_digests(rows: Rows) -> list[int]:
 def read_places(frame: pd.DataFrame, axes: Sequence[Coordinate], settings: DataSettings) -> np.ndarray:
     require_columns(frame, [axis.name for axis in axes], "coordinate")
     return np.column_stack([axis.read(frame[axis.name], settings) for axis in axes])
-
-
-def read_values(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    require_columns(frame, list(names), "target")
-    return np.column_stack([as_numbers(frame[name]) for name in names])
 
 
 def with_places(frame: pd.DataFrame, axes: Sequence[Coordinate], places: np.ndarray) -> pd.DataFrame:

@@ -1,6 +1,7 @@
-"""What a series' side input could have been, where it is blank or of a category that training never saw."""
+"""Equally likely versions of a task: where a side input is not known, or the series may have drifted."""
 
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 from scipy.special import ndtri
@@ -8,10 +9,53 @@ from scipy.special import ndtri
 from ppl_models.data.columns.features import Categorical
 from ppl_models.data.series.encoding import SeriesEncoding
 from ppl_models.data.tables.imputation import FEWEST_DONORS, feature_slices
-from ppl_models.data.task import Task
+from ppl_models.data.task import Points, Task
+
+_SLIGHT_DRIFT = 0.2  # of the sd of a change across a quarter of a window. It would widen an interval by 2%.
 
 
 def task_versions(task: Task, encoding: SeriesEncoding, count: int) -> list[Task]:
+    """`count` of them, or one if nothing is in doubt."""
+    completed, targets = _completions(task, encoding, count), _drifted(task, encoding, count)
+    return [
+        replace(one, target=target._replace(side=one.target.side))
+        for one, target in islice(zip(cycle(completed), cycle(targets)), max(len(completed), len(targets)))
+    ]
+
+
+def _drifted(task: Task, encoding: SeriesEncoding, count: int) -> list[Points]:
+    """The targets, with a baseline that is off by one of `count` evenly spread multiples of its drift.
+
+    A target outside the window is folded into the half of it on that side, to another place in each version.
+    The network then says how far the series wanders within a window, and the drift how much further.
+    """
+    target = task.target._replace(drift=None)
+    if task.target.drift is None or encoding.window is None:
+        return [target]
+    half, wanders = encoding.window[0] / 2, [baseline.wander for baseline in encoding.baselines]
+    is_far = (np.abs(target.x) > 1.001 * half) & bool(len(task.context.x))
+    horizon = np.abs(target.x[:, 0]) + half / 2
+    further = np.transpose([wander.variogram(horizon) - wander.variogram(half) for wander in wanders])
+    drift = np.sqrt(task.target.drift**2 + is_far * further.clip(0))
+    usual = np.sqrt([wander.noise + wander.variogram(half / 2) for wander in wanders])
+    if not is_far.any() and np.all(drift < _SLIGHT_DRIFT * usual):
+        return [target]
+    series = task.seed._replace(
+        name=(task.seed.name or "").rpartition("\0")[0]
+    )  # All its windows drift alike.
+    multiples = np.random.default_rng(series.value()).permutation(ndtri((np.arange(count) + 0.5) / count))
+    return [
+        target._replace(
+            x=np.where(
+                is_far, np.sign(target.x) * ((np.abs(target.x) + half * turn / count) % half), target.x
+            ),
+            baseline=target.baseline + drift * multiple / (multiples.std() or 1),
+        )
+        for turn, multiple in enumerate(multiples)
+    ]
+
+
+def _completions(task: Task, encoding: SeriesEncoding, count: int) -> list[Task]:
     """The task itself if its side inputs are known, and otherwise `count` equally likely completions.
 
     A run keeps no training rows. So a blank takes the series' own values, if they are all one or are many,

@@ -47,7 +47,7 @@ def familiar(model: ModelTraits, encoding: SeriesEncoding, tasks: Sequence[Serie
         for fault, affected in _faults(model, encoding, series.task):
             if np.any(affected):
                 found[fault].append(series)
-                usable &= ~affected
+                usable &= np.logical_not(affected)
         if usable.any():
             kept.append(series.at(usable))
     reasons = " ".join(f"In {_names(affected)}, {fault}." for fault, affected in found.items())
@@ -59,6 +59,13 @@ def familiar(model: ModelTraits, encoding: SeriesEncoding, tasks: Sequence[Serie
     return kept
 
 
+def has_strange_values(model: ModelTraits, encoding: SeriesEncoding, points: Points) -> bool:
+    values = np.ma.masked_array(points.y, ~points.live)
+    if model.is_centred and len(values):
+        values = values - (values.max(axis=0) + values.min(axis=0)) / 2 + np.mean(encoding.bounds, axis=1)
+    return bool(np.ma.filled(_is_outside(values, encoding.bounds, _MARGIN), False).any())
+
+
 def _names(tasks: Sequence[SeriesTask]) -> str:
     names = [", ".join(series.name) for series in tasks]
     return f"the series {listing(names)}" if any(names) else "this series"
@@ -67,19 +74,13 @@ def _names(tasks: Sequence[SeriesTask]) -> str:
 def _faults(model: ModelTraits, encoding: SeriesEncoding, task: Task[Points]) -> Iterator[tuple[str, Values]]:
     """Each with the targets that it spoils, or one answer for all."""
     context, target = task.context, task.target
-    values = np.ma.masked_array(context.y, ~context.live)
-    if model.is_centred and len(values):
-        values = values - (values.max(axis=0) + values.min(axis=0)) / 2 + np.mean(encoding.bounds, axis=1)
     yield (
         "the context's values are far outside the range of those in training, so check their units",
-        np.ma.filled(_is_outside(values, encoding.bounds, _MARGIN), False).any(),
+        has_strange_values(model, encoding, context),
     )
     if bounds := encoding.side_bounds:
-        yield (
-            "side inputs are far outside the range of those in training",
-            _is_outside(target.side, bounds, _MARGIN).any(axis=1)
-            | _is_outside(context.side, bounds, _MARGIN).any(),
-        )
+        given, asked = (_is_outside(one.side[:, : len(bounds)], bounds, _MARGIN) for one in (context, target))
+        yield "side inputs are far outside the range of those in training", asked.any(axis=1) | given.any()
     if not model.is_equivariant and encoding.window is None:
         ends = [axis.to_model(np.array([axis.low, axis.high])) for axis in encoding.coordinates]
         given, asked = (_is_outside(points.x, ends, _COORDINATE_MARGIN) for points in (context, target))
@@ -89,9 +90,11 @@ def _faults(model: ModelTraits, encoding: SeriesEncoding, task: Task[Points]) ->
             asked.any(axis=1) | given.any(),
         )
     if len(context.x):
+        whole = [(axis.high - axis.low) / axis.unit for axis in encoding.coordinates]
+        reach = np.array(whole if encoding.baselines else model.span)
         yield (
             "targets are further from their context than a training series is long, so train on longer ones",
-            KDTree(context.x / model.span).query(target.x / model.span, p=np.inf)[0] > 1,
+            KDTree(context.x / reach).query(target.x / reach, p=np.inf)[0] > 1,
         )
 
 

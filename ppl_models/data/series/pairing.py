@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ppl_models.data.series.encoding import Name, Rows, SeriesEncoding
@@ -33,8 +34,8 @@ def pair_up(encoding: SeriesEncoding, targets: Rows, context: Rows | None, seed:
         given = context.points.at(_in_order(context.points, context.members.get(name, rows[:0])))
         rows = _in_order(targets.points, rows)
         task = Task((given,), targets.points.at(rows), Seed(seed, "\0".join(name)))
-        whole = SeriesTask(name, task, rows, np.zeros(len(encoding.coordinates)))
-        tasks += [whole] if encoding.window is None else _windows(whole, np.array(encoding.window))
+        whole = SeriesTask(name, encoding.with_baselines(task), rows, np.zeros(len(encoding.coordinates)))
+        tasks += [whole] if encoding.window is None else _windows(whole, encoding)
     absent = [name for name in targets.members if not len(context.members.get(name, ()))]
     if absent and encoding.series:
         names = listing(", ".join(name) for name in absent)
@@ -81,15 +82,22 @@ def split_at_random(rows: Rows, seed: int) -> tuple[Rows, Rows]:
 
 
 def _in_order(points: Points, rows: np.ndarray) -> np.ndarray:
-    return rows[np.lexsort(np.hstack(points.at(rows)).T[::-1])]
+    return rows[np.lexsort(np.hstack(jax.tree.leaves(points.at(rows))).T[::-1])]
 
 
-def _windows(whole: SeriesTask, window: np.ndarray) -> Iterator[SeriesTask]:
+def _windows(whole: SeriesTask, encoding: SeriesEncoding) -> Iterator[SeriesTask]:
     """Targets go in tiles half a window wide, each with the context in a window around it.
 
     Near the context's ends the window leans inwards, so that a forecast keeps as much context as it can.
+    With a baseline, a tile that would have none takes the nearest, and so lies outside its own window.
     """
-    context, target = whole.task.context, whole.task.target
+    context, target, window = whole.task.context, whole.task.target, np.array(encoding.window)
+
+    def around(centre: np.ndarray) -> Points:
+        ends = np.searchsorted(context.x[:, 0], centre[0] + window[0] * np.array([-0.5, 0.501]))
+        band = context.at(slice(*ends))
+        return band.at(np.all(np.abs(band.x - centre) <= 0.5001 * window, axis=1))
+
     known = (context if len(context.x) else target).x
     anchor = known.max(axis=0)
     tiles, tile_of = np.unique(np.round((target.x - anchor) / (window / 2)), axis=0, return_inverse=True)
@@ -98,9 +106,9 @@ def _windows(whole: SeriesTask, window: np.ndarray) -> Iterator[SeriesTask]:
         middle = anchor + tile * window / 2
         inwards = np.minimum(np.maximum(middle, known.min(axis=0) + window / 2), anchor - window / 2)
         centre = np.clip(inwards, middle - window / 4, middle + window / 4)
-        ends = np.searchsorted(context.x[:, 0], centre[0] + window[0] * np.array([-0.5, 0.501]))
-        band = context.at(slice(*ends))
-        near = band.at(np.all(np.abs(band.x - centre) <= 0.5001 * window, axis=1))
+        if not len((near := around(centre)).x) and len(context.x) and encoding.baselines:
+            nearest = context.x[np.abs(context.x - middle).argmin()]
+            near = around(centre := nearest + np.sign(middle - nearest) * window / 4)
         name = (*whole.name, f"window {tile.astype(int).tolist()}")
         task = Task((near,), target.at(rows), whole.task.seed._replace(name="\0".join(name)))
         yield SeriesTask(name, shifted(task, centre), whole.rows[rows], centre)

@@ -10,19 +10,30 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns.numbers import as_numbers
-from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.contexts import sort_sources
 from ppl_models.data.io.dataframes import Table, as_frame
-from ppl_models.data.preprocessor import Imputation, ModelTraits, Preprocessor, Request
-from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, PredictFn, Query, as_columns
+from ppl_models.data.preprocessor import Imputation, ModelTraits, Preprocessor, Request, Roles
+from ppl_models.data.query import (
+    TEST,
+    TRAINING,
+    UNKNOWN,
+    Batch,
+    Columns,
+    PredictFn,
+    Probed,
+    Query,
+    as_columns,
+)
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.series.imputation import task_versions
 from ppl_models.data.series.novelty import cut_dense_contexts, familiar
 from ppl_models.data.series.pairing import SeriesTask, pair_up, split_at_random, without_repeats
+from ppl_models.data.series.probes import around
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.duplicates import without_copies
 from ppl_models.data.task import Task, starts
-from ppl_models.errors import InputError, warn
+from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import is_path
 
 
@@ -43,15 +54,20 @@ class SeriesPreprocessor(Preprocessor):
     is_synthetic: bool = False
 
     @property
-    def target(self) -> Numbers:
+    def target(self) -> Numbers | Classes:
         return self.encoding.target
+
+    @property
+    def roles(self) -> Roles:
+        inputs, axes = (
+            [column.name for column in part] for part in (self.encoding.inputs, self.encoding.coordinates)
+        )
+        return Roles(tuple(self.target.names), inputs, self.encoding.series, axes)
 
     def read(self, data: Table, settings: DataSettings) -> pd.DataFrame:
         encoding = self.encoding
-        columns = (*encoding.coordinates, *encoding.inputs, *encoding.error_bars, *encoding.target.columns)
-        return as_frame(
-            data, settings, [*(column.name for column in columns), *encoding.series], may_be_empty=True
-        )
+        names = [column.name for column in (*encoding.coordinates, *encoding.inputs, *encoding.error_bars)]
+        return as_frame(data, settings, [*names, *encoding.target.names, *encoding.series], may_be_empty=True)
 
     def read_context(self, context: Table, settings: DataSettings) -> pd.DataFrame:
         """All its sources as one table. A field gives a row for each of its cells."""
@@ -63,7 +79,8 @@ class SeriesPreprocessor(Preprocessor):
 
     @contextmanager
     def query(self, request: Request) -> Iterator["SeriesQuery"]:
-        frame, context = self.read(request.data, request.settings), None
+        read = self.read_context if request.data is request.context else self.read
+        frame, context = read(request.data, request.settings), None
         targets = self.encoding.encode(frame, request.settings, observed=request.is_scored)
         if request.context is not None:
             context = self.encode_context(request.context, request.settings)
@@ -99,6 +116,16 @@ class SeriesPreprocessor(Preprocessor):
             positions = np.concatenate([np.arange(ends[index], ends[index + 1]) for index in group])
             yield Imputation(positions, group, list(zip(*(versions[index] for index in group), strict=True)))
 
+    def as_known(self, task: Task) -> Task:
+        """The one version of a task that stands for all, where no mixture over them can be taken."""
+        if np.isnan([*task.context.side, *task.target.side]).any():
+            raise InputError("A side input is blank or of an unseen category. Fill it in, or use predict.")
+        if len(task_versions(task, self.encoding, 2)) > 1:
+            raise InputError(
+                "Some rows lie too far beyond their context for this. Leave them out, or use predict."
+            )
+        return task_versions(task, self.encoding, 1)[0]
+
     def describe(self, model: ModelTraits) -> tuple[dict[str, object], list[str]]:
         axes, window = self.encoding.coordinates, self.encoding.window
         units, figures, notes = np.array([axis.unit for axis in axes]), dict[str, object](), []
@@ -115,8 +142,24 @@ class SeriesPreprocessor(Preprocessor):
             figures["window"] = (units * window).tolist()
             notes.append(
                 f"Series are cut into windows of {' × '.join(f'{size:.3g}' for size in window * units)}, and "
-                "no context is seen from beyond one."
+                "the network sees no context from beyond one."
                 + (" To widen them, set model.receptive_field." if model.is_equivariant else "")
+            )
+        if baselines := self.encoding.baselines:
+            figures["periods"] = periods = sorted(
+                {float(units[0] * one) for b in baselines for one in b.periods}
+            )
+            cycles = (
+                f"cycles of {', '.join(f'{period:.5g}' for period in periods)}" + " days" * axes[0].is_date
+            )
+            notes.append(
+                f"Each series gives its trend{f', and {cycles}' if periods else '; no cycle was found'}."
+            )
+        figures["likelihood"] = likelihood = self.encoding.likelihood
+        warped = [column.name for column in getattr(self.target, "columns", ()) if column.warp]
+        if warped or likelihood != "gaussian":
+            notes.append(
+                f"The likelihood is {likelihood}{f', on a warp of {listing(warped)}' if warped else ''}."
             )
         return figures, notes
 
@@ -154,7 +197,7 @@ class SeriesQuery(Query):
     tasks: list[SeriesTask]
 
     @property
-    def target(self) -> Numbers:
+    def target(self) -> Numbers | Classes:
         return self.preprocessor.target
 
     @property
@@ -187,6 +230,23 @@ class SeriesQuery(Query):
 
     def candidates(self) -> list[np.ndarray]:
         return list(self.targets.members.values())
+
+    def probed(self, *, at_rows: bool) -> list[Probed]:
+        axes, span, found = self.preprocessor.encoding.coordinates, np.array(self.request.model.span), []
+        for name, series in zip(as_batch(self.tasks).names, self.tasks, strict=True):
+            if not len((context := series.task.context).x):
+                continue
+
+            def to_user(x: np.ndarray, shift: np.ndarray = series.shift) -> Columns:
+                places = zip(axes, (x + shift).T, strict=True)
+                return {axis.name: np.asarray(axis.to_user(along)) for axis, along in places}
+
+            task = self.preprocessor.as_known(series.task)
+            task = task if at_rows else replace(task, target=around(task.context, span))
+            found.append(
+                Probed.of(name, task, task.target.x[np.nonzero(task.target.live)[0]], context.x, to_user)
+            )
+        return found
 
 
 def as_batch(tasks: Sequence[SeriesTask]) -> Batch:

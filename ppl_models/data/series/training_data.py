@@ -1,41 +1,31 @@
-"""From a long table to its encoding, and to the pieces that a neural process trains and is validated on."""
+"""From a long table to the pieces that a neural process trains and is validated on."""
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
-import pandas as pd
 
-from ppl_models.data.columns.cells import folded
 from ppl_models.data.columns.coordinates import Coordinate
-from ppl_models.data.columns.features import Numeric, learn_input
-from ppl_models.data.columns.numbers import as_numbers, holds_numbers
-from ppl_models.data.columns.rounding import is_constant
-from ppl_models.data.columns.targets import Numbers
-from ppl_models.data.columns.warps import bounding_warp, bounds_of
+from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.datasets.processes import Process
-from ppl_models.data.io.dataframes import Table, read_table, require_columns
-from ppl_models.data.preprocessor import ModelTraits, Roles, as_names
-from ppl_models.data.series.encoding import (
-    SeriesEncoding,
-    members,
-    read_places,
-    read_values,
-    row_digests,
-    series_digest,
-    with_places,
-)
+from ppl_models.data.io.dataframes import Table, read_table
+from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
+from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
+from ppl_models.data.series.inheritance import inherited_encoding
+from ppl_models.data.series.likelihood import signal
 from ppl_models.data.series.pieces import FEWEST_SERIES, Pieces, Span, choose_span, cut, typical_gap
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
+from ppl_models.data.series.training_table import SeriesRoles, TrainingTable
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.duplicates import without_copies
-from ppl_models.data.tables.encoding import learn_error_bars
 from ppl_models.data.tables.summary import summary
-from ppl_models.data.task import Task, stacked, unstacked
+from ppl_models.data.task import Points, Task, stacked, unstacked
 from ppl_models.data.training_tasks import (
     TEST_KEY,
     VALIDATION_KEY,
@@ -45,26 +35,13 @@ from ppl_models.data.training_tasks import (
     TrainingTasks,
     held_out_tasks,
 )
-from ppl_models.errors import InputError, listing, warn
+from ppl_models.errors import InputError
 
-FEWEST_ROWS = 20  # With fewer, the part that is held out has too few to choose parameters by.
-_SPAN = 4.0  # of a task in encoded coordinates, as in the thesis
 _PASSES = 500  # over the pieces of series, by which a few series have long been overfitted
 # Held-out tasks in a draw. A latent process decodes each several times, so it gets fewer.
 _HELD_OUT, _HELD_OUT_WITH_A_LATENT = 768, 192
-_FEWEST_WARPED = 5  # distinct values, to show a target's shape
 
 logger = logging.getLogger(__name__)
-
-
-class SeriesRoles(NamedTuple):
-    """The names of the columns that play each part."""
-
-    targets: Sequence[str]
-    series: Sequence[str]
-    coordinates: Sequence[str]
-    inputs: Sequence[str]
-    error_bars: Sequence[str]
 
 
 @contextmanager
@@ -75,21 +52,26 @@ def series_tasks(
     tasks: TaskSettings,
     model: ModelTraits,
     seed: int,
+    earlier: Preprocessor | None = None,
 ) -> Iterator[TrainingTasks]:
-    """Tasks from a long table, or fresh ones from a `Process`."""
+    """Tasks from a long table, or fresh ones from a `Process`. Fine-tuning has an `earlier` encoding."""
     names = SeriesRoles(
         *map(as_names, (roles.target, roles.series, roles.coords, roles.inputs, roles.error_bars))
     )
     if isinstance(data, Process):
         if any(names):
             raise InputError("A Process has only the columns task, x and y. Give it without naming any.")
+        if model.support not in (None, "real"):
+            raise InputError("A Process gives real numbers. Leave out model.likelihood.")
         yield _from_process(data, settings, model, seed)
         return
     if not names.targets:
         raise InputError("Nothing was given to predict. Name a column, as in target='y'.")
     frame, settings = read_table(data, settings, [name for role in names for name in role])
     distinct = without_copies(frame, names.targets, [*names.series, *names.coordinates], settings)
-    yield _from_table(distinct, len(frame), names, settings, tasks.validation_share, model, seed)
+    assert earlier is None or isinstance(earlier, SeriesPreprocessor)
+    table = TrainingTable.of(distinct, names, settings)
+    yield _from_table(table, len(frame), tasks.validation_share, model, seed, earlier)
 
 
 def _from_process(process: Process, settings: DataSettings, model: ModelTraits, seed: int) -> TrainingTasks:
@@ -100,12 +82,13 @@ def _from_process(process: Process, settings: DataSettings, model: ModelTraits, 
         series=("task",),
         coordinates=(Coordinate(name="x", low=process.extent[0], high=process.extent[1]),),
         target=Numbers(columns=(unscaled,)),
+        likelihood=model.likelihood or "gaussian",
         bounds=((float(values.min()), float(values.max())),),
     )
     return TrainingTasks(
         preprocessor=SeriesPreprocessor(encoding, np.zeros(0, int), is_synthetic=True),
         settings=settings,
-        layout=process_layout(process),
+        layout=replace(process_layout(process), likelihood=encoding.likelihood),
         sampler=process,
         validation=validation,
         test=test,
@@ -131,34 +114,27 @@ def _validation_and_test(sampler: TaskSampler, model: ModelTraits, seed: int) ->
 
 
 def _from_table(
-    frame: pd.DataFrame,
+    table: TrainingTable,
     rows_read: int,
-    roles: SeriesRoles,
-    settings: DataSettings,
     share: float,
     model: ModelTraits,
     seed: int,
+    earlier: SeriesPreprocessor | None,
 ) -> TrainingTasks:
     """Hold out a `share` of the series, or of each series' end if there are few."""
-    frame, axes = _usable(frame, roles, settings)
-    places = read_places(frame, axes, settings)
-    series = list(members(frame, roles.series, np.ones(len(frame), bool)).values())
-    span = choose_span([places[rows] for rows in series], model.receptive_field)
-    rng = np.random.default_rng(seed)
-    if not roles.series and np.unique(places, axis=0, return_counts=True)[1].max() > max(
-        len(places) / 20, 10
-    ):
-        warn(
-            "Many rows share one place, and all are taken as one series. If there are several, give --series."
+    frame, places, series, rng = table.frame, table.places, table.series, np.random.default_rng(seed)
+    if encoding := earlier and inherited_encoding(earlier.encoding, table, model):
+        span = Span(
+            np.multiply(model.span, [axis.unit for axis in encoding.coordinates]), bool(encoding.window)
         )
+    else:
+        span = choose_span([places[rows] for rows in series], model.receptive_field)
     *parts, held_out = _held_out(places, series, share, rng)
     training, validation = (cut(places, part, span, rng) for part in parts)
-    encoding = _learn_encoding(
-        frame, roles, axes, span, training if model.is_centred else [], settings, model.warps
-    )
-    points = (encoded := encoding.encode(frame, settings, observed=True)).points
-    side_bounds = tuple((float(side.min()), float(side.max())) for side in points.side.T)
-    encoding = encoding.model_copy(update={"side_bounds": side_bounds})
+    encoding = encoding or table.encoding(span, training, model)
+    encoded = encoding.encode(frame, table.settings, observed=True)
+    encoding = encoding.covering(encoded.points, places)
+    points = _with_baselines(encoding, encoded)
     origin, units = np.array([[axis.centre, axis.unit] for axis in encoding.coordinates]).T
     size = max(len(rows) for rows, _ in training + validation)
 
@@ -171,24 +147,26 @@ def _from_table(
             stacked([one._replace(x=one.x - shift) for one, shift in zip(sets, shifts, strict=True)], size)
         )
 
-    steps = [np.diff(np.unique(y[live])).min() for y, live in zip(points.y.T, points.live.T, strict=True)]
     layout = Layout(
         most_points=size,
-        targets=len(roles.targets),
+        targets=points.y.shape[1],
         sides=points.side.shape[1],
-        rounding=0.0 if roles.error_bars else float(min(steps) / 12**0.5),
+        likelihood=encoding.likelihood,
         span=tuple(span.size / units),
         gap=tuple(typical_gap([places[rows] / span.size for rows, _ in training]) * span.size / units),
         unit=tuple(units),
-        level_sd=tuple(np.std(points.y, axis=0, where=points.live)),
-        known_noise=bool(roles.error_bars),
+        known_noise=bool(encoding.error_bars),
+        has_baseline=bool(encoding.baselines),
+        **_about_the_targets(encoding, points),
     )
     _log_summary(encoding, len(frame), rows_read)
     digests = [*(series_digest(points.at(rows)) for rows in series), *row_digests(encoded)]
     chosen_by, checked_by = _validation_and_test(sampler(validation), model, seed)
     return TrainingTasks(
-        preprocessor=SeriesPreprocessor(encoding, np.unique(digests).astype("u4")),
-        settings=settings,
+        preprocessor=SeriesPreprocessor(
+            encoding, np.union1d(digests, earlier.digests if earlier else ()).astype("u4")
+        ),
+        settings=table.settings,
         layout=layout,
         sampler=sampler(training),
         validation=chosen_by,
@@ -198,42 +176,35 @@ def _from_table(
         held_out=held_out,
         rows=len(frame),
         fingerprint=hashlib.sha256(
-            b"".join(part[np.concatenate(series)].tobytes() for part in points)
+            b"".join(part[np.concatenate(series)].tobytes() for part in jax.tree.leaves(encoded.points))
         ).hexdigest()[:16],
     )
 
 
-def _learn_encoding(
-    frame: pd.DataFrame,
-    roles: SeriesRoles,
-    axes: list[Coordinate],
-    span: Span,
-    pieces: list[tuple],
-    settings: DataSettings,
-    warps: bool,
-) -> SeriesEncoding:
-    """Given `pieces`, a target's unit is its sd within one, and not over the table."""
-    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
-    units = span.size / _SPAN if settings.standardize else np.ones(len(axes))
-    coordinates = []
-    for axis, low, high, unit in zip(axes, places.min(axis=0), places.max(axis=0), units, strict=True):
-        scaling = {"low": low, "high": high, "centre": settings.standardize * (low + high) / 2, "unit": unit}
-        coordinates.append(Coordinate(**axis.model_dump() | scaling))
-    columns = [
-        _target(frame[name], y, pieces, settings, warps)
-        for name, y in zip(roles.targets, values.T, strict=True)
-    ]
-    ranges = np.column_stack([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
-    numbered, target = with_places(frame, axes, places), Numbers(columns=columns)
-    return SeriesEncoding(
-        series=roles.series,
-        coordinates=coordinates,
-        inputs=filter(None, [learn_input(numbered[name], settings) for name in roles.inputs]),
-        target=target,
-        error_bars=learn_error_bars(frame, roles.error_bars, target, settings),
-        window=span.size / units if span.is_window else None,
-        bounds=[column.to_model(ends) for column, ends in zip(columns, ranges, strict=True)],
-    )
+def _with_baselines(encoding: SeriesEncoding, encoded: Rows) -> Points:
+    """Each series' baseline is fitted to all of it."""
+    if not encoding.baselines:
+        return encoded.points
+    wholes = [encoded.points.at(rows) for rows in encoded.members.values()]
+    parts = [encoding.with_baselines(Task((whole,), whole)).context for whole in wholes]
+    order = np.argsort(np.concatenate(list(encoded.members.values())))
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *parts)
+
+
+def _about_the_targets(encoding: SeriesEncoding, points: Points) -> dict[str, Any]:
+    """Their fields of the `Layout`."""
+    if isinstance(target := encoding.target, Classes):
+        return {"classes": len(target.outputs)}
+    steps = [np.diff(np.unique(y[live])).min() for y, live in zip(points.y.T, points.live.T, strict=True)]
+    level = signal(target, points.y) - (0 if points.baseline is None else points.baseline)
+    about = {
+        "rounding": 0.0 if encoding.error_bars else float(min(steps) / 12**0.5),
+        "level_sd": tuple(np.std(level, axis=0, where=points.live)),
+    }
+    if target.counts:
+        return about | {"offset": tuple(np.mean(level, axis=0, where=points.live))}
+    zeros = np.atleast_1d(target.to_model(np.zeros(len(target.names)))) if target.has_zeros else ()
+    return about | {"offset": tuple(zeros)}
 
 
 def _log_summary(encoding: SeriesEncoding, kept: int, read: int) -> None:
@@ -244,41 +215,6 @@ def _log_summary(encoding: SeriesEncoding, kept: int, read: int) -> None:
         "error bars": [bar.name for bar in encoding.error_bars],
     }
     logger.info("%s", summary(kept, read, encoding.target, encoding.inputs, others=others))
-
-
-def _usable(
-    frame: pd.DataFrame, roles: SeriesRoles, settings: DataSettings
-) -> tuple[pd.DataFrame, list[Coordinate]]:
-    """The rows with a series, a place and a target, in an order that does not depend on the table's."""
-    for role, names in zip(("target", "series", "coordinate", "input", "noise"), roles, strict=True):
-        require_columns(frame, list(names), role)
-    if not 1 <= len(roles.coordinates) <= 2:
-        raise InputError("A neural process needs one or two coordinates. Name them, as in --coords day.")
-    if twice := set(roles.targets) & {*roles.series, *roles.coordinates, *roles.inputs}:
-        raise InputError(f"The target {listing(twice)} also has another role. Give it only as the target.")
-    if twice := set(roles.series) & set(roles.coordinates):
-        raise InputError(f"{listing(twice)} cannot both name a series and place a point in it. Choose one.")
-    if text := [name for name in roles.targets if not holds_numbers(frame[name])]:
-        raise InputError(f"A neural process predicts numbers, and {listing(text)} holds labels. Use bnn.")
-    axes = [Coordinate.of(frame[name], settings) for name in roles.coordinates]
-    places, values = read_places(frame, axes, settings), read_values(frame, roles.targets)
-    kept = ~np.isnan(places).any(axis=1) & ~np.isnan(values).all(axis=1)
-    if not kept.all():
-        warn(f"Dropped {np.sum(~kept)} of {len(frame)} rows, which lack a coordinate or every target.")
-    series = members(frame, roles.series, kept)
-    if (names := pd.Index([" ".join(name) for name in series])).map(folded).nunique() < names.nunique():
-        warn(
-            f"The series {listing(names[names.map(folded).duplicated(keep=False)], 4)} differ only in case "
-            "or spacing, and are kept apart. If they are one, spell them alike."
-        )
-    rows = np.concatenate([np.zeros(0, int), *series.values()])
-    if len(rows) < FEWEST_ROWS:
-        raise InputError(f"Too few rows: {len(rows)} are usable, and training needs {FEWEST_ROWS}. Add more.")
-    columns = zip((*roles.coordinates, *roles.targets), np.hstack([places, values])[rows].T, strict=True)
-    if flat := [name for name, column in columns if is_constant(column)]:
-        raise InputError(f"{listing(flat)} is the same in every usable row. Choose a column that varies.")
-    errors = [as_numbers(frame[name])[rows] for name in roles.error_bars]
-    return frame.iloc[rows[np.lexsort([*errors, *values[rows].T, *places[rows].T])]], axes
 
 
 def _held_out(
@@ -292,22 +228,3 @@ def _held_out(
     halves = [np.split(rows, [max(int((1 - share) * len(rows)), 1)]) for rows in ordered]
     ends = [end for _, end in halves if len(end)]
     return [start for start, _ in halves], ends, f"the last {share:.0%} of each series"
-
-
-def _target(
-    cells: pd.Series, values: np.ndarray, pieces: list[tuple], settings: DataSettings, warps: bool
-) -> Numeric:
-    column = Numeric.from_column(cells, settings)
-    assert column is not None
-    column, known = column.model_copy(update={"has_gaps": False}), values[~np.isnan(values)]
-    if not settings.standardize:
-        return column
-    if warps and len(np.unique(known)) >= _FEWEST_WARPED and (bounds := bounds_of(known))[0] == 0:
-        column, bounds = column.measured_from(bounds)
-        column = column.model_copy(update={"warp": bounding_warp(column.scaled(known), *bounds)})
-    y = column.to_model(values) if column.warp else values / column.scale
-    within = [part - part.mean() for rows, _ in pieces if len(part := y[rows][~np.isnan(y[rows])]) > 1]
-    share = float(max(np.sqrt(np.mean(np.concatenate(within) ** 2)), 0.01)) if within else 1.0
-    if warp := column.warp:
-        return column.model_copy(update={"warp": replace(warp, scale=warp.scale * share)})
-    return column.model_copy(update={"scale": column.scale * share})

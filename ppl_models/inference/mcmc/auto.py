@@ -13,6 +13,7 @@ from ppl_models.inference.mcmc import nuts
 from ppl_models.inference.mcmc.chains import chain_pool
 from ppl_models.inference.mcmc.collapsed import ensemble as collapsed
 from ppl_models.inference.mcmc.collapsed.warmup import warm_up
+from ppl_models.inference.mcmc.latents import by_microcanonical
 from ppl_models.inference.mcmc.microcanonical import ensemble as microcanonical
 from ppl_models.inference.mcmc.pilot import with_pilot
 from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Chains, Sampling, SamplingSettings
@@ -144,5 +145,6 @@ BACKEND = Backend(
     exact=True,
     prospects=prospects,
     as_reference={"whole_cap": True},
+    fit_latents=by_microcanonical,
     for_a_latent={"max_evaluations": 30_000},
 )

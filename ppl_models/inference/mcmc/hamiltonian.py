@@ -42,17 +42,9 @@ def run_chains(
 
     def advance(state: HMCState, x: Array, y: Array) -> Any:
         def step(state: HMCState, _: None) -> Any:
-            state = _jittered(kernel, state, x, y, warmup) if jitter else kernel.sample(state, (x, y), {})
+            state = jittered(kernel, state, (x, y), warmup) if jitter else kernel.sample(state, (x, y), {})
             sites = kernel.postprocess_fn((x, y), {})(state.z)
-            stats = {
-                "lp": -state.potential_energy,
-                "energy": state.energy,
-                "diverging": state.diverging,
-                "acceptance_rate": state.accept_prob,
-                "n_steps": state.num_steps,
-                "step_size": state.adapt_state.step_size,
-            }
-            return state, [{name: sites[name].astype(jnp.float32) for name in state.z}, stats]
+            return state, [{name: sites[name].astype(jnp.float32) for name in state.z}, statistics(state)]
 
         return jax.lax.scan(step, state, length=_STRETCH)
 
@@ -68,7 +60,19 @@ def run_chains(
     return tuple(join_draws(stretches))
 
 
-def _jittered(kernel: HMC, state: HMCState, x: Array, y: Array, warmup: int) -> HMCState:
+def statistics(state: HMCState) -> dict[str, Array]:
+    """Under ArviZ's names."""
+    return {
+        "lp": -state.potential_energy,
+        "energy": state.energy,
+        "diverging": state.diverging,
+        "acceptance_rate": state.accept_prob,
+        "n_steps": state.num_steps,
+        "step_size": state.adapt_state.step_size,
+    }
+
+
+def jittered(kernel: HMC, state: HMCState, arguments: tuple[Array, ...], warmup: int) -> HMCState:
     """After warm-up, vary the step, so that no trajectory keeps returning to where it began."""
     tuned, warm = state.adapt_state.step_size, state.i >= warmup
     factor = jax.random.uniform(jax.random.fold_in(state.rng_key, 99), minval=0.5, maxval=1.2)
@@ -77,4 +81,4 @@ def _jittered(kernel: HMC, state: HMCState, x: Array, y: Array, warmup: int) -> 
         step = jnp.where(warm, step, state.adapt_state.step_size)
         return state._replace(adapt_state=state.adapt_state._replace(step_size=step))
 
-    return with_step(kernel.sample(with_step(state, factor * tuned), (x, y), {}), tuned)
+    return with_step(kernel.sample(with_step(state, factor * tuned), arguments, {}), tuned)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.mcmc.hamiltonian import ChainSettings, run_chains
+from ppl_models.inference.mcmc.latents import by_hamiltonian
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count, Positive
@@ -35,5 +36,6 @@ BACKEND = Backend(
     HMCSettings,
     fit,
     exact=True,
-    for_a_latent={"warmup": 200, "draws": 500},
+    fit_latents=by_hamiltonian,
+    for_a_latent={"warmup": 100, "draws": 300, "leapfrogs": 31},
 )

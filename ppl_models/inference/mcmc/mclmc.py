@@ -7,6 +7,7 @@ from ppl_models.budget import affordable
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc.chains import chain_pool
+from ppl_models.inference.mcmc.latents import by_microcanonical
 from ppl_models.inference.mcmc.microcanonical.ensemble import Ensemble, evaluation_cost
 from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Sampling, SamplingSettings
 from ppl_models.models.model import Model
@@ -50,6 +51,7 @@ BACKEND = Backend(
     MCLMCSettings,
     fit,
     exact=True,
+    fit_latents=by_microcanonical,
     for_a_latent={"max_evaluations": 30_000},
     needs="at least two unknowns",
     accepts=lambda model, rows: Density(model, rows).size >= 2,

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
 from ppl_models.inference.mcmc.hamiltonian import ChainSettings, run_chains
+from ppl_models.inference.mcmc.latents import by_hamiltonian
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count, Positive
@@ -37,5 +38,6 @@ BACKEND = Backend(
     NUTSSettings,
     fit,
     exact=True,
-    for_a_latent={"warmup": 200, "draws": 500, "max_tree_depth": 6},
+    fit_latents=by_hamiltonian,
+    for_a_latent={"warmup": 100, "draws": 300, "max_tree_depth": 6, "step_size": 0.1},
 )

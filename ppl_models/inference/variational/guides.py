@@ -73,10 +73,18 @@ def refusal(model: Model, rows: int, settings: GuideSettings) -> str | None:
         return "Local reparameterisation needs the model bnn and guide=mean-field. Turn it off."
     if settings.initialisation == "thesis" and not isinstance(model, HasLayers):
         return "The thesis's initialisation needs a built-in model. Use initialisation=prior."
-    count = model.weight_count
-    cells = count * {"full-rank": count, "low-rank": settings.rank}.get(settings.guide or "", 1)
+    return refusal_by_memory(settings.guide, settings.rank, model.weight_count)
+
+
+def refusal_by_memory(family: Family | None, rank: int, unknowns: int) -> str | None:
+    cells = unknowns * {"full-rank": unknowns, "low-rank": rank}.get(family or "", 1)
     alternatives = "Set this backend's guide to mean-field, or to low-rank with a small rank."
-    return beyond_memory(32 * cells, f"A {settings.guide} guide over {count:,} weights", alternatives)
+    return beyond_memory(32 * cells, f"A {family} guide over {unknowns:,} weights", alternatives)
+
+
+def guide_type(family: Family, rank: int) -> Any:
+    low_rank = partial(AutoLowRankMultivariateNormal, rank=rank)
+    return {"mean-field": _MeanField, "low-rank": low_rank, "full-rank": AutoMultivariateNormal}[family]
 
 
 class _MeanField(AutoNormal):
@@ -114,11 +122,7 @@ def fit_guide(
     """A fitted guide, and the record of its fit."""
     means, sds = starting_point(model, data, key, settings.initialisation)
     first_sds = {f"{name}_auto_scale": sd for name, sd in sds.items() if family == "mean-field"}
-    guide: Any = {
-        "mean-field": _MeanField,
-        "low-rank": partial(AutoLowRankMultivariateNormal, rank=settings.rank),
-        "full-rank": AutoMultivariateNormal,
-    }[family]
+    guide = guide_type(family, settings.rank)
     size = batch_size(model, len(data.y), settings.batch_size)
     batch, target = (data.x[:size], data.y[:size]), _ScaledLikelihood(model, len(data.y) / size)
     # Closed-form KL terms would be tempered along with the prior, entropy and all.

@@ -8,6 +8,7 @@ from pydantic import Field
 from ppl_models.inference.backend import Backend, Data, KeptDraws
 from ppl_models.inference.variational import closed_form, guides
 from ppl_models.inference.variational.guides import Family, GuideSettings, draw_many, fit_guide
+from ppl_models.inference.variational.latents import by_svi
 from ppl_models.inference.variational.preset import HasThesisPreset
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -34,5 +35,6 @@ BACKEND = Backend(
     fit,
     infers_scales=guides.infers_scales,
     refusal=guides.refusal,
-    for_a_latent={},
+    fit_latents=by_svi,
+    for_a_latent={"learning_rate": 0.05, "particles": 1, "max_steps": 4000},
 )

@@ -1,13 +1,14 @@
 """The architecture of a neural process, which with its parameters is all that a run file needs."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from jaxtyping import ArrayLike, PRNGKeyArray
 from pydantic import BaseModel
 
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.task import Task
+from ppl_models.data.training_tasks import Layout
 from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.nn.set_convolution import Grid
 
@@ -19,10 +20,12 @@ PROCESSES = {
     "convcnp": "a convolutional conditional neural process, and the first to try on series",
     "convlnp": "convolutional, with a latent in each cell of its grid",
     "convgnp": "convolutional, with a covariance between targets",
+    "tnp": "a translation-equivariant transformer, which takes any number of coordinates",
 }
 LATENT = ("lnp", "anp", "convlnp")
-ATTENTIVE = ("acnp", "anp")
+ATTENTIVE = ("acnp", "anp", "tnp")
 CONVOLUTIONAL = ("convcnp", "convlnp", "convgnp")
+EQUIVARIANT = (*CONVOLUTIONAL, "tnp")
 
 
 class Minibatch(NamedTuple):
@@ -39,6 +42,9 @@ class Architecture(BaseModel, frozen=True):
     Attributes:
         targets, sides: How many target columns and side features a point has.
         latent: The size of the latent, or its channels on a grid; zero without one.
+        has_guide: Whether it was trained with a guide, which proposes the latent given the targets.
+        attends_by_distance: Whether any attention is biased by distance. The thesis's is not, nor format 1's.
+        refines_guess: Whether the latent belongs to a `Refiner`. The thesis's does not, nor format 1's.
         training_work: The multiplications that training may take by default.
         particles: How many draws of the latent each objective takes by default.
         if_collapsed: What a user can do about a latent that explains nothing.
@@ -56,6 +62,10 @@ class Architecture(BaseModel, frozen=True):
     depth: int
     latent: int
     noise_floor: float
+    likelihood: str = "gaussian"
+    has_guide: bool = False
+    attends_by_distance: bool = False
+    refines_guess: bool = False
 
     @property
     def is_convolutional(self) -> bool:
@@ -63,6 +73,10 @@ class Architecture(BaseModel, frozen=True):
 
     def describe(self) -> str:
         return self.name + (f" ({self.preset})" if self.preset else "")
+
+    def adapted(self, layout: Layout) -> Self:
+        """With the same parameters, for further training on other tasks."""
+        return self
 
     @abstractmethod
     def assemble(self, seed: int) -> NeuralProcess:

@@ -8,15 +8,16 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.task import Cells, Task
 from ppl_models.distributions.registry import grid_likelihoods
+from ppl_models.models.processes import sets
 from ppl_models.models.processes.architecture import ATTENTIVE, Architecture, Minibatch
-from ppl_models.models.processes.scattered import set_body
 from ppl_models.nn.dense import Dense, Perceptron, normal
 from ppl_models.nn.grids.cells import CellBody, in_line
-from ppl_models.nn.grids.heads import Head
 from ppl_models.nn.grids.process import GriddedBody, GriddedProcess
 from ppl_models.nn.grids.residual import ResidualBody, SeparableBlock
 from ppl_models.nn.grids.unet import Decoder, Guide, UNet, UNetBody, context_channels
+from ppl_models.nn.heads import GridHead
 from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.nn.refiners.refiner import FEATURES
 
 # The width of the first filter and of the others, the layers in a block, and the blocks (Foong 2022).
 THESIS_SIZES = {
@@ -24,6 +25,7 @@ THESIS_SIZES = {
     ("convcnp", "thesis-xl"): (9, 11, 2, 6),
     ("convlnp", "thesis"): (11, 3, 2, 9),
 }
+_USUAL_CELLS = 32 * 32  # in a frame, by which attention's first widths are set
 _SET_TARGETS = 192  # cells in each training task of a model for sets, since attention costs context × targets
 
 
@@ -32,7 +34,6 @@ class GriddedArchitecture(Architecture, frozen=True):
 
     Attributes:
         shared: How many of the latent's channels are pooled over a frame.
-        has_guide: Whether it was trained with a guide, which proposes the latent given the targets.
         shares: The least and the greatest share of cells in a training context, if that was set.
     """
 
@@ -41,9 +42,7 @@ class GriddedArchitecture(Architecture, frozen=True):
     if_collapsed = "Train for longer with train.objective=npvi, or use convcnp, whose draws need no latent."
 
     has_climatology: bool
-    likelihood: str
     shared: int
-    has_guide: bool
     circular: bool
     homoskedastic: bool
     shares: tuple[float, float] | None
@@ -53,9 +52,10 @@ class GriddedArchitecture(Architecture, frozen=True):
         return not (self.preset or self.homoskedastic)
 
     def assemble(self, seed: int) -> GriddedProcess:
-        head = grid_likelihoods()[self.likelihood].head(self.noise_floor, self.homoskedastic)
+        head = grid_likelihoods()[self.likelihood].head_type(self.noise_floor, self.homoskedastic)
+        assert isinstance(head, GridHead)
         build = self._residual if self.preset else self._unet if self.is_convolutional else self._on_cells
-        return GriddedProcess(build(head, np.random.default_rng(seed)), head, likelihood=self.likelihood)
+        return GriddedProcess(build(head, np.random.default_rng(seed)), head=head, likelihood=self.likelihood)
 
     def traits(self, network: NeuralProcess) -> ModelTraits:
         assert isinstance(network, GriddedProcess)
@@ -67,23 +67,24 @@ class GriddedArchitecture(Architecture, frozen=True):
             has_latent=bool(self.latent),
             splits_sd=bool(self.latent),
             trusts_context=self.trusts_context,
+            climatology=self.has_climatology,
             stride=network.body.stride,
             reach=network.body.reach,
         )
 
     def minibatch(self, network: NeuralProcess, task: Task, objective: str, key: PRNGKeyArray) -> Minibatch:
-        """A model for sets gets no more padding than it needs, and only some of the targets."""
+        """A model for sets gets no more padding than it needs and, without a latent, only some targets."""
         if self.is_convolutional:
             return Minibatch(task)
         cells, noise = task.target.y[0, ..., 0].size, jax.random.uniform(key, task.target.y.shape[:3])
         most = cells if self.shares is None else int(self.shares[1] * cells + 2 * cells**0.5)
-        target = _live_first(task.target, noise, _SET_TARGETS)
+        target = task.target if self.refines_guess else _live_first(task.target, noise, _SET_TARGETS)
         weight = task.target.live.sum(axis=(1, 2, 3)) / jnp.maximum(target.live.sum(axis=(1, 2, 3)), 1)
         return Minibatch(Task((_live_first(task.context, noise, most),), target), weight=weight)
 
     @property
     def tasks_at_once(self) -> int:
-        return 1 if self.preset else 4
+        return 1 if self.preset or self.refines_guess else 4
 
     def step_cost(self, tasks: int, points: int, particles: int) -> float:
         draws = particles if self.latent else 0
@@ -97,11 +98,11 @@ class GriddedArchitecture(Architecture, frozen=True):
         elif self.is_convolutional:
             each = self.width**2 * (42 + 2.3 * self.depth + 16 * draws + 10 * self.has_guide)
         else:
-            each = self.width**2 * self.depth * (3 + bool(draws) + 0.3 * draws)
-            each += 500 * _SET_TARGETS * (self.name in ATTENTIVE)
+            each = self.width**2 * self.depth * 3 + bool(draws) * (4e4 + 3000 * draws)
+            each += 150 * (points if draws else _SET_TARGETS) * (self.name in ATTENTIVE)
         return 1e8 + tasks * points * each
 
-    def _unet(self, head: Head, rng: np.random.Generator) -> GriddedBody:
+    def _unet(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         widths, outputs = (self.width, 3 * self.width // 2, 2 * self.width), self.targets * head.size
         inputs = context_channels(self.targets, self.sides, self.has_climatology)
         network = UNet(inputs, widths, self.depth, self.circular, rng)
@@ -113,7 +114,7 @@ class GriddedArchitecture(Architecture, frozen=True):
         guide = Guide(marks, widths[2], self.latent, self.circular, rng) if self.has_guide else None
         return UNetBody(network, readout, decoder, guide, self.circular)
 
-    def _residual(self, head: Head, rng: np.random.Generator) -> GriddedBody:
+    def _residual(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         first, size, layers, _ = THESIS_SIZES[self.name, self.preset or ""]
         width, outputs = self.width, self.targets * head.size
 
@@ -131,11 +132,13 @@ class GriddedArchitecture(Architecture, frozen=True):
             circular=self.circular,
         )
 
-    def _on_cells(self, head: Head, rng: np.random.Generator) -> GriddedBody:
+    def _on_cells(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         extras = 2 * (self.sides + self.targets * self.has_climatology)
         marks = self.targets * (self.targets > 1)
-        sizes = (2, self.targets + extras + marks, extras, self.targets * head.size)
-        return CellBody(set_body(self, sizes, rng))
+        outputs = self.targets * head.size + FEATURES * self.refines_guess
+        sizes = sets.Sizes(self.targets + extras + marks, extras, outputs, (2.0, 2.0), _USUAL_CELLS)
+        body = sets.set_body(self, sizes, rng)
+        return CellBody(body, sets.vector_refiner(self, 2, head, rng) if self.refines_guess else None)
 
 
 def _live_first(cells: Cells, noise: Array, count: int) -> Cells:

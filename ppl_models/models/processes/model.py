@@ -53,27 +53,41 @@ def latent_distribution(encoded: Encoded) -> dist.Distribution:
 
 def observed(target: Points | Cells) -> Values:
     """Each task's values, laid end to end."""
-    return target.y.reshape(len(target.y), -1)
+    return _flat(target.y, target)
 
 
 def observation(
     name: str, predictive: Predictive, target: Points | Cells, noise_cap: ArrayLike = np.inf
 ) -> dist.Distribution:
     """The distribution of what is `observed`. A value that is not live adds nothing to its density."""
-
-    def flat(values: Values) -> Values:
-        return values.reshape(*values.shape[: 1 - target.y.ndim], -1)
-
-    if target.error is None:
-        likelihood = LIKELIHOODS[name]
-        parameters = dict(zip(likelihood.parameter_names, map(flat, predictive.parameters), strict=True))
-        return likelihood.distribution(parameters).mask(flat(target.live)).to_event(1)
-    # Error bars and covariances add up only between Gaussians.
-    mean, sd = predictive.parameters[0], jnp.minimum(predictive.parameters[1], noise_cap)
-    mean = flat(jnp.where(target.live, mean, 0))
-    variance = flat(jnp.where(target.live, sd**2 + target.error**2, _UNIT_DENSITY**2))
+    likelihood, live = LIKELIHOODS[name], _flat(target.live, target)
+    parameters = {
+        key: _flat(values, target, further=int(likelihood.support == "classes"))
+        for key, values in with_error_bars(name, predictive.parameters, target, noise_cap).items()
+    }
     if predictive.factor is None:
-        return dist.Normal(mean, jnp.sqrt(variance)).to_event(1)
-    factor = jnp.where(target.live[..., None], predictive.factor, 0)
+        return likelihood.distribution(parameters).mask(live).to_event(1)
+    mean, factor = (
+        jnp.where(live, parameters["location"], 0),
+        jnp.where(target.live[..., None], predictive.factor, 0),
+    )
+    variance = jnp.where(live, parameters["scale"], _UNIT_DENSITY) ** 2
     with jax.default_matmul_precision("highest"):  # Even in training, a covariance is kept out of TF32.
         return dist.LowRankMultivariateNormal(mean, factor.reshape(*mean.shape, -1), variance)
+
+
+def with_error_bars(
+    name: str, values: tuple[Array, ...], target: Points | Cells, noise_cap: ArrayLike = np.inf
+) -> dict[str, Array]:
+    """The parameters by name. Only a process with Gaussian noise is given error bars."""
+    parameters = dict(zip(LIKELIHOODS[name].parameter_names, values, strict=True))
+    if "scale" not in parameters:
+        return parameters
+    sd = jnp.minimum(parameters["scale"], noise_cap)
+    return parameters | {"scale": sd if target.error is None else jnp.sqrt(sd**2 + target.error**2)}
+
+
+def _flat(values: Values, target: Points | Cells, further: int = 0) -> Values:
+    """With each task's values along one axis, before any `further` ones."""
+    last = values.ndim - further
+    return values.reshape(*values.shape[: last + 1 - target.y.ndim], -1, *values.shape[last:])

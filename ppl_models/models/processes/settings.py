@@ -10,9 +10,16 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import as_list
 from ppl_models.data.training_tasks import Layout
-from ppl_models.distributions.registry import LIKELIHOODS, grid_likelihoods
+from ppl_models.distributions.likelihood import ProcessLikelihood
+from ppl_models.distributions.registry import LIKELIHOODS, grid_likelihoods, process_likelihoods
 from ppl_models.errors import InputError, listing
-from ppl_models.models.processes.architecture import ATTENTIVE, CONVOLUTIONAL, LATENT, Architecture
+from ppl_models.models.processes.architecture import (
+    ATTENTIVE,
+    CONVOLUTIONAL,
+    EQUIVARIANT,
+    LATENT,
+    Architecture,
+)
 from ppl_models.models.processes.gridded import THESIS_SIZES, GriddedArchitecture
 from ppl_models.models.processes.scattered import ScatteredArchitecture
 from ppl_models.nn.grids.unet import STRIDE
@@ -40,14 +47,17 @@ _FOR_A_LATENT = (
 )
 
 
+def _as_numbers(given: object) -> object:
+    return [given] if isinstance(given, int | float) else as_list(given)
+
+
 class ProcessSettings(Settings):
-    """What neural processes share. `place` says what they are on, and `train_defaults` differ by it."""
+    """What neural processes share. `place` says what they are on."""
 
     takes_context: ClassVar[bool] = True
     place: ClassVar[str]
-    train_defaults: ClassVar[dict[str, str]] = {}
 
-    name: Literal["cnp", "acnp", "lnp", "anp", "convcnp", "convlnp", "convgnp"] = Field(
+    name: Literal["cnp", "acnp", "lnp", "anp", "convcnp", "convlnp", "convgnp", "tnp"] = Field(
         "convcnp", description="the model"
     )
     preset: Literal["thesis", "thesis-small", "thesis-xl"] | None = Field(
@@ -59,6 +69,19 @@ class ProcessSettings(Settings):
     depth: Count | None = Field(None, description="layers in each perceptron, or blocks in a thesis CNN")
     latent: Count | None = Field(None, description="the size of a latent, or its channels on a grid")
     noise_floor: Annotated[float, Field(ge=0, lt=1)] | None = None
+    likelihood: str | None = None
+
+    @field_validator("likelihood")
+    @classmethod
+    def _has_a_head(cls, given: str | None) -> str | None:
+        name, choices = given and given.lower().replace("_", "-").replace("–", "-"), cls.likelihoods()
+        if name not in (None, "auto", *choices):
+            raise ValueError(f"on {cls.place} it should be auto or one of {listing(choices, len(choices))}")
+        return None if name == "auto" else name
+
+    @classmethod
+    def likelihoods(cls) -> dict[str, ProcessLikelihood]:
+        return process_likelihoods()
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
@@ -81,9 +104,8 @@ class ProcessSettings(Settings):
             return f"{self.name} has no latent to infer. Leave out the inference, or fit one of {choices}."
         return None
 
-    def can_propose(self, objective: str) -> bool:
-        """Whether, after training by this objective, it can propose its latent given the targets."""
-        return True
+    def train_defaults(self) -> dict[str, str]:
+        return {"objective": "npvi" if self.name in LATENT and not self.preset else "ml"}
 
     def effects(self) -> dict[str, bool]:
         """For some settings, by dotted key, whether they have any effect on this model."""
@@ -125,12 +147,23 @@ class SeriesSettings(ProcessSettings):
     )
     noise_column: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     warp: bool | None = None
+    periods: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers)] | None = Field(
+        None,
+        description="those of a long series' seasons, in the units of its coordinate (days, for dates), as "
+        "in [7, 365.25], or [] for none. Unset, they are found from the data",
+    )
 
     @model_validator(mode="after")
     def _is_in_the_thesis(self) -> Self:
-        if self.preset and (self.name == "convgnp" or self.centre):
-            raise ValueError("the thesis has no convgnp, and does not centre; leave out the preset")
+        if self.preset and (self.name in ("convgnp", "tnp") or self.centre):
+            raise ValueError("the thesis has no convgnp or tnp, and does not centre; leave out the preset")
+        if self._is_gaussian and self.likelihood not in (None, "gaussian", "heteroscedastic"):
+            raise ValueError("a preset, convgnp and error bars need Gaussian noise; leave out the likelihood")
         return self
+
+    @property
+    def _is_gaussian(self) -> bool:
+        return bool(self.preset or self.noise_column) or self.name == "convgnp"
 
     def effects(self) -> dict[str, bool]:
         convolutional, is_sized = self.name in CONVOLUTIONAL, self.preset in (None, "thesis")
@@ -141,7 +174,8 @@ class SeriesSettings(ProcessSettings):
                 "model.warp": not (self.warp and (self.preset or self.noise_column)),
                 "model.rank": self.name == "convgnp",
                 "model.spacing": convolutional,
-                "model.receptive_field": convolutional and is_sized,
+                "model.receptive_field": self.name in EQUIVARIANT and is_sized,
+                "model.periods": not self.preset,
                 "model.width": is_sized,
                 "model.depth": is_sized,
                 "train.low_noise_share": self.name in LATENT,
@@ -149,11 +183,19 @@ class SeriesSettings(ProcessSettings):
         )
 
     def traits(self) -> ModelTraits:
+        """As for a table, a named likelihood keeps the target as it is, unless a warp is asked for too."""
+        is_plain = self._is_gaussian or self.warp is False or self.noise_floor is not None
+        likelihood = self.likelihood or ("gaussian" if is_plain else None)
+        warps = self.likelihood is None if self.warp is None else self.warp
         return ModelTraits(
+            likelihood=likelihood,
+            support=likelihood and LIKELIHOODS[likelihood].support,
+            has_baseline=not self.preset,
+            periods=self.periods,
             has_latent=self.name in LATENT,
             is_centred=not self.preset if self.centre is None else self.centre,
-            warps=not (self.preset or self.noise_column) and self.warp is not False,
-            is_equivariant=self.name in CONVOLUTIONAL,
+            warps=not (self.preset or self.noise_column) and warps,
+            is_equivariant=self.name in EQUIVARIANT,
             receptive_field=self.receptive_field,
         )
 
@@ -164,12 +206,26 @@ class SeriesSettings(ProcessSettings):
                 "The thesis's convolutional models take one target, with no side input or error bar. "
                 "Leave out model.preset."
             )
+        if convolutional and len(layout.span) > 2:
+            raise InputError(f"{name} lays a grid over one or two coordinates. For more, use --model tnp.")
         if preset:
             width, depth = (64, 8) if convolutional else (128, 6 if name in LATENT else 3)
         else:
-            width, depth = (32, 3) if convolutional else (64 if name in ATTENTIVE else 128, 3)
+            width, depth = (
+                (32, 3)
+                if convolutional
+                else (64, 6)
+                if name == "tnp"
+                else (64 if name in ATTENTIVE else 128, 3)
+            )
         width, density = self.width or width, self._density(layout) if convolutional else ()
-        latent = (16 if preset else 8) if convolutional else width if preset else 32
+        latent = (
+            (16 if preset else 4 * len(density) + layout.targets - 1)
+            if convolutional
+            else width
+            if preset
+            else 32
+        )
         field = _THESIS_FIELD if preset else layout.span[0]
         field = self.receptive_field / layout.unit[0] if self.receptive_field else field
         is_centred = not (preset or layout.is_synthetic) if self.centre is None else self.centre
@@ -189,16 +245,26 @@ class SeriesSettings(ProcessSettings):
             field=min(round(field * density[0]), 4 * math.ceil(layout.span[0] * density[0]))
             if density
             else 0,
-            level_sd=layout.level_sd if is_centred else None,
+            level_sd=layout.level_sd if is_centred and not layout.classes else None,
+            offset=layout.offset,
+            classes=layout.classes,
             noise_floor=self._floor(layout, 1e-4 if preset else 0.01 if name == "convgnp" else _NOISE_FLOOR),
             most_points=layout.most_points,
+            likelihood=layout.likelihood,
+            has_guide=objective == "npvi" and name in LATENT,
+            attends_by_distance=name in ATTENTIVE and not preset,
+            has_baseline=layout.has_baseline,
+            finds_cycles=len(density) == 1 and not preset,
+            refines_guess=name in LATENT and not preset,
         )
 
     def _density(self, layout: Layout) -> tuple[float, ...]:
         """Two cells to the typical gap between points, within what two cores can train."""
         span = np.array(layout.span)
         if self.spacing is None:
-            cells = np.clip(2 * span / layout.gap, *((32, 128) if len(span) == 1 else (12, 24)))
+            cells = np.clip(
+                2 * span / layout.gap, *((32, max(layout.most_points, 128)) if len(span) == 1 else (12, 24))
+            )
             return (_THESIS_DENSITY,) * len(span) if self.preset else tuple((cells / span).round(6))
         if np.size(self.spacing) not in (1, len(span)):
             raise InputError(f"model.spacing takes one number, or one for each of {len(span)} coordinate(s).")
@@ -212,11 +278,10 @@ class SeriesSettings(ProcessSettings):
 
 
 class GridSettings(ProcessSettings):
-    place, train_defaults = "a grid", {"objective": "npvi"}
+    place = "a grid"
     names: ClassVar[tuple[str, ...]] = ("convcnp", "convlnp", "acnp", "anp", "cnp", "lnp")
 
     preset: Literal["thesis", "thesis-xl"] | None = None
-    likelihood: str | None = None
     climatology: bool | None = Field(
         None,
         description="on a grid, whether each cell's mean in training is an input. Unset, it is where there "
@@ -230,31 +295,18 @@ class GridSettings(ProcessSettings):
         False, description="on a grid, give all cells of a frame one noise sd, those in the context too"
     )
 
-    @field_validator("likelihood")
     @classmethod
-    def _has_a_head(cls, given: str | None) -> str | None:
-        choices = grid_likelihoods()
-        if (name := given and given.lower().replace("_", "-").replace("–", "-")) not in (None, *choices):
-            raise ValueError(f"on a grid it should be one of {listing(choices)}")
-        return name
+    def likelihoods(cls) -> dict[str, ProcessLikelihood]:
+        return grid_likelihoods()
+
+    def train_defaults(self) -> dict[str, str]:
+        return {"objective": "npvi"}
 
     @model_validator(mode="after")
     def _is_in_the_thesis(self) -> Self:
         if self.preset and self.name not in CONVOLUTIONAL:
             raise ValueError("on a grid only convcnp and convlnp have presets; leave it out")
         return self
-
-    def why_no_latent(self) -> str | None:
-        return (
-            "On a grid a process predicts in one pass, so a backend has nothing to infer. Leave out the "
-            "inference, or to fit a network to the cells as rows, name the model bnn."
-        )
-
-    def has_effect(self, key: str, given: object) -> bool:
-        return not key.startswith("inference.") and super().has_effect(key, given)
-
-    def can_propose(self, objective: str) -> bool:
-        return objective == "npvi" or self.name != "convlnp" or bool(self.preset)
 
     def effects(self) -> dict[str, bool]:
         has_noise = "scale" in LIKELIHOODS[self.likelihood or "gaussian"].parameter_names
@@ -265,7 +317,7 @@ class GridSettings(ProcessSettings):
             "model.climatology": not self.preset,
             "model.homoskedastic": has_noise,
             "model.noise_floor": has_noise,
-            "train.low_noise_share": False,
+            "train.low_noise_share": self.name in LATENT and has_noise,
             "score.blocks": self.name not in LATENT,
             "score.components": self.name in LATENT,
         }
@@ -277,7 +329,7 @@ class GridSettings(ProcessSettings):
         likelihood = self.likelihood or ("gaussian" if sets_noise else None)
         return ModelTraits(
             likelihood=likelihood,
-            is_nonnegative=likelihood is not None and LIKELIHOODS[likelihood].support == "nonnegative",
+            support=likelihood and LIKELIHOODS[likelihood].support,
             has_latent=self.name in LATENT,
             is_equivariant=convolutional,
             climatology=False if self.preset else self.climatology,
@@ -294,7 +346,7 @@ class GridSettings(ProcessSettings):
             width, depth, latent = 32, 4, self.latent or min(16 + 8 * layout.targets, 48)
             latent, shared = latent + latent // 3 * self.global_latent, latent // 3
         else:
-            width, depth, latent, shared = 64, 3, self.latent or 32, 0
+            width, depth, latent, shared = 64, 3, self.latent or 96, 0
         return GriddedArchitecture(
             name=name,
             preset=preset,
@@ -308,6 +360,8 @@ class GridSettings(ProcessSettings):
             latent=latent if name in LATENT else 0,
             shared=shared if self.global_latent else 0,
             has_guide=objective == "npvi" and name in LATENT,
+            attends_by_distance=name in ATTENTIVE,
+            refines_guess=name in LATENT and name not in CONVOLUTIONAL,
             circular=self.circular,
             homoskedastic=self.homoskedastic,
             shares=layout.context_share,

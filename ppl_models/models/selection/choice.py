@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from ppl_models.data.columns.features import Categorical, Numeric
 from ppl_models.data.columns.labels import distinct_labels
 from ppl_models.data.columns.targets import Classes, learn_classes
-from ppl_models.data.columns.warps import Warp, bending_warp, normality
+from ppl_models.data.columns.warps import Warp, warp_if_lopsided
 from ppl_models.data.tables.encoding import Encoding
 from ppl_models.models.selection.freedom import Freedom
 from ppl_models.models.selection.groups import labelling_features
@@ -20,9 +20,6 @@ from ppl_models.models.settings import MOST_SAMPLED_ROWS, Design
 
 _MOST_GRADED = 40  # inputs that get warps and steps in the noise. A surrogate's rows could not tell more.
 _SAMPLE = 2000  # rows, on which a column's shape and its correlation with the target are judged
-# With classes there is no surrogate, and an input is warped if that makes its values more likely to be normal
-# by so many nats each, as it does when they span orders of magnitude.
-_LOPSIDED = 1.0
 _WITH_A_NOISE_OUTPUT = {
     "gaussian": "heteroscedastic",
     "student-t": "heteroscedastic-t",
@@ -50,7 +47,8 @@ def choose(encoding: Encoding, frame: pd.DataFrame, free: Freedom) -> tuple[Enco
     )
     if isinstance(target, Classes):
         warps = [
-            _if_lopsided(values) if free.warps_inputs else None for values in x[some].T[features.is_graded]
+            warp_if_lopsided(values) if free.warps_inputs else None
+            for values in x[some].T[features.is_graded]
         ]
         return _with_input_warps(encoding, x, features, warps), design._replace(likelihood="categorical")
 
@@ -123,13 +121,6 @@ def _screened(features: Features, x: np.ndarray, y: np.ndarray) -> Features:
     inputs, targets = (np.nan_to_num(zscore(rankdata(values, axis=0))) for values in (x, y))
     closeness = np.where(features.is_graded, np.abs(inputs.T @ targets).max(axis=1), -1)
     return features._replace(is_graded=np.isin(np.arange(x.shape[1]), closeness.argsort()[-_MOST_GRADED:]))
-
-
-def _if_lopsided(values: np.ndarray) -> Warp | None:
-    if not np.ptp(values):
-        return None
-    warp = bending_warp(values)
-    return warp if normality(warp, values) + np.log(values.std()) > _LOPSIDED else None
 
 
 def _with_input_warps(

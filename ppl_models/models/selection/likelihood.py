@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_models.data.columns.features import Numeric
+from ppl_models.data.columns.supports import have_zeros, may_be_counts, require_a_hurdle
 from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.columns.warps import UNBOUNDED, bounding_warp, bounds_of
-from ppl_models.errors import InputError
 from ppl_models.models.selection.freedom import Freedom
 from ppl_models.models.selection.residuals import are_counts
 from ppl_models.models.selection.search import Findings, search
@@ -18,10 +18,6 @@ from ppl_models.models.selection.surrogate import Features
 # the sample is smaller, to keep the search to seconds.
 _MOST_ROWS, _FEWEST_ROWS, _MANY_FEATURES = 400, 100, 100
 _ROWS_FOR_TAILS = 5  # times that sample. Judging the tails takes one factorisation, and a search hundreds.
-_FEWEST_VALUES = 5  # distinct ones above zero, for a hurdle to learn their shape
-_FEWEST_ZEROS = 3  # Fewer are taken for small values that were rounded.
-_ZEROS_PER_SMALL_COUNT = 10  # Even very uneven counts have more ones and twos than that.
-_LARGEST_COUNTS = 1000  # as a median. Rounding is nothing beside the noise of larger ones.
 
 
 class Chooser(NamedTuple):
@@ -44,18 +40,15 @@ class Chooser(NamedTuple):
             warped, findings = self._searched(is_warped=target.counts or free.warps_target)
             return target if target.counts else warped, free.likelihood, findings
 
-        has_zeros = any(np.sum(values == 0) >= _FEWEST_ZEROS for values in self.values)
-        has_zeros = has_zeros and all(map(_may_have_a_hurdle, self.values))
-        may_be_counts = all(map(_may_be_counts, self.values))
-        may_be_counts = may_be_counts and not (has_zeros and any(map(_zeros_stand_apart, self.values)))
-        if may_be_counts or not has_zeros:
-            warped, findings = self._searched(is_warped=may_be_counts or free.warps_target)
-        if may_be_counts and all(map(_are_counts, warped.columns, self.values, findings)):
+        has_zeros, are_whole = have_zeros(self.values), may_be_counts(self.values)
+        if are_whole or not has_zeros:
+            warped, findings = self._searched(is_warped=are_whole or free.warps_target)
+        if are_whole and all(map(_are_counts, warped.columns, self.values, findings)):
             columns = tuple(column.unscaled() for column in target.columns)
             return Numbers(columns=columns, counts=True), "negative-binomial", findings
         if has_zeros:
             return self._hurdle()
-        if may_be_counts and not free.warps_target:
+        if are_whole and not free.warps_target:
             warped, findings = self._searched(is_warped=False)
         return (
             warped,
@@ -66,11 +59,7 @@ class Chooser(NamedTuple):
     def _hurdle(self) -> tuple[Numbers, str, list[Findings]]:
         columns, findings = [], []
         for column, values in zip(self.target.columns, self.values, strict=True):
-            if not _may_have_a_hurdle(values):
-                raise InputError(
-                    f"A hurdle is for amounts that are never negative and have at least {_FEWEST_VALUES} "
-                    f"different values above zero, unlike {column.name!r}. Choose another model.likelihood."
-                )
+            require_a_hurdle(values, column.name)
             high = bounds_of(values)[1] if (may_warp := self.free.warps_inputs) else UNBOUNDED
             column, bounds = column.measured_from((0.0, high))
             sizes = column.scaled(values[values > 0])
@@ -100,19 +89,6 @@ class Chooser(NamedTuple):
         may_bend = np.append(np.full(self.features.is_graded.sum(), self.free.warps_inputs), is_warped)
         found = search(x[rows], y[rows], np.searchsorted(rows, sample), self.features, bounds, may_bend)
         return found._replace(rows=rows[found.rows])
-
-
-def _may_be_counts(values: np.ndarray) -> bool:
-    are_whole = values.min() >= 0 and not np.any(values % 1)
-    return bool(are_whole and len(np.unique(values)) > 2 and np.median(values) <= _LARGEST_COUNTS)
-
-
-def _zeros_stand_apart(values: np.ndarray) -> bool:
-    return bool(np.sum(values == 0) > _ZEROS_PER_SMALL_COUNT * np.isin(values, (1, 2)).sum() + _FEWEST_ZEROS)
-
-
-def _may_have_a_hurdle(values: np.ndarray) -> bool:
-    return bool(values.min() >= 0 and len(np.unique(values[values > 0])) >= _FEWEST_VALUES)
 
 
 def _are_counts(column: Numeric, values: np.ndarray, found: Findings) -> bool:

@@ -43,19 +43,6 @@ def through(blocks: tuple[Callable[[Array], Array], ...], maps: Array) -> Array:
     return maps
 
 
-def folded(maps: Array, size: int = 2) -> Array:
-    """Each square of cells becomes the channels of one."""
-    *batch, rows, columns, channels = maps.shape
-    squares = maps.reshape(*batch, rows // size, size, columns // size, size * channels)
-    return squares.swapaxes(-3, -2).reshape(*batch, rows // size, columns // size, size * size * channels)
-
-
-def unfolded(maps: Array, size: int = 2) -> Array:
-    *batch, rows, columns, channels = maps.shape
-    squares = maps.reshape(*batch, rows, columns, size, channels // size)
-    return squares.swapaxes(-3, -2).reshape(*batch, rows * size, columns * size, channels // size**2)
-
-
 def blurred(maps: Array, width: float, reach: int, circular: bool) -> Array:
     """Sums under a Gaussian of peak one, lowered to end at zero just beyond `reach` cells."""
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ppl_models.data.task import Cells, Task
-from ppl_models.nn.grids.heads import Head
+from ppl_models.nn.heads import GridHead
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
 from ppl_models.nn.set_convolution import Grid
 
@@ -16,14 +16,15 @@ class GriddedBody(eqx.Module):
     """The part between the context's maps and the raw outputs. It takes cleaned sets."""
 
     @abstractmethod
-    def encode(self, context: Cells, head: Head) -> Encoded: ...
+    def encode(self, task: Task[Cells], head: GridHead) -> Encoded:
+        """From the context, and where the targets are."""
 
     @abstractmethod
-    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: GridHead) -> Array:
         """Raw outputs for each cell and target. Draws of the latent give a first axis."""
 
-    def guide(self, prior: Encoded, task: Task, head: Head) -> Encoded:
-        return self.encode(task.with_context(task.target).context, head)
+    def guide(self, prior: Encoded, task: Task, head: GridHead) -> Encoded:
+        return self.encode(task.with_context(task.target), head)
 
     @property
     def reach(self) -> int | None:
@@ -43,10 +44,10 @@ class GriddedBody(eqx.Module):
 
 class GriddedProcess(NeuralProcess):
     body: GriddedBody
-    head: Head
+    head: GridHead = eqx.field(kw_only=True)
 
     def encode(self, task: Task, grid: Grid | None = None) -> Encoded:
-        return self.body.encode(task.context.cleaned(), self.head)
+        return self.body.encode(task.map(Cells.cleaned), self.head)
 
     def guide(self, prior: Encoded, task: Task) -> Encoded:
         return self.body.guide(prior, task.map(Cells.cleaned), self.head)
@@ -55,14 +56,11 @@ class GriddedProcess(NeuralProcess):
         parameters = self.head.parameters(self.body.decode(encoded, latent, target, self.head))
         if target.known is not None:
             certain = self.head.certain(jnp.where(target.known, target.y, 0))
-            parameters = jnp.where(target.known[..., None], certain, parameters)
-        return Predictive(tuple(jnp.moveaxis(parameters, -1, 0)))
-
-    def first_guess(self, encoded: Encoded) -> Predictive | None:
-        if encoded.guess is None:
-            return None
-        return Predictive(tuple(jnp.moveaxis(self.head.parameters(encoded.guess), -1, 0)))
+            parameters = tuple(
+                jnp.where(target.known, *pair) for pair in zip(certain, parameters, strict=True)
+            )
+        return Predictive(parameters)
 
 
-def by_target(outputs: Array, head: Head) -> Array:
+def by_target(outputs: Array, head: GridHead) -> Array:
     return outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // head.size, head.size)

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ppl_models.data.task import Cells
+from ppl_models.data.task import Cells, Task
 from ppl_models.nn.convolutions import depthwise
 from ppl_models.nn.dense import Dense, Parameter, Perceptron, filled, normal
-from ppl_models.nn.grids.heads import Head
 from ppl_models.nn.grids.layers import convolved, flagged, through
 from ppl_models.nn.grids.process import GriddedBody, by_target
+from ppl_models.nn.heads import GridHead
 from ppl_models.nn.neural_process import Encoded
 
 
@@ -51,7 +51,8 @@ class ResidualBody(GriddedBody):
     shared: int = eqx.field(static=True)
     circular: bool = eqx.field(static=True)
 
-    def encode(self, context: Cells, head: Head) -> Encoded:
+    def encode(self, task: Task[Cells], head: GridHead) -> Encoded:
+        context = task.context
         density, signal = (
             convolved(depthwise, maps, jnp.abs(self.kernel), self.circular)
             for maps in (context.live.astype("float32"), head.signal(context.y))
@@ -65,7 +66,7 @@ class ResidualBody(GriddedBody):
         location, spread = jnp.split(self.latent(maps), 2, axis=-1)
         return Encoded(None, location, 0.001 + 0.999 * jax.nn.sigmoid(spread - 2))
 
-    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: GridHead) -> Array:
         if latent is None:
             return by_target(self.readout(encoded.memory), head)
         pooled, local = jnp.split(latent, [self.shared], axis=-1)

@@ -8,9 +8,10 @@ from jaxtyping import Array
 
 from ppl_models.data.task import Cells, Task
 from ppl_models.nn.dense import Dense, Perceptron, leaky_relu
-from ppl_models.nn.grids.heads import Head
-from ppl_models.nn.grids.layers import Block, blurred, flagged, folded, through, unfolded
+from ppl_models.nn.folding import folded, unfolded
+from ppl_models.nn.grids.layers import Block, blurred, flagged, through
 from ppl_models.nn.grids.process import GriddedBody, by_target
+from ppl_models.nn.heads import GridHead
 from ppl_models.nn.neural_process import Encoded
 
 STRIDE = 4  # The U-Net halves the resolution twice.
@@ -26,7 +27,7 @@ def context_channels(targets: int, sides: int, has_climatology: bool) -> int:
     return targets * (2 + 2 * len(_BLURS) + 2 * has_climatology) + 3 * sides
 
 
-def summarise(context: Cells, head: Head, circular: bool) -> tuple[Array, Array]:
+def summarise(context: Cells, head: GridHead, circular: bool) -> tuple[Array, Array]:
     """The network's inputs, and a plain interpolation of the context for it to improve on."""
     climatology, live = head.signal(context.climatology), context.live.astype("float32")
     level = jnp.nan_to_num(climatology) if climatology.shape[-1] else 0 * live
@@ -152,8 +153,8 @@ class UNetBody(GriddedBody):
     informed: Guide | None
     circular: bool = eqx.field(static=True)
 
-    def encode(self, context: Cells, head: Head) -> Encoded:
-        inputs, smooth = summarise(context, head, self.circular)
+    def encode(self, task: Task[Cells], head: GridHead) -> Encoded:
+        inputs, smooth = summarise(task.context, head, self.circular)
         maps = self.network(inputs)
         guess = head.around(smooth, by_target(self.readout(leaky_relu(maps[0])), head))
         if self.decoder is None:
@@ -161,14 +162,15 @@ class UNetBody(GriddedBody):
         zeros = jnp.zeros((*maps[2].shape[:-1], len(self.decoder.lift.weight)), "float32")
         return Encoded(maps, zeros, zeros + 1, guess)
 
-    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: Head) -> Array:
+    def decode(self, encoded: Encoded, latent: Array | None, target: Cells, head: GridHead) -> Array:
         if self.decoder is None or latent is None:
             return encoded.guess
         change = by_target(self.decoder(latent, encoded.memory), head)
         return head.moved(jax.lax.stop_gradient(encoded.guess), change)
 
-    def guide(self, prior: Encoded, task: Task, head: Head) -> Encoded:
-        assert self.informed is not None
+    def guide(self, prior: Encoded, task: Task, head: GridHead) -> Encoded:
+        if self.informed is None:
+            return prior
         surprise = head.surprise(jax.lax.stop_gradient(prior.guess), task.target.y)
         marked = task.target.live[..., None] * jnp.concatenate(
             [surprise, 0.5 + 0 * surprise[..., :1]], axis=-1

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.stats import norm
 from jaxtyping import Array
 
+from ppl_models.distributions.registry import LIKELIHOODS
+from ppl_models.models.processes.model import with_error_bars
 from ppl_models.nn.neural_process import NeuralProcess
-from ppl_models.predictors.amortised.batches import TaskBatch, normals
+from ppl_models.predictors.amortised.batches import TaskBatch, normals, observations
 
 _FEWEST_STEPS = 16  # Even beside a full context, so that neighbouring targets are not drawn independently.
 
 
 class Unrolled(NamedTuple):
-    """Each target's value, its log density given those before it, and its mean given them all."""
+    """Each target's value, any log density given those before it, and the curve given them all."""
 
     y: Array
     log_density: Array
@@ -33,7 +34,6 @@ def unroll(network: NeuralProcess, batch: TaskBatch, most_points: int, draw: boo
     turn = columns * by_point.argsort().argsort()[..., None] + jnp.arange(columns)
     room = jnp.maximum(most_points - context.present.sum(axis=1), _FEWEST_STEPS) * (most_points > 0)
     turn = jnp.minimum(turn, columns * room[:, None, None])
-    noise = normals(keys, (points, columns), 1)
 
     def predict(y: Array, step: Array) -> tuple[Array, ...]:
         earlier = target._replace(
@@ -43,15 +43,17 @@ def unroll(network: NeuralProcess, batch: TaskBatch, most_points: int, draw: boo
             network.encode(batch.task.with_context(earlier.cleaned()), batch.grid), None, target
         ).parameters
 
-    def advance(step: Array, so_far: Unrolled) -> Unrolled:
-        mean, sd = predict(so_far.y, step)
-        sd = jnp.hypot(sd, target.error)
-        y = mean + sd * noise if draw else target.y
-        now = target.live & (turn == step)
-        return Unrolled(
-            jnp.where(now, y, so_far.y), jnp.where(now, norm.logpdf(y, mean, sd), so_far.log_density), mean
-        )
+    def advance(step: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        parameters, now = predict(so_far[0], step), target.live & (turn == step)
+        if draw:
+            return jnp.where(now, observations(network, parameters, batch), so_far[0]), so_far[1]
+        named = with_error_bars(network.likelihood, parameters, target)
+        log_density = LIKELIHOODS[network.likelihood].distribution(named).log_prob(target.y)
+        return jnp.where(now, target.y, so_far[0]), jnp.where(now, log_density, so_far[1])
 
-    steps = jnp.max(turn, where=target.live, initial=0) + 1
-    result = jax.lax.fori_loop(0, steps, advance, Unrolled(*[jnp.zeros((tasks, points, columns))] * 3))
-    return result._replace(smooth=predict(result.y, steps)[0]) if draw else result
+    steps, zeros = (
+        jnp.max(turn, where=target.live, initial=0) + 1,
+        jnp.zeros((tasks, points, columns), "float32"),
+    )
+    y, log_density = jax.lax.fori_loop(0, steps, advance, (zeros, zeros))
+    return Unrolled(y, log_density, network.head.function(predict(y, steps)))

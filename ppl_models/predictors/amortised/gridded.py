@@ -1,5 +1,6 @@
 """A trained process on a grid, which takes frames of one size a tile at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -20,7 +21,7 @@ from ppl_models.models.processes.architecture import ATTENTIVE
 from ppl_models.models.processes.gridded import GriddedArchitecture
 from ppl_models.nn.grids.process import GriddedProcess
 from ppl_models.predictors.amortised.batches import as_keys, decode_components
-from ppl_models.predictors.amortised.predictor import Amortised
+from ppl_models.predictors.amortised.predictor import Amortised, LatentProblem
 from ppl_models.predictors.amortised.tiles import Tile, tiles
 from ppl_models.predictors.predictor import Joint, Marginals
 
@@ -29,6 +30,7 @@ _CELLS_AT_ONCE = 2**13  # on a CPU, so that a batch's activations stay in its ca
 # In a frame that cannot be tiled. The activations of more would take gigabytes, and attention's grow as the
 # square.
 _MOST_WHOLE_CELLS, _MOST_ATTENDED_CELLS = 2**20, 2**13
+_MOST_INFERRED_CELLS = 2**15  # Beyond it, the draws of one frame take gigabytes, and its chains days.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,9 +41,29 @@ class GriddedPredictor(Amortised):
     architecture: GriddedArchitecture
     network: GriddedProcess
 
-    def marginals(self, tasks: Sequence[Task]) -> Marginals:
-        for positions, parameters in self._parameters(tasks, self.settings.components):
+    def components(self, tasks: Sequence[Task]) -> Marginals:
+        count = len(latent.standard) if (latent := tasks[0].latent) else self.component_count
+        for positions, parameters in self._parameters(tasks, count):
             yield positions, self._mixture(parameters)
+
+    def latent_problems(self, tasks: Sequence[Task], is_encoded: Sequence[np.ndarray]) -> list[LatentProblem]:
+        if (size := math.prod(tasks[0].target.y.shape[:2])) > _MOST_INFERRED_CELLS:
+            raise InputError(
+                f"A backend infers the latent of a whole frame, up to {_MOST_INFERRED_CELLS:,} cells, and "
+                f"these have {size:,} with their surroundings. Crop them, or leave out the inference."
+            )
+        self._tiles(Box.of(tasks[0].target.y.shape[:2]), whole=True)
+        problems = []
+        for context, marked in zip((task.context for task in tasks), is_encoded, strict=True):
+            encoded, observed = (context._replace(live=context.live & part) for part in (marked, ~marked))
+            problems.append(
+                LatentProblem(Task((encoded,), observed).map(lambda cells: cells.at(np.s_[None])))
+            )
+        return problems
+
+    @property
+    def component_count(self) -> int:
+        return self.settings.components
 
     def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
         for number in numbers:
@@ -144,7 +166,7 @@ class GriddedPredictor(Amortised):
         for.
         """
         compiled = jit(function, static_argnums=tuple(range(2, 2 + len(options))))
-        for box, core in self._tiles(Box.of(tasks[0].target.y.shape[:2]), whole):
+        for box, core in self._tiles(Box.of(tasks[0].target.y.shape[:2]), whole or bool(tasks[0].latent)):
             if not any(task.target.live[core.within(Box.of((0, 0)))[1:]].any() for task in tasks):
                 continue
             size = max(_CELLS_AT_ONCE * (32 if on_accelerator() else 1) // box.size, 1)
@@ -165,9 +187,14 @@ class GriddedPredictor(Amortised):
 
         context, target = stack([task.context for task in tasks]), stack([task.target for task in tasks])
         known = context.live if self.architecture.trusts_context else None
+        given = None
+        if latents := [task.latent for task in tasks if task.latent]:
+            context = context._replace(live=np.stack([latent.is_encoded for latent in latents]))
+            given = np.stack([latent.standard for latent in latents])
         return Tile(
             Task((context,), target._replace(known=known)),
             as_keys(np.array([task.seed.value() for task in tasks], "int32")),
+            given=given,
             corner=np.add(tasks[0].corner, [side.start for side in box], dtype="int32"),
             core=inside,
             latent_stride=self.network.body.latent_stride,

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -18,11 +18,27 @@ from ppl_models.diagnostics.weights import evidence
 from ppl_models.errors import InputError
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.nn.set_convolution import Grid
 from ppl_models.predictors.amortised.estimators import annealed_weights, importance_weights
-from ppl_models.predictors.predictor import Joint, Predictor, read_outcome
+from ppl_models.predictors.predictor import Joint, Marginals, Predictor, read_outcome
 from ppl_models.predictors.settings import ScoreSettings
 
 HISTORY = ("step", "training", "validation")
+
+
+class LatentProblem(NamedTuple):
+    """One task as a batch, whose context gives the prior and whose targets are the rest of its context.
+
+    Problems that agree in `shapes` share their compiled code. `placement` is that of `LatentDraws`.
+    """
+
+    task: Task
+    grid: Grid | None = None
+    placement: tuple[np.ndarray, tuple[int, ...]] | None = None
+
+    @property
+    def shapes(self) -> tuple[object, ...]:
+        return self.task.target.y.shape, self.grid.shape if self.grid else None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,6 +75,22 @@ class Amortised(Predictor):
         else:
             log_weights = self._log_weights(importance_weights, tasks, particles, estimator == "importance")
         return joint_from_weights(estimator, log_weights)
+
+    def marginals(self, tasks: Sequence[Task]) -> Marginals:
+        return self.components(tasks)
+
+    @abstractmethod
+    def components(self, tasks: Sequence[Task]) -> Marginals:
+        """The marginals, with one component for each draw of any latent."""
+
+    @abstractmethod
+    def latent_problems(self, tasks: Sequence[Task], is_encoded: Sequence[np.ndarray]) -> list[LatentProblem]:
+        """For each task, where `is_encoded` marks the part of its context that gives the latent's prior."""
+
+    @property
+    @abstractmethod
+    def component_count(self) -> int:
+        """The draws of a latent behind a prediction."""
 
     def using(self, settings: ScoreSettings) -> Self:
         return replace(self, settings=settings)

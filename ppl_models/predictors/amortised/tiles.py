@@ -28,7 +28,7 @@ class Tile(TaskBatch):
     core: Values = eqx.field(kw_only=True)
     latent_stride: int | None = eqx.field(static=True, kw_only=True)
 
-    def latent_normals(self, encoded: Encoded, step: ArrayLike, count: int) -> Array:
+    def _fresh_normals(self, encoded: Encoded, step: ArrayLike, count: int) -> Array:
         """Each cell has a key of its own, so tiles agree where they overlap."""
         shape, stride = encoded.scale.shape[1:], self.latent_stride
 
@@ -47,6 +47,8 @@ class Tile(TaskBatch):
 
     def mixture_normals(self, encoded: Encoded, step: ArrayLike) -> Array:
         """In opposite pairs, which cancels most of the noise in their mean."""
+        if self.given is not None:
+            return super().mixture_normals(encoded, step)
         pair, is_second = jnp.divmod(step, 2)
         return self.latent_normals(encoded, pair, 1) * (1 - 2 * is_second)
 

@@ -29,7 +29,7 @@ def counts(points):
 
 
 def assert_same_pieces(first, second):
-    for a, b in zip(first.sampler.points, second.sampler.points, strict=True):
+    for a, b in zip(*(jax.tree.leaves(one.sampler) for one in (first, second)), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
@@ -98,7 +98,7 @@ def test_rows_without_a_value_or_a_place_are_counted_and_dropped():
         (VISITS, {"series": ("day",)}, "Choose one"),
         (VISITS[:10], {}, "Too few rows"),
         (VISITS.assign(marker=1.0), {}, "varies"),
-        (VISITS.assign(marker="high"), {}, "labels"),
+        (VISITS.assign(marker="high"), {}, "varies"),
     ],
 )
 def test_unusable_tables_are_refused(frame, roles, message):

@@ -5,7 +5,7 @@ from series_support import mixtures, padded, random_task, untrained
 from support import slow
 
 from ppl_models.data.task import Points, Task, shifted
-from ppl_models.models.processes.architecture import CONVOLUTIONAL, PROCESSES
+from ppl_models.models.processes.architecture import EQUIVARIANT, PROCESSES
 from ppl_models.training.settings import TrainSettings
 from ppl_models.training.trainer import Trainer
 
@@ -44,8 +44,10 @@ def test_order_masks_and_other_targets_do_not_matter(name):
     assert np.isfinite(empty).all()
 
 
-@pytest.mark.parametrize(("name", "axes"), [*((name, 1) for name in CONVOLUTIONAL), ("convcnp", 2)])
-def test_convolutional_models_are_translation_equivariant(name, axes):
+@pytest.mark.parametrize(
+    ("name", "axes"), [*((name, 1) for name in EQUIVARIANT), ("convcnp", 2), slow("convlnp", 2), ("tnp", 4)]
+)
+def test_a_shift_changes_nothing_for_an_equivariant_model(name, axes):
     trained, task = untrained(name, axes), random_task(9, 7, axes=axes)
     moved = shifted(task, -1234.567)
     assert_close(*moments(trained, task, moved))
@@ -59,10 +61,11 @@ def test_a_distant_target_changes_no_other_prediction():
 
 
 @pytest.mark.parametrize(
-    ("name", "objective"), [slow("acnp", "ml"), ("lnp", "npvi"), slow("convlnp", "ml"), ("convgnp", "ml")]
+    ("name", "objective"),
+    [slow("acnp", "ml"), ("lnp", "npvi"), slow("convlnp", "npvi"), slow("tnp", "ml"), ("convgnp", "ml")],
 )
 def test_padding_reaches_neither_the_loss_nor_its_gradient(name, objective):
-    trained = untrained(name)
+    trained = untrained(name, objective=objective)
     trainer = Trainer(trained.architecture, TrainSettings(objective=objective, particles=2), 1)
     batch = padded([random_task(3, 3), random_task(10, 10, 1)], 12)
     compiled, results = jax.jit(trainer.loss_and_gradient), []

@@ -1,0 +1,42 @@
+"""Whether new series can be encoded as those that a network was trained on, so that it goes on from there."""
+
+import warnings
+
+import numpy as np
+
+from ppl_models.data.columns.targets import Numbers
+from ppl_models.data.preprocessor import ModelTraits
+from ppl_models.data.series.encoding import SeriesEncoding
+from ppl_models.data.series.novelty import has_strange_values
+from ppl_models.data.series.training_table import TrainingTable
+from ppl_models.errors import InputError
+
+_SCALES = (0.05, 20)  # The new series' extent, and their values' range, lie within so many times the old.
+
+
+def inherited_encoding(
+    earlier: SeriesEncoding, table: TrainingTable, model: ModelTraits
+) -> SeriesEncoding | None:
+    """The `earlier` one, or None if the table has other columns, other units or values out of its bounds."""
+    roles, encoding = table.roles, earlier.model_copy(update={"series": tuple(table.roles.series)})
+    names = [[column.name for column in part] for part in (earlier.coordinates, earlier.error_bars)]
+    if [earlier.target.names, *names] != [
+        list(part) for part in (roles.targets, roles.coordinates, roles.error_bars)
+    ]:
+        return None
+    if not {column.name for column in earlier.inputs} <= set(roles.inputs):
+        return None
+    try:
+        with warnings.catch_warnings(action="error"):
+            points = encoding.encode(table.frame, table.settings, observed=True).points
+    except (InputError, UserWarning):
+        return None
+    extent = np.max([np.ptp(points.x[rows], axis=0) for rows in table.series], axis=0) / model.span
+    values = np.ma.masked_array(points.y, ~points.live)
+    spread = (values.max(axis=0) - values.min(axis=0)) / np.ptp(earlier.bounds, axis=1)
+    ratios = np.concatenate([np.minimum(extent, 1) if earlier.window else extent, spread])
+    is_alike = (
+        bool(np.all((_SCALES[0] <= ratios) & (ratios <= _SCALES[1]))) and not np.isnan(points.side).any()
+    )
+    is_strange = np.mean([has_strange_values(model, earlier, points.at(rows)) for rows in table.series]) > 0.5
+    return encoding if is_alike and not (is_strange and isinstance(earlier.target, Numbers)) else None

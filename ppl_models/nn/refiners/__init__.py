@@ -1,0 +1,1 @@
+"""Latents that refine a conditional first guess."""

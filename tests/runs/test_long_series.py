@@ -1,0 +1,42 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import ppl_models as ppl
+
+pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
+
+SMALL = {"model.width": 8, "model.spacing": 4, "train.optimiser": "adam", "train.learning_rate": 0.01}
+DAYS, NOISE = np.arange(2000), np.random.default_rng(0).normal(size=2000)
+
+
+def forecast(y, **options):
+    frame = pd.DataFrame({"day": pd.date_range("2018-01-01", periods=len(y)), "y": y})
+    run = ppl.fit(frame[:1500], "y", coords="day", settings=SMALL | {"train.steps": 300})
+    return run, frame, run.predict(frame[1500:], context=frame[:1500], **options)
+
+
+def test_seasons_need_no_flag_and_a_forecast_reaches_far_beyond_the_window(tmp_path):
+    cycles = 20 + 8 * np.sin(2 * np.pi * DAYS / 365.25) + 2 * (DAYS % 7 > 4)
+    run, frame, predicted = forecast(cycles + lfilter([1], [1, -0.6], NOISE))
+    assert run.check().facts["periods"] == pytest.approx([7, 365.25])
+    assert run.check().facts["window"][0] < 200
+    assert np.sqrt(np.mean((predicted["mean"] - cycles[1500:]) ** 2)) < 0.5
+    assert 0.85 < predicted.eval("lower <= y <= upper").mean() < 0.97
+    run.save(tmp_path / "run.nc")
+    some = ppl.load(tmp_path / "run.nc").predict(frame[1500::100], context=frame[:1500])
+    pd.testing.assert_frame_equal(some, predicted[::100], atol=0.02)
+    with pytest.raises(ppl.InputError, match="further from their context"):
+        run.predict(pd.DataFrame({"day": ["2035-01-01"]}), context=frame[:1500])
+
+
+@pytest.mark.slow
+def test_a_random_walks_intervals_keep_widening_as_they_should():
+    _, _, predicted = forecast(NOISE.cumsum(), draws=32)
+    horizon = np.array([10, 40, 120, 250, 499])
+    exact = np.sqrt(horizon * (1 + horizon / 1500))  # with a drift that is not known
+    np.testing.assert_allclose(predicted.sd.iloc[horizon], exact, rtol=0.35)
+    assert np.all(np.diff(predicted.sd.iloc[100::20]) > 0)
+    draws = predicted.filter(like="draw_").to_numpy()
+    assert np.corrcoef(draws[300], draws[499])[0, 1] > 0.6
