@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from scipy.special import softmax
 
 from ppl_models.distributions.likelihood import (
@@ -27,6 +27,13 @@ class ClassMixture(Mixture):
         return np.log(np.maximum(self.location[:, np.arange(len(y)), y.astype(int)], 1e-300))
 
 
+class _CodedClasses(dist.CategoricalLogits):
+    """A task holds a class's position as a float, like any other value."""
+
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> ArrayLike:
+        return super().log_prob(jnp.asarray(value).astype(int))
+
+
 class Categorical(TableLikelihood, ProcessLikelihood):
     description = "classes"
     formula = "y ~ Categorical(softmax(f)), with one output for each class"
@@ -36,7 +43,7 @@ class Categorical(TableLikelihood, ProcessLikelihood):
     head_type = ClassHead
 
     def distribution(self, parameters: Parameters, validate_args: bool | None = False) -> dist.Distribution:
-        return dist.Categorical(logits=parameters["logits"], validate_args=validate_args)
+        return _CodedClasses(parameters["logits"], validate_args=validate_args)
 
     def make_mixture(self, log_weight: np.ndarray, parameters: Arrays) -> ClassMixture:
         return ClassMixture(log_weight, softmax(parameters["logits"], axis=-1))

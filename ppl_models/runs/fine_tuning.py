@@ -7,11 +7,12 @@ from typing import Any, Self
 import jax
 
 from ppl_models.data.datasets.processes import Process
+from ppl_models.data.io.netcdf import is_field
 from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
 from ppl_models.data.training_tasks import Layout, TaskSettings
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.errors import InputError, listing
-from ppl_models.files import PathLike
+from ppl_models.files import PathLike, several
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.predictors.amortised.predictor import Amortised
@@ -20,6 +21,7 @@ from ppl_models.runs.run import Run
 from ppl_models.settings import flatten
 
 _LEARNING_RATE = 1e-3  # A third of the usual one keeps more of what was learned.
+_OF_THE_DATA = ("model.noise_column", "model.periods")
 _COUNTS = {"targets": "target(s)", "sides": "side feature(s)", "axes": "coordinate(s)", "classes": "classes"}
 
 
@@ -45,7 +47,7 @@ class Earlier:
         fixed = [
             key for key in given if key.startswith("model.") or key in ("train.objective", "data.standardize")
         ]
-        if changed := [key for key in fixed if given[key] != stored.get(key) and key != "model.noise_column"]:
+        if changed := [key for key in fixed if given[key] != stored.get(key) and key not in _OF_THE_DATA]:
             raise InputError(
                 f"{listing(changed)} cannot change once a process is trained. Leave it out, or fit afresh."
             )
@@ -59,6 +61,10 @@ class Earlier:
     def roles(self, data: object, given: Roles) -> Roles:
         """If the target is the same, so is any other role that is not given."""
         known = self.run.preprocessor.roles
+        if self.run.preprocessor.is_gridded and not all(map(is_field, several(data))):
+            raise InputError(
+                "The earlier process is on a grid, and these data are not. Give fields, or fit afresh."
+            )
         if isinstance(data, Process) or (given.target is not None and as_names(given.target) != known.target):
             return given
         return known._replace(**{role: names for role, names in given._asdict().items() if names is not None})
@@ -79,6 +85,11 @@ class Earlier:
         """Its architecture and its network, for tasks of this layout."""
         process, counts = self.run.predictor, vars(layout) | {"axes": len(layout.span)}
         sizes = process.architecture.model_dump()
+        if sizes.get("has_baseline", False) != layout.has_baseline:
+            raise InputError(
+                "The earlier process was trained on windows of long series, and these series are short. Give "
+                "long ones, or fit afresh."
+            )
         for key, words in _COUNTS.items():
             if sizes.get(key, counts[key]) != counts[key]:
                 raise InputError(

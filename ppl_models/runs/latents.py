@@ -28,13 +28,14 @@ class TaskPosterior(NamedTuple):
     """Arrays are chains × draws × their own shape.
 
     Attributes:
-        latent: Every so many draws, in the units in which the prior is a standard normal.
+        latent: Every `thinning`th draw, in the units in which the prior is a standard normal.
         f, mean: The function at the probes: encoded, and as the target's mean in the user's units.
         sd_noise: At each probe, encoded.
     """
 
     probed: Probed
     latent: np.ndarray
+    thinning: int
     f: np.ndarray
     mean: np.ndarray
     sd_noise: np.ndarray
@@ -75,12 +76,12 @@ class Latents:
         """The draws in ArviZ's schema: the latents in `posterior`, and the curves in `function`."""
         names = np.array([task.probed.name for task in self.tasks], object)
         mean = np.concatenate([task.mean for task in self.tasks], axis=2)
-        latents, draws = _stacked([task.latent for task in self.tasks]), np.arange(mean.shape[1])
+        draws, step = np.arange(mean.shape[1]), max(task.thinning for task in self.tasks)
+        latents = _stacked([task.latent[:, :: step // task.thinning] for task in self.tasks])
         common = {"chain": np.arange(len(mean)), "draw": draws}
-        kept = draws[:: -(-len(draws) // latents.shape[1])]
         axes = ("chain", "draw", "task", *(f"z_dim_{axis}" for axis in range(latents.ndim - 3)))
         groups = {
-            "posterior": xr.Dataset({"z": (axes, latents)}, common | {"draw": kept, "task": names}),
+            "posterior": xr.Dataset({"z": (axes, latents)}, common | {"draw": draws[::step], "task": names}),
             "function": xr.Dataset(
                 {"f": (("chain", "draw", "probe", "output")[: mean.ndim], mean)},
                 common | self._probe_labels(),
@@ -147,23 +148,22 @@ def latents_of(
         if isinstance(target, Numbers):
             columns = [target.columns[column] for column in np.nonzero(posterior.task.target.live)[-1]]
             mean = mean * [column.scale for column in columns] + [column.centre for column in columns]
-        thinning = min(int(len(probed) * fit.standard.size / _MOST_STORED) + 1, fit.standard.shape[1])
+        thinning = 2 ** int(len(probed) * fit.standard.size / _MOST_STORED).bit_length()
         f, mean = posterior.by_chain(f), posterior.by_chain(mean).astype("float32")
         noise = mixture.sd_noise if isinstance(mixture, NumericMixture) else 0 * mixture.mean
         latent = fit.standard[:, ::thinning].copy()
         tasks[index] = TaskPosterior(
-            probed[index], latent, f, mean, noise, fit.stats, fit.info, *posterior.judged(f)
+            probed[index], latent, thinning, f, mean, noise, fit.stats, fit.info, *posterior.judged(f)
         )
     return Latents(method, target, [tasks[index] for index in range(len(probed))])
 
 
 def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Along a third axis. Those with more draws are thinned alike, and those on smaller grids end in NaNs."""
-    draws = min(array.shape[1] for array in arrays)
+    """Along a third axis. Those on smaller grids end in NaNs."""
     shape = np.max([array.shape[2:] for array in arrays], axis=0).astype(int)
 
     def padded(array: np.ndarray) -> np.ndarray:
         ends = [(0, 0), (0, 0), *((0, size) for size in shape - array.shape[2:])]
         return np.pad(array, ends, constant_values=np.nan) if np.any(shape - array.shape[2:]) else array
 
-    return np.stack([padded(array[:, :draws]) for array in arrays], axis=2)
+    return np.stack(list(map(padded, arrays)), axis=2)

@@ -30,7 +30,7 @@ def neural_process(name: str, run: Run, context: Any, x: Any) -> Array:
     Returns:
         The function in the target's units, without the noise, with one value for each point or in the shape
         of the field. Several targets, or classes, add a last axis. Under a warp it is the median. Where `x`
-        is traced and lies further from the context than a training series is long, it is NaN.
+        is traced, it is NaN at points too far from the context or from training.
 
     Raises:
         InputError: If the run has no latent, or the context or the points cannot be used.

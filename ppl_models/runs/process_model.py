@@ -22,6 +22,7 @@ from ppl_models.data.settings import DataSettings
 from ppl_models.data.task import Task
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.distributions.user_units import InUserUnits
+from ppl_models.errors import InputError
 from ppl_models.models.processes.model import with_error_bars
 from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.nn.set_convolution import Grid
@@ -99,7 +100,7 @@ class Posed:
             return first if factor is None else first + factor @ standard((1, factor.shape[-1])), *others
 
     def function(self, parameters: tuple[Array, ...]) -> Array:
-        f = self.at_points(self.network.head.function(parameters))
+        f: Any = self.at_points(self.network.head.function(parameters))
         return jnp.where(jnp.transpose(self.is_valid), self.run.preprocessor.target.to_user(f).T, jnp.nan).T
 
     def at_points(self, values: Array) -> Array:
@@ -117,11 +118,16 @@ def pose(run: Fitted, context: Any, x: Any) -> Posed:
     assert isinstance(process, ScatteredPredictor)
     run.warn_if_unconverged(stacklevel=4)
     task, box = one_series(preprocessor, run.file_settings, process.traits, context, x)
-    grid, is_valid = None, jnp.bool(True)
+    grid, is_valid = None, ((box[0] - 1e-4 <= task.target.x) & (task.target.x <= box[1] + 1e-4)).all(axis=1)
+    is_valid |= process.settings.extrapolate and not process.architecture.is_convolutional
+    if isinstance(is_valid, np.ndarray) and not is_valid.all():
+        raise InputError(
+            f"Some points are beyond the coordinates in training, of which {process.traits.name} knows "
+            "nothing. Leave them out, or use convlnp."
+        )
     if cells := process.architecture.discretisation(process.network):
         origin, shape = cells.place(Task(task.contexts, task.context._replace(x=box)))
         grid = Grid(origin.astype("float32"), shape, cells.density)
-        is_valid = jnp.all((box[0] - 1e-4 <= task.target.x) & (task.target.x <= box[1] + 1e-4), axis=1)
     padded = jax.tree.map(lambda values: np.pad(values, [(0, 1), (0, 0)]), task.context)  # It may be empty.
     batch = jax.tree.map(_as_batch, Task((padded,), task.target))
     return Posed(run, process.network, batch, np.arange(len(task.target.x)), grid, is_valid)

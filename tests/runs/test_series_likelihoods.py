@@ -42,8 +42,11 @@ def draw(name):
 @pytest.mark.parametrize(
     ("name", "model"),
     [
-        ("negative-binomial", "cnp"),
-        *(slow(name, "cnp") for name in ("student-t", "poisson", "hurdle", "bernoulli-gamma", "categorical")),
+        ("categorical", "cnp"),
+        *(
+            slow(name, "cnp")
+            for name in ("student-t", "poisson", "hurdle", "bernoulli-gamma", "negative-binomial")
+        ),
         *(slow(name, "lnp") for name in ("student-t", "negative-binomial", "hurdle", "categorical")),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 
 import ppl_models as ppl
 from ppl_models.checkpoints import Checkpoint
+from ppl_models.models.processes.architecture import PROCESSES
 from ppl_models.nn.set_convolution import NARROWEST, Grid, Kernel
 from ppl_models.training import parallel
 
@@ -107,14 +108,12 @@ def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
     np.testing.assert_array_equal(parameters(1), parameters(2))
 
 
-@pytest.mark.parametrize(
-    ("name", "steps"),
-    [("cnp", 7100), ("acnp", 24_000), ("lnp", 610), ("anp", 2400), ("convcnp", 18_000), ("convlnp", 1700)],
-)
-def test_each_model_keeps_the_default_steps_of_its_release(name, steps, monkeypatch):
+@pytest.mark.parametrize("name", PROCESSES)
+def test_each_model_gets_enough_steps_by_default_to_train(name, monkeypatch):
     def stop(trainer, *_):
         raise KeyboardInterrupt(trainer.steps)
 
     monkeypatch.setattr("ppl_models.runs.fit_process.train", stop)
-    with pytest.raises(KeyboardInterrupt, match=f"^{steps}$"):
+    with pytest.raises(KeyboardInterrupt) as stopped:
         ppl.fit(ppl.Process("eq"), model=name)
+    assert 3000 <= stopped.value.args[0] <= 30_000

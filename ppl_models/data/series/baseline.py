@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import chdtri
+from scipy.special import chdtri, expit, logit
 
 from ppl_models.data.series.seasons import next_period, waves
 from ppl_models.data.series.wander import Series, Wander
@@ -17,6 +17,9 @@ _MOST_SERIES, _MOST_POINTS = 24, 30_000  # in the search, which then takes secon
 # The prior comes from the training series, which are often the context too. So many times their own doubt
 # is added to it, lest they count twice.
 _LOOSENING = 4.0
+_UNLIKE = 0.02  # the prior chance that a series has a phase and a trend unlike those in training
+_USUAL_GAP = 0.75  # as a quantile, so that clusters of points do not decide it
+_NYQUIST = 0.52  # cycles to a gap. It is a little over a half, since most months are longer than the mean.
 
 
 class Fitted(NamedTuple):
@@ -45,34 +48,51 @@ class Baseline(BaseModel, frozen=True):
     ) -> Self:
         """Without given `periods`, they are searched for, and first among those of the `calendar`."""
         series = sorted((one for one in series if np.ptp(one[0]) > 0), key=lambda one: -len(one[0]))
-        gap = float(np.median(np.concatenate([np.diff(np.unique(x)) for x, _ in series])))
+        gap = float(np.quantile(np.concatenate([np.diff(np.unique(x)) for x, _ in series]), _USUAL_GAP))
         sample, extent = _sample(series), max(np.ptp(x) for x, _ in series)
-        found = cls._of(sample, (), (), Wander.fit(sample, gap, extent))
+        found, tried = cls._of(sample, (), (), Wander.fit(sample, gap, extent)), list[float]()
         for turn in range(_MOST_PERIODS if periods is None else len(periods)):
-            known, unused = found.frequencies, [period for period in calendar if period not in found.periods]
+            known, unused = found.frequencies, [period for period in calendar if period not in tried]
+            closed = [*known, *(1 / period for period in tried)]
             period = (
                 periods[turn]
                 if periods
-                else next_period(found._residuals(sample), found.wander, gap, unused, known)
+                else next_period(found._residuals(sample), found.wander, gap, unused, closed)
             )
             if period is None:
                 break
-            harmonics = np.arange(1, min(int(0.501 * period / gap), _MOST_HARMONICS) + 1) / period
+            tried.append(period)
+            harmonics = np.arange(1, min(int(_NYQUIST * period / gap), _MOST_HARMONICS) + 1) / period
             new = [line for line in harmonics if np.all(np.abs(np.subtract(known, line)) * extent > 0.5)]
             trial = cls._of(sample, (*found.periods, period), (*known, *new), found.wander)
             wander = Wander.fit(trial._residuals(sample), gap, extent)
-            found = cls._of(sample, trial.periods, _needed(sample, trial.frequencies, wander), wander)
+            if set(lines := _needed(sample, trial.frequencies, wander)) & set(new):
+                found = cls._of(sample, trial.periods, lines, wander)
         return cls._of(series, found.periods, found.frequencies, found.wander)
 
     def given(self, context: Series, x: np.ndarray) -> Fitted:
-        """At `x`, by generalised least squares on one series' context, drawn towards the prior."""
-        precision = np.power(self.sd, -2.0)
-        coefficients, covariance = np.array(self.mean), np.diag(1 / precision)
-        design, change = _design(x, self.frequencies), np.zeros((len(x), len(precision)))
+        """At `x`, by generalised least squares on one series' context, drawn towards the prior.
+
+        A series may be unlike those in training, so part of the prior has their sizes and no phase or sign.
+        """
+        mean, design = np.array(self.mean), _design(x, self.frequencies)
+        coefficients, covariance, change = mean, np.diag(np.square(self.sd)), 0 * design
         if len(given := context[0]):
-            gram, moment = _normal_equations(context, self.frequencies, self.wander)
-            covariance = np.linalg.inv(gram + np.diag(precision))
-            coefficients = covariance @ (moment + precision * self.mean)
+            equations = _normal_equations(context, self.frequencies, self.wander)
+            sizes = np.append(
+                mean[0] ** 2 + (10 * self.sd[0]) ** 2,
+                np.repeat((mean[1:] ** 2).reshape(-1, 2).sum(axis=1), 2),
+            )
+            alike, unlike = (
+                _posterior(*equations, centre, np.square(self.sd) + added)
+                for centre, added in ((mean, 0), (0 * mean, sizes))
+            )
+            share = expit(unlike.log_evidence - alike.log_evidence + logit(_UNLIKE))
+            step = unlike.mean - alike.mean
+            coefficients = alike.mean + share * step
+            covariance = (1 - share) * (
+                alike.covariance + share * np.outer(step, step)
+            ) + share * unlike.covariance
             change = design - _design(x.clip(given[0], given[-1]), self.frequencies)
         variance = np.sum(change @ covariance * change, axis=1)
         return Fitted(design @ coefficients, design[:, 1:] @ coefficients[1:], variance)
@@ -90,11 +110,29 @@ class Baseline(BaseModel, frozen=True):
         weights = 1 / (variances + np.median(variances, axis=0))
         mean = np.average(estimates, axis=0, weights=weights)
         excess = np.average((estimates - mean) ** 2 - variances, axis=0, weights=weights).clip(0)
-        sd = np.sqrt(excess + _LOOSENING / np.sum(1 / variances, axis=0))
+        doubt = 1 / np.sum(1 / variances, axis=0)
+        # A wander alone gives a slope, so one within two standard errors of zero is not carried on.
+        kept = np.append(max(1 - 4 * doubt[0] / (mean[0] ** 2 + 1e-300), 0), np.ones(len(mean) - 1))
+        mean, sd = np.sqrt(kept) * mean, np.sqrt(excess + doubt * np.maximum(_LOOSENING * kept, 0.5))
         return cls(periods=periods, frequencies=lines, mean=mean, sd=sd, wander=wander)
 
     def _residuals(self, series: Sequence[Series]) -> list[Series]:
         return [(x, y - self.given((x, y), x).baseline) for x, y in series]
+
+
+class _Posterior(NamedTuple):
+    mean: np.ndarray
+    covariance: np.ndarray
+    log_evidence: float
+
+
+def _posterior(gram: np.ndarray, moment: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> _Posterior:
+    """The evidence is up to a constant that does not depend on the prior."""
+    covariance, pull = np.linalg.inv(gram + np.diag(1 / variance)), moment + mean / variance
+    volume = np.linalg.slogdet(covariance)[1] - np.log(variance).sum()
+    return _Posterior(
+        covariance @ pull, covariance, (pull @ covariance @ pull - mean @ (mean / variance) + volume) / 2
+    )
 
 
 def _design(x: np.ndarray, frequencies: Sequence[float]) -> np.ndarray:

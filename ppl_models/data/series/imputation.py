@@ -23,6 +23,13 @@ def task_versions(task: Task, encoding: SeriesEncoding, count: int) -> list[Task
     ]
 
 
+def is_far(task: Task, encoding: SeriesEncoding) -> np.ndarray:
+    """Which targets lie outside the window of their context, as a column."""
+    if not (encoding.baselines and encoding.window and len(task.context.x)):
+        return np.zeros((len(task.target.x), 1), bool)
+    return np.abs(task.target.x) > 0.5005 * encoding.window[0]
+
+
 def _drifted(task: Task, encoding: SeriesEncoding, count: int) -> list[Points]:
     """The targets, with a baseline that is off by one of `count` evenly spread multiples of its drift.
 
@@ -33,12 +40,12 @@ def _drifted(task: Task, encoding: SeriesEncoding, count: int) -> list[Points]:
     if task.target.drift is None or encoding.window is None:
         return [target]
     half, wanders = encoding.window[0] / 2, [baseline.wander for baseline in encoding.baselines]
-    is_far = (np.abs(target.x) > 1.001 * half) & bool(len(task.context.x))
+    far = is_far(task, encoding)
     horizon = np.abs(target.x[:, 0]) + half / 2
     further = np.transpose([wander.variogram(horizon) - wander.variogram(half) for wander in wanders])
-    drift = np.sqrt(task.target.drift**2 + is_far * further.clip(0))
+    drift = np.sqrt(task.target.drift**2 + far * further.clip(0))
     usual = np.sqrt([wander.noise + wander.variogram(half / 2) for wander in wanders])
-    if not is_far.any() and np.all(drift < _SLIGHT_DRIFT * usual):
+    if not far.any() and np.all(drift < _SLIGHT_DRIFT * usual):
         return [target]
     series = task.seed._replace(
         name=(task.seed.name or "").rpartition("\0")[0]
@@ -46,9 +53,7 @@ def _drifted(task: Task, encoding: SeriesEncoding, count: int) -> list[Points]:
     multiples = np.random.default_rng(series.value()).permutation(ndtri((np.arange(count) + 0.5) / count))
     return [
         target._replace(
-            x=np.where(
-                is_far, np.sign(target.x) * ((np.abs(target.x) + half * turn / count) % half), target.x
-            ),
+            x=np.where(far, np.sign(target.x) * ((np.abs(target.x) + half * turn / count) % half), target.x),
             baseline=target.baseline + drift * multiple / (multiples.std() or 1),
         )
         for turn, multiple in enumerate(multiples)

@@ -8,6 +8,7 @@ from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.series.encoding import SeriesEncoding
 from ppl_models.data.series.novelty import has_strange_values
+from ppl_models.data.series.seasons import FEWEST_CYCLES
 from ppl_models.data.series.training_table import TrainingTable
 from ppl_models.errors import InputError
 
@@ -17,14 +18,17 @@ _SCALES = (0.05, 20)  # The new series' extent, and their values' range, lie wit
 def inherited_encoding(
     earlier: SeriesEncoding, table: TrainingTable, model: ModelTraits
 ) -> SeriesEncoding | None:
-    """The `earlier` one, or None if the table has other columns, other units or values out of its bounds."""
+    """The `earlier` one, or None if the table has other columns, other units or values out of its bounds.
+
+    Any baselines are learned again, unless the new series are too short to show the earlier seasons.
+    """
     roles, encoding = table.roles, earlier.model_copy(update={"series": tuple(table.roles.series)})
     names = [[column.name for column in part] for part in (earlier.coordinates, earlier.error_bars)]
     if [earlier.target.names, *names] != [
         list(part) for part in (roles.targets, roles.coordinates, roles.error_bars)
     ]:
         return None
-    if not {column.name for column in earlier.inputs} <= set(roles.inputs):
+    if {column.name for column in earlier.inputs} != set(roles.inputs):
         return None
     try:
         with warnings.catch_warnings(action="error"):
@@ -39,4 +43,11 @@ def inherited_encoding(
         bool(np.all((_SCALES[0] <= ratios) & (ratios <= _SCALES[1]))) and not np.isnan(points.side).any()
     )
     is_strange = np.mean([has_strange_values(model, earlier, points.at(rows)) for rows in table.series]) > 0.5
-    return encoding if is_alike and not (is_strange and isinstance(earlier.target, Numbers)) else None
+    if not is_alike or (is_strange and isinstance(earlier.target, Numbers)):
+        return None
+    longest = max((period for baseline in earlier.baselines for period in baseline.periods), default=0)
+    if not earlier.baselines or (
+        model.periods is None and extent[0] * model.span[0] < FEWEST_CYCLES * longest
+    ):
+        return encoding
+    return encoding.model_copy(update={"baselines": tuple(table.baselines(encoding, model))})

@@ -59,6 +59,14 @@ def familiar(model: ModelTraits, encoding: SeriesEncoding, tasks: Sequence[Serie
     return kept
 
 
+def training_box(encoding: SeriesEncoding) -> np.ndarray:
+    """Two corners of the coordinates that a model with a sense of place knows."""
+    low, high = np.transpose(
+        [axis.to_model(np.array([axis.low, axis.high])) for axis in encoding.coordinates]
+    )
+    return np.array([low, high]) + _COORDINATE_MARGIN * np.array([low - high, high - low])
+
+
 def has_strange_values(model: ModelTraits, encoding: SeriesEncoding, points: Points) -> bool:
     values = np.ma.masked_array(points.y, ~points.live)
     if model.is_centred and len(values):
@@ -82,22 +90,20 @@ def _faults(model: ModelTraits, encoding: SeriesEncoding, task: Task[Points]) ->
         given, asked = (_is_outside(one.side[:, : len(bounds)], bounds, _MARGIN) for one in (context, target))
         yield "side inputs are far outside the range of those in training", asked.any(axis=1) | given.any()
     if not model.is_equivariant and encoding.window is None:
-        ends = [axis.to_model(np.array([axis.low, axis.high])) for axis in encoding.coordinates]
-        given, asked = (_is_outside(points.x, ends, _COORDINATE_MARGIN) for points in (context, target))
+        given, asked = (_is_outside(points.x, training_box(encoding).T, 0) for points in (context, target))
         yield (
             f"coordinates are beyond those in training, to which convcnp carries over, and {model.name} does "
             "not",
             asked.any(axis=1) | given.any(),
         )
     if len(context.x):
-        whole = [(axis.high - axis.low) / axis.unit for axis in encoding.coordinates]
-        reach = np.array(whole if encoding.baselines else model.span)
+        reach = np.array([encoding.baselines[0].wander.extent] if encoding.baselines else model.span)
         yield (
             "targets are further from their context than a training series is long, so train on longer ones",
             KDTree(context.x / reach).query(target.x / reach, p=np.inf)[0] > 1,
         )
 
 
-def _is_outside(values: np.ndarray, bounds: Sequence, margin: float) -> Values:
+def _is_outside(values: np.ndarray, bounds: Sequence | np.ndarray, margin: float) -> Values:
     low, high = np.transpose(bounds)
     return (np.abs(values - (low + high) / 2) > (0.5 + margin) * (high - low)) & (high > low)

@@ -10,7 +10,7 @@ import pandas as pd
 from ppl_models.data.columns.cells import as_labels
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.preprocessor import ModelTraits
-from ppl_models.data.series.novelty import cut_dense_contexts, has_strange_values
+from ppl_models.data.series.novelty import cut_dense_contexts, has_strange_values, training_box
 from ppl_models.data.series.pairing import SeriesTask
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.data.settings import DataSettings
@@ -26,7 +26,7 @@ def one_series(
 ) -> tuple[Task[Points], np.ndarray]:
     """Also two corners of a box for its targets, which is the same whether or not they are traced.
 
-    It grows only for known targets that lie outside it.
+    For a model with a sense of place, it is that of training. Otherwise it grows to hold any known targets.
     """
     encoding, span = preprocessor.encoding, np.array(model.span)
     if isinstance(context, tuple):
@@ -45,16 +45,16 @@ def one_series(
     task, xp = Task((given,), target), jnp if isinstance(target.x, jax.core.Tracer) else np
     middle = (xp.min(target.x, axis=0) + xp.max(target.x, axis=0)) / 2
     if encoding.window is not None:
-        task = shifted(_within_a_window(encoding.with_baselines(task), middle, span), middle)
+        task = _in_a_window(encoding.with_baselines(task), span)
     elif model.is_equivariant and len(given.x):
         task = shifted(task, given.x.min(axis=0))
     elif model.is_equivariant:
-        task = Task(
-            (given,), target._replace(x=target.x - (jax.lax.stop_gradient(middle) if xp is jnp else middle))
-        )
+        task = Task((given,), target._replace(x=target.x - middle))
     task = preprocessor.as_known(
         cut_dense_contexts(model, [SeriesTask((), task, np.zeros(0), middle)])[0].task
     )
+    if not (model.is_equivariant or encoding.window):
+        return task, training_box(encoding)
     places = [task.context.x - span, task.context.x + span, *np.outer([-_PRIOR_REACH, _PRIOR_REACH], span)]
     every = np.vstack(places + [task.target.x] * (xp is np))
     return task, np.array([every.min(axis=0), every.max(axis=0)])
@@ -101,16 +101,22 @@ def _points(
     return points.at(points.present) if observed else points
 
 
-def _within_a_window(task: Task[Points], middle: np.ndarray, window: np.ndarray) -> Task[Points]:
-    """With the context that is near enough to the targets for the network to see them together."""
-    slack = window - np.ptp(task.target.x, axis=0) / 2
-    near = task.context.at(np.all(np.abs(task.context.x - middle) <= slack, axis=1))
-    if np.any(slack < window / 2) or (len(task.context.x) and not len(near.x)):
+def _in_a_window(task: Task[Points], window: np.ndarray) -> Task[Points]:
+    """One that holds the targets, and leans towards the context."""
+    (low, high), given = np.quantile(task.target.x, [0, 1], axis=0), task.context.x
+    centre = (low + high) / 2
+    if len(given):
+        centre = np.minimum(
+            np.maximum(centre, given.min(axis=0) + window / 2), given.max(axis=0) - window / 2
+        )
+    centre = np.clip(centre, high - window / 2, low + window / 2)
+    near = task.context.at(np.all(np.abs(given - centre) <= window / 2, axis=1))
+    if np.any(high - low > window) or (len(given) and not len(near.x)):
         raise InputError(
             "The network sees one window of a series, and these points and their context do not fit in one. "
             "Give fewer, or fit with a wider model.receptive_field."
         )
-    return Task((near,), task.target._replace(drift=None))
+    return shifted(Task((near,), task.target), centre)
 
 
 def _axes(preprocessor: SeriesPreprocessor) -> list[str]:

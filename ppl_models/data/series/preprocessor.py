@@ -26,7 +26,7 @@ from ppl_models.data.query import (
     as_columns,
 )
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
-from ppl_models.data.series.imputation import task_versions
+from ppl_models.data.series.imputation import is_far, task_versions
 from ppl_models.data.series.novelty import cut_dense_contexts, familiar
 from ppl_models.data.series.pairing import SeriesTask, pair_up, split_at_random, without_repeats
 from ppl_models.data.series.probes import around
@@ -117,14 +117,14 @@ class SeriesPreprocessor(Preprocessor):
             yield Imputation(positions, group, list(zip(*(versions[index] for index in group), strict=True)))
 
     def as_known(self, task: Task) -> Task:
-        """The one version of a task that stands for all, where no mixture over them can be taken."""
+        """For where no mixture over its versions can be taken. Any baseline is taken to be right."""
         if np.isnan([*task.context.side, *task.target.side]).any():
             raise InputError("A side input is blank or of an unseen category. Fill it in, or use predict.")
-        if len(task_versions(task, self.encoding, 2)) > 1:
+        if is_far(task, self.encoding).any():
             raise InputError(
-                "Some rows lie too far beyond their context for this. Leave them out, or use predict."
+                "Some rows lie a window or more from their context. Leave them out, or use predict."
             )
-        return task_versions(task, self.encoding, 1)[0]
+        return replace(task, target=task.target._replace(drift=None))
 
     def describe(self, model: ModelTraits) -> tuple[dict[str, object], list[str]]:
         axes, window = self.encoding.coordinates, self.encoding.window
@@ -232,8 +232,13 @@ class SeriesQuery(Query):
         return list(self.targets.members.values())
 
     def probed(self, *, at_rows: bool) -> list[Probed]:
-        axes, span, found = self.preprocessor.encoding.coordinates, np.array(self.request.model.span), []
-        for name, series in zip(as_batch(self.tasks).names, self.tasks, strict=True):
+        encoding, found = self.preprocessor.encoding, []
+        axes, tasks = encoding.coordinates, self.tasks
+        if not at_rows and self.context:
+            probes = around(self.context, np.array(self.request.model.span))
+            tasks = self.preprocessor.tasks(replace(self.request, extrapolate=True), probes, self.context)
+            tasks = [one.at(is_near) for one in tasks if (is_near := ~is_far(one.task, encoding)[:, 0]).any()]
+        for name, series in zip(as_batch(tasks).names, tasks, strict=True):
             if not len((context := series.task.context).x):
                 continue
 
@@ -242,7 +247,6 @@ class SeriesQuery(Query):
                 return {axis.name: np.asarray(axis.to_user(along)) for axis, along in places}
 
             task = self.preprocessor.as_known(series.task)
-            task = task if at_rows else replace(task, target=around(task.context, span))
             found.append(
                 Probed.of(name, task, task.target.x[np.nonzero(task.target.live)[0]], context.x, to_user)
             )

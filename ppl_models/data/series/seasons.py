@@ -26,10 +26,11 @@ def next_period(
 ) -> float | None:
     """The clearest cycle in some residuals, if any. One that fits a period of the `calendar` is that.
 
-    `known` are the frequencies that were taken out already.
+    `known` are the frequencies that were tried already. A line beside one is only its change in strength.
     """
-    extent = max(np.ptp(x) for x, _ in series)
-    whitened = [(x - x[0], wander.solve(x, (y - y.mean())[:, None])[0][:, 0]) for x, y in series]
+    stretches = [one for whole in series for one in _stretches(*whole, gap)]
+    extent, whole_extent = (max(np.ptp(x) for x, _ in parts) for parts in (stretches, series))
+    whitened = [(x - x[0], wander.solve(x, (y - y.mean())[:, None])[0][:, 0]) for x, y in stretches]
     step = max(gap / _CELLS_TO_A_GAP, extent / _MOST_CELLS)
     size = next_fast_len(int(_PADDING * (extent / step + 2)))
     frequency = np.arange(int(min(0.5 / gap * step, 0.5) * size)) / (size * step)
@@ -42,10 +43,10 @@ def next_period(
     ratio = power / np.maximum(np.repeat(level, _PADDING)[: len(power)], 1e-300)
     is_open = frequency * extent >= FEWEST_CYCLES - 0.5
     for line in known:
-        is_open &= np.abs(frequency - line) * extent > 1.5
+        is_open &= np.abs(frequency - line) * extent > np.clip(0.02 * line * extent, 1.5, _NEIGHBOURS)
 
     def limit(chance: float) -> float:
-        freedom = 2 * sum(len(x) for x, _ in series) ** 2 / sum(len(x) ** 2 for x, _ in series)
+        freedom = 2 * sum(len(x) for x, _ in stretches) ** 2 / sum(len(x) ** 2 for x, _ in stretches)
         return float(chdtri(freedom, chance) / chdtri(freedom, 0.5))
 
     for period in calendar:
@@ -62,8 +63,11 @@ def next_period(
     def misfit(at: float) -> float:
         return -sum(_explained(x, y, wander, at) for x, y in series)
 
-    near = frequency[(ratio * is_open).argmax()] + np.array([-0.5, 0.5]) / extent
-    found = minimize_scalar(misfit, bounds=near, options={"xatol": 1e-4 / extent}).x
+    offsets = np.linspace(-0.5, 0.5, min(int(4 * whole_extent / extent), 200) + 1) / extent
+    near = min(frequency[(ratio * is_open).argmax()] + offsets, key=misfit) + np.diff(offsets)[0] * np.array(
+        [-1, 1]
+    )
+    found = minimize_scalar(misfit, bounds=near, options={"xatol": 1e-4 / whole_extent}).x
     for period in calendar:  # It may be one of the first harmonics of such a period.
         harmonic = round(found * period)
         if (
@@ -79,6 +83,14 @@ def waves(x: np.ndarray, frequencies: Sequence[float]) -> np.ndarray:
     """A cosine and a sine for each frequency, in turn."""
     angle = 2 * np.pi * np.outer(x, frequencies)
     return np.stack([np.cos(angle), np.sin(angle)], axis=-1).reshape(len(x), 2 * len(frequencies))
+
+
+def _stretches(x: np.ndarray, y: np.ndarray, gap: float) -> list[Series]:
+    """A series, cut wherever much of it is missing, which would blur its lines."""
+    cuts = np.flatnonzero(np.diff(x) > max(0.3 * np.ptp(x), 50 * gap)) + 1
+    return [
+        part for part in zip(np.split(x, cuts), np.split(y, cuts), strict=True) if np.ptp(part[0]) > 0
+    ] or [(x, y)]
 
 
 def _explained(x: np.ndarray, y: np.ndarray, wander: Wander, frequency: float) -> float:

@@ -1,6 +1,6 @@
 """The usable rows of a long table, and the encoding that is learned from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -110,11 +110,18 @@ class TrainingTable:
             likelihood=likelihood,
             window=span.size / units if span.is_window else None,
         )
-        if isinstance(target, Classes) or not settings.standardize or likelihood == "bernoulli-gamma":
+        is_plain = isinstance(target, Classes) or not settings.standardize or likelihood == "bernoulli-gamma"
+        has_baseline = span.is_window and len(self.axes) == 1 and model.has_baseline and not is_plain
+        if model.periods and not has_baseline:
+            raise InputError(
+                "model.periods is for long series of numbers along one coordinate, which are cut into "
+                "windows. These get no baseline, so leave it out."
+            )
+        if is_plain or isinstance(target, Classes):
             return encoding.model_copy(update={"error_bars": self._error_bars(target)})
         y, baselines = signal(target, encoding.encode_targets(frame, settings)), []
-        if span.is_window and len(self.axes) == 1 and model.has_baseline:
-            baselines = [self._baseline(x[:, 0], values, units[0], model) for values in y.T]
+        if has_baseline:
+            baselines = list(self.baselines(encoding, model))
             for rows in self.series:
                 for baseline, values in zip(baselines, y.T, strict=False):
                     known = rows[~np.isnan(values[rows])]
@@ -139,14 +146,21 @@ class TrainingTable:
     def _error_bars(self, target: Numbers | Classes) -> tuple:
         return tuple(learn_error_bars(self.frame, self.roles.error_bars, target, self.settings))
 
-    def _baseline(self, x: np.ndarray, y: np.ndarray, unit: float, model: ModelTraits) -> Baseline:
-        series = [(x[known], y[known]) for rows in self.series if len(known := rows[~np.isnan(y[rows])])]
-        if not any(np.ptp(x) for x, _ in series):  # This target has one place in each series.
-            series = [(x[~np.isnan(y)], y[~np.isnan(y)])]
-        calendar = np.divide(CALENDAR if self.axes[0].is_date else (), unit).tolist()
-        return Baseline.learn(
-            series, calendar, None if model.periods is None else np.divide(model.periods, unit).tolist()
+    def baselines(self, encoding: SeriesEncoding, model: ModelTraits) -> Iterator[Baseline]:
+        """For each target. Any periods that the `encoding` has are tried first, with the calendar's."""
+        assert isinstance(encoding.target, Numbers)
+        (axis,) = encoding.coordinates
+        x, periods = (
+            axis.to_model(self.places[:, 0]),
+            model.periods and np.divide(model.periods, axis.unit).tolist(),
         )
+        calendar = np.divide(CALENDAR if axis.is_date else (), axis.unit).tolist()
+        calendar += [period for baseline in encoding.baselines for period in baseline.periods]
+        for y in signal(encoding.target, encoding.encode_targets(self.frame, self.settings)).T:
+            series = [(x[known], y[known]) for rows in self.series if len(known := rows[~np.isnan(y[rows])])]
+            if not any(np.ptp(x) for x, _ in series):  # This target has one place in each series.
+                series = [(x[~np.isnan(y)], y[~np.isnan(y)])]
+            yield Baseline.learn(series, calendar, periods)
 
 
 def _require_roles(frame: pd.DataFrame, roles: SeriesRoles) -> None:

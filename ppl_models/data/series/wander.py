@@ -64,6 +64,11 @@ class Wander(BaseModel, frozen=True):
         log_determinant = 2 * np.log(factor[0]).sum() + np.log(fresh).sum() + len(x) * np.log(self.noise)
         return (columns - states[::2] - states[1::2]) / self.noise, float(log_determinant)
 
+    @property
+    def extent(self) -> float:
+        """Of the longest series that it was fitted to."""
+        return self.lengths[1] / _SLOW_LENGTH
+
     def variogram(self, distance: np.ndarray | float) -> np.ndarray:
         """The variance of the change over a distance, without the noise."""
         return -2 * np.expm1(-np.divide.outer(distance, self.lengths)) @ self.variances

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,3 +74,24 @@ def test_a_random_walk_is_known_for_one():
     steps = [Baseline.learn([(DAYS, weather(seed, memory=0).cumsum())], (), ()).wander for seed in range(6)]
     assert np.mean([wander.variogram(300.0) for wander in steps]) == pytest.approx(300, rel=0.35)
     assert Baseline.learn([(DAYS, weather(0, memory=0))], (), ()).wander.variogram(300.0) < 0.3
+
+
+def test_a_series_unlike_the_one_in_training_gets_its_own_phase_and_trend():
+    baseline = Baseline.learn([(DAYS, 5 * wave(DAYS, 7) + 0.02 * DAYS + weather(0))], CALENDAR, None)
+    other = -5 * wave(DAYS, 7) - 0.02 * DAYS
+    found = baseline.given((DAYS[:300], (other + weather(1))[:300]), DAYS[300:400])
+    assert np.std(found.baseline - other[300:400]) < 0.4
+
+
+@pytest.mark.parametrize("kind", ["months", "pairs", "two stretches"])
+def test_uneven_times_give_the_one_period_with_all_its_harmonics(kind):
+    months = pd.date_range("2000-01-01", periods=180, freq="MS")
+    x, period = {
+        "months": ((months - months[0]).days.to_numpy(float), 365.25),
+        "pairs": (np.sort(np.r_[DAYS[:400], DAYS[:400] + 0.001, 0.002]), 20),
+        "two stretches": (np.r_[DAYS[:400], DAYS[:400] + 4400], 20),
+    }[kind]
+    cycle = 2 * wave(x, period) + (kind == "months") * (-1.0) ** np.arange(len(x))
+    baseline = Baseline.learn([(x, y := cycle + 0.3 * weather(0, len(x), 0))], CALENDAR, None)
+    assert baseline.periods == pytest.approx((period,), rel=1e-3)
+    assert np.std(baseline.given((x, y), x).seasons - cycle) < 0.15
