@@ -1,7 +1,7 @@
 """A transformer whose attention is biased by distance, so that shifting all the points changes nothing.
 
 It follows the translation-equivariant process of Ashman et al. (2024) and the biased attention of Jenson et
-al. (2025). Targets attend to the context and never to each other, so memory grows linearly with them.
+al. (2026). Targets attend to the context and never to each other, so memory grows linearly with them.
 """
 
 from typing import NamedTuple

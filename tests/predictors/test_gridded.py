@@ -92,7 +92,7 @@ def test_a_backend_finds_each_frames_posterior_whatever_the_split(name):
     """This process is consistent, so its posterior is its answer to the whole context."""
     frames, predictor = random_frames((4, 4), frames=3, share=0.5), trained("convlnp", Latent())
     means, sds = level(frames.context)
-    method = Method.parse(name, {} if name == "nuts" else {"particles": 8}).for_a_latent()
+    method = Method.parse(name, {"draws": 1000} if name == "nuts" else {"particles": 8}).for_a_latent()
     for index, posterior in infer_latents(predictor, unstacked(frames), method, 0.5):
         assert 0 < posterior.task.latent.is_encoded.sum() < posterior.task.context.live.sum()
         f = posterior.by_chain(posterior.mixture(predictor).location)

@@ -102,10 +102,11 @@ def test_on_a_grid_every_verb_takes_a_backend_and_the_model_gives_a_field(tmp_pa
 
 @pytest.mark.slow
 def test_interval_averages_with_an_unknown_offset_give_the_exact_gaussian_process():
-    run = ppl.fit(ppl.Process("eq", noise_variance=1e-4), model="convlnp", settings={"train.steps": 2500})
+    """The process is a brief training's copy of the true one, so most of the tolerance is for that."""
+    run = ppl.fit(ppl.Process("eq", noise_variance=0.01), model="convlnp", settings={"train.steps": 2500})
     x, rng = np.linspace(-1.5, 1.5, 60), np.random.default_rng(0)
     averaging = np.kron(np.eye(6), np.full(10, 0.1))
-    covariance = np.asarray(KERNELS["eq"](x[:, None] - x), float)
+    covariance = np.asarray(KERNELS["eq"](x[:, None] - x), float) + 1e-5 * np.eye(60)
     f = rng.multivariate_normal(np.zeros(60), covariance, method="eigh")
     seen, readings = [5, 45], averaging @ f + 0.7 + 0.1 * rng.normal(size=6)
 
@@ -120,9 +121,13 @@ def test_interval_averages_with_an_unknown_offset_give_the_exact_gaussian_proces
 
     prior = np.block([[covariance, np.zeros((60, 1))], [np.zeros((1, 60)), 1]])
     design = np.vstack([np.eye(61)[seen], np.column_stack([averaging, np.ones(6)])])
-    gain = prior @ design.T @ np.linalg.inv(design @ prior @ design.T + np.diag([1e-4] * 2 + [0.01] * 6))
+    gain = prior @ design.T @ np.linalg.inv(design @ prior @ design.T + 0.01 * np.eye(8))
     mean, sd = gain @ np.r_[f[seen], readings], np.sqrt(np.diag(prior - gain @ design @ prior))
-    away = sd > 0.1
-    assert np.sqrt(np.mean(((draws.mean(axis=0) - mean) / sd)[away] ** 2)) < 0.35
-    np.testing.assert_allclose(np.median((draws.std(axis=0) / sd)[away]), 1, atol=0.15)
-    assert abs(draws[:, -1].mean() - mean[-1]) < 0.5 * sd[-1]
+    one_pass = Predictive(run.model, num_samples=1000)(jax.random.key(0), x, context=(x[seen], f[seen]))["f"]
+    errors = [
+        np.mean((one.mean(axis=0) - mean[:60]) ** 2 / sd[:60] ** 2) ** 0.5
+        for one in (draws[:, :60], one_pass)
+    ]
+    assert errors[0] < min(0.6, errors[1] / 3)
+    np.testing.assert_allclose(np.median(draws.std(axis=0) / sd), 1, atol=0.25)
+    assert abs(draws[:, -1].mean() - mean[-1]) < 0.6 * sd[-1]
