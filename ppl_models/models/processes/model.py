@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 
 from ppl_models.data.task import Cells, Points, Values
+from ppl_models.distributions.low_rank import LowRankNormal
 from ppl_models.distributions.registry import LIKELIHOODS
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
 
@@ -73,7 +74,7 @@ def observation(
     )
     variance = jnp.where(live, parameters["scale"], _UNIT_DENSITY) ** 2
     with jax.default_matmul_precision("highest"):  # Even in training, a covariance is kept out of TF32.
-        return dist.LowRankMultivariateNormal(mean, factor.reshape(*mean.shape, -1), variance)
+        return LowRankNormal(mean, factor.reshape(*mean.shape, -1), variance)
 
 
 def with_error_bars(
