@@ -43,10 +43,13 @@ def ceilings(process: ppl.Process, context: pd.DataFrame, targets: pd.DataFrame)
 
 
 def trained(row: str, budget: dict[str, Any], out: Path, **others: Any) -> ppl.Run:
-    """A row is `FAMILY/PROCESS/MODEL[-OBJECTIVE][@PRESET]`, with the family `thesis` or `later`."""
+    """A row is `FAMILY/PROCESS/MODEL[-OBJECTIVE][@PRESET]`, with the family `thesis` or `later`.
+
+    A run with `others` among its settings is kept apart, so that no figure takes it for the row's own.
+    """
     process, settings = _recipe(row, budget)
     settings |= others
-    path = out / "runs" / f"{row.replace('/', '_')}-{digest(settings)}.nc"
+    path = out / ("variants" if others else "runs") / f"{row.replace('/', '_')}-{digest(settings)}.nc"
     return fitted_once(path, process, settings=settings)
 
 
