@@ -1,7 +1,8 @@
 """A Gaussian with a low-rank covariance, whose density holds up in single precision."""
 
+import math
+
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike
 
@@ -21,7 +22,6 @@ class LowRankNormal(dist.LowRankMultivariateNormal):
         ridge = jnp.broadcast_to(jnp.eye(rank + 1, dtype=sd.dtype), (*batch, rank + 1, rank + 1))
         stacked = jnp.concatenate([jnp.concatenate([design, residual], axis=-1), ridge], axis=-2)
         diagonal = jnp.abs(jnp.diagonal(jnp.linalg.qr(stacked, mode="reduced").R, axis1=-2, axis2=-1))
-        log_volume = jnp.log(diagonal[..., :-1]).sum(axis=-1) + jnp.log(
-            sd * np.float32(2 * np.pi) ** 0.5
-        ).sum(-1)
+        log_volume = jnp.log(diagonal[..., :-1]).sum(axis=-1) + jnp.log(sd).sum(axis=-1)
+        log_volume += size * math.log(2 * math.pi) / 2
         return -log_volume - (diagonal[..., -1] ** 2 - 1) / 2
