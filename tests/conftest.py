@@ -14,6 +14,7 @@ if version("jaxlib").startswith("0.10."):
 os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The processes of tests share a GPU.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each core already has a process of tests.
 
 import jax  # noqa: E402

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from ppl_models.checkpoints import strongly_typed
 from ppl_models.compilation import jit
-from ppl_models.devices import AXIS, current_mesh, gathered, on_accelerator, thread_count
+from ppl_models.devices import AXIS, current_mesh, on_accelerator, thread_count
 from ppl_models.progress import progress_bar
 
 Rows = tuple[jax.Array, jax.Array]  # x and y
@@ -35,7 +35,7 @@ class ChainPool:
     def map(self, function: Callable[..., Any], arguments: Calls) -> list[Any]:
         """Make one call for each chain. Threads need no virtual devices, so they work however JAX started."""
         if on_accelerator() or current_mesh():
-            return strongly_typed(_in_batches(function, arguments))
+            return _in_batches(function, arguments)
         compiled = jit(function).lower(*arguments[0]).compile()  # NumPyro cannot be traced from two threads.
 
         def call(chain_arguments: tuple[Any, ...]) -> Any:
@@ -54,7 +54,10 @@ def chain_pool(chains: int, title: str, total: int, *, double: bool = True) -> I
 
 
 def _in_batches(function: Callable[..., Any], arguments: Calls) -> list[Any]:
-    """A batch on each device, padded with repeats. What the chains share, such as the rows, is held once."""
+    """A batch on each device, padded with repeats. What the chains share, such as the rows, is held once.
+
+    The host joins and divides the chains, since on a device each slice would be a call of its own.
+    """
     mesh, structure = current_mesh(), jax.tree.structure(arguments[0])
     filled = [*arguments, *[arguments[-1]] * (-len(arguments) % (mesh.size if mesh else 1))]
     stacked, shared = {}, {}
@@ -62,10 +65,14 @@ def _in_batches(function: Callable[..., Any], arguments: Calls) -> list[Any]:
         if all(leaf is leaves[0] for leaf in leaves) and len(arguments) > 1:
             shared[place] = leaves[0]
         else:
-            stacked[place] = jnp.stack([jnp.asarray(leaf) for leaf in leaves])
+            stacked[place] = (jnp if _is_key(leaves[0]) else np).stack(jax.device_get(leaves))
     batch = jit(_batch, static_argnums=(0, 1, 2, 3))
-    results = gathered(batch(function, structure, mesh, on_accelerator(), stacked, shared))
+    results = jax.device_get(batch(function, structure, mesh, on_accelerator(), stacked, shared))
     return [jax.tree.map(itemgetter(chain), results) for chain in range(len(arguments))]
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _batch(function: Any, structure: Any, mesh: Mesh | None, vectorise: bool, *leaves: dict[int, Any]) -> Any:

@@ -116,9 +116,9 @@ class Ensemble(Chains):
         """Take a stretch. With a `gain`, the step sizes drift towards `_ACCEPTANCE`."""
         kernel = Partial(kernels.adjusted if self.is_adjusted else kernels.unadjusted)
         shared, arguments = (kernel, self.density, self.rows, np.asarray(thinning), np.asarray(gain)), []
+        common = np.asarray(self.leapfrogs), np.asarray(softening)
         for vector, root, step in zip(self.positions, self.inverse_mass_sqrt, self.step_sizes, strict=True):
-            tuning = Tuning(root, step, np.asarray(self.leapfrogs), np.asarray(softening))
-            arguments.append((*shared, *jax.device_put((vector, tuning, self.rng.integers(2**31)))))
+            arguments.append((*shared, vector, Tuning(root, step, *common), self.rng.integers(2**31)))
         vectors, info, step_sizes = stack_chains(self.pool.map(_stretch, arguments))
         self.positions = list(vectors[:, -1])
         if gain:
