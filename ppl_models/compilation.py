@@ -1,4 +1,4 @@
-"""`jax.jit` for functions whose compilation is a large part of a small fit."""
+"""`jax.jit` with the compiler's options for quick compilation and for repeatable results."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,8 +7,13 @@ from typing import Any
 
 import jax
 
-# XLA's older CPU code generator, where it still exists, compiles these loops in half the time.
-_PREFERRED = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+_PREFERRED = {
+    # XLA's older CPU code generator, where it still exists, compiles these loops in half the time.
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_prefer_vector_width": 512,
+    # Or a GPU adds in any order and picks kernels by timing them, so that one seed gives different numbers.
+    "xla_gpu_deterministic_ops": True,
+}
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:

@@ -49,3 +49,10 @@ def own_cache(tmp_path_factory):
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def no_tf32():
+    """As within a fit, for a test that calls a part of one."""
+    with jax.default_matmul_precision("highest"):
+        yield

@@ -42,6 +42,7 @@ for verb in (
 def command() -> None:
     """`main`, in a process that it has to itself."""
     gc.set_threshold(200_000)  # Imports make many objects and little garbage.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes 75% of a GPU at once.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it saves its progress, as at Ctrl-C.
     try:
         with compilation_cache():

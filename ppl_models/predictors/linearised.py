@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from ppl_models.compilation import jit
 from ppl_models.distributions.block_gaussian import Block, BlockGaussian
 from ppl_models.distributions.mixtures import GaussianMixture, Mixture
 from ppl_models.models.capabilities import has_gaussian_noise
@@ -34,7 +35,7 @@ class Linearised(WeightDraws):
         flat, parts = FlatModel(self.model), []
         with jax.enable_x64(True):
             for rows, count in chunks(x, flat.size):
-                location, scale, jacobian = jax.device_get(_at_mode(flat, self.gaussian.mean, rows))
+                location, scale, jacobian = jax.device_get(jit(_at_mode)(flat, self.gaussian.mean, rows))
                 variance = self.gaussian.variance_along(jacobian.reshape(-1, flat.size))
                 parts.append(np.array([location, variance.reshape(location.shape), scale**2])[:, :count])
         location, variance, noise = np.concatenate(parts, axis=1)[:, None]
@@ -67,7 +68,7 @@ class Linearised(WeightDraws):
         )
 
     def _parameters(self, x: np.ndarray) -> dict[str, Array]:
-        return _linear_parameters(FlatModel(self.model), self.gaussian.mean, self._offsets, x)
+        return jit(_linear_parameters)(FlatModel(self.model), self.gaussian.mean, self._offsets, x)
 
     @cached_property
     def _offsets(self) -> Array:
@@ -79,7 +80,6 @@ class Linearised(WeightDraws):
         )
 
 
-@jax.jit
 def _at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Array]:
     """Each row's location and scale, and the Jacobian of its outputs."""
     parameters = flat.model.parameters(flat.outputs(mode, x), {}, x)
@@ -87,7 +87,6 @@ def _at_mode(flat: FlatModel, mode: Vector, x: Array) -> tuple[Array, Array, Arr
     return parameters["location"], parameters["scale"], jacobian(mode, x)
 
 
-@jax.jit
 def _linear_parameters(flat: FlatModel, mode: Vector, offsets: Array, x: Array) -> dict[str, Array]:
     outputs, change = jax.linearize(lambda vector: flat.outputs(vector, x), mode)
     return jax.lax.map(lambda offset: flat.model.parameters(outputs + change(offset), {}, x), offsets)

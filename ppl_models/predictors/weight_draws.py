@@ -1,7 +1,7 @@
 """A posterior held as draws of the model's sites."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from ppl_models.compilation import jit
 from ppl_models.devices import on_accelerator
 from ppl_models.diagnostics.weights import pareto_k_limit, resampled, smooth
 from ppl_models.distributions.mixtures import Mixture
@@ -106,7 +107,7 @@ class WeightDraws(Posterior):
         return cls(sites=arrays("posterior"), stats=arrays("sample_stats"), **common)
 
     def _parameters(self, x: np.ndarray) -> dict[str, Array]:
-        return _evaluate(self.model, self._flat_sites, x)
+        return jit(_evaluate, static_argnums=0)(self.model, self._flat_sites, x)
 
     def _only(self, kept: np.ndarray) -> Self:
         """With some draws alone, equally weighted."""
@@ -152,7 +153,6 @@ class WeightDraws(Posterior):
         return resampled(self._log_weight)
 
 
-@partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
 def _evaluate(model: Model, draws: Sites, x: Array) -> dict[str, Array]:
     """Weights are stored in float32, so a built-in network loses little by running in it."""

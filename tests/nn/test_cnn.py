@@ -14,7 +14,7 @@ SMALL = {"name": "cnn", "channels": [4], "width": 8, "weight_scale": 1.5, "bias_
 
 
 @pytest.mark.parametrize("sides", [(6, 6), (7, 4)])
-def test_a_layer_on_patches_is_a_convolution(sides):
+def test_a_layer_on_patches_is_a_convolution(sides, no_tf32):
     rng = np.random.default_rng(0)
     maps, filters = jnp.asarray(rng.normal(size=(2, *sides, 5))), jnp.asarray(rng.normal(size=(4, 3, 3, 2)))
     layout = ("CHWN", "OHWI", "CHWN")

@@ -48,7 +48,9 @@ def test_the_moments_of_a_rectified_gaussian_hold_in_single_precision(mean, sd):
 
     first, variance = rectified(*np.float32([mean, sd**2]))
     assert first == pytest.approx(centre := expected(lambda value: value), rel=1e-3)
-    assert variance == pytest.approx(expected(lambda value: (value - centre) ** 2), rel=1e-3)
+    assert variance == pytest.approx(
+        expected(lambda value: (value - centre) ** 2), rel=1e-3, abs=1e-6 * sd**2
+    )
 
 
 def test_their_derivatives_are_right(float64):

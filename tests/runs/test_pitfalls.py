@@ -14,7 +14,7 @@ import pytest
 from support import QUICK, check_with, sine_table, slow
 
 import ppl_models as ppl
-from ppl_models.devices import cores
+from ppl_models.devices import cores, on_device
 from ppl_models.inference.mcmc.chains import chain_pool
 from ppl_models.predictors import posterior
 
@@ -83,9 +83,9 @@ def test_chains_share_the_cores_of_a_started_jax_and_one_shifted_chain_fails_the
         time.sleep(0.05)
         return value
 
-    with chain_pool(4, "Test", 1) as pool:
+    with on_device("cpu"), chain_pool(4, "Test", 1) as pool:
         pool.map(lambda state: jax.pure_callback(slowly, state, state), [(jnp.zeros(()),)] * 4)
-    run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7})
+    run = ppl.fit(sine_table(), "y", model=QUICK | {"noise": 0.7}, device="cpu")
     assert run.check().converged
     assert run.check().facts["threads"] == len(threads) == min(len(cores()), 4)
     shifted = run.diagnostics.function + np.array([1, 0, 0, 0])[:, None, None]

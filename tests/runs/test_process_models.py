@@ -55,6 +55,8 @@ def test_it_is_traced_and_rendered(run):
         False,
         False,
     ]
+    if numpyro.__version__.startswith("0.21.") and jax.__version_info__ >= (0, 11):
+        pytest.xfail("NumPyro 0.21 cannot render a model that holds constants under JAX 0.11")
     assert "z -> y" in numpyro.render_model(run.model, (DAYS,), {"context": SEEN}).source
 
 

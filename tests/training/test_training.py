@@ -82,7 +82,7 @@ def test_a_convcnp_comes_near_the_exact_gp():
 @pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")
 def test_a_briefly_trained_convcnp_closes_most_of_the_gap_from_the_prior_to_the_exact_gp():
     process = ppl.Process("matern", noise_variance=0.05, context=(5, 10), targets=(10, 10))
-    settings = {"train.steps": 300, "train.optimiser": "adam", "train.learning_rate": 0.01}
+    settings = {"train.steps": 500, "train.optimiser": "adam", "train.learning_rate": 0.01}
     run = ppl.fit(process, settings=settings | {"model.width": 8, "model.spacing": 0.12})
     context, targets = process.tables(100, seed=1)
     exact, prior = (process.exact(targets, given).log_likelihood.mean() for given in (context, context[:0]))

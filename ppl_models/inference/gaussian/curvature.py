@@ -112,7 +112,7 @@ def _kronecker_blocks(model: Model, mode: np.ndarray, x: np.ndarray, share: floa
     assert isinstance(model, HasLayers)
     flat, totals = FlatModel(model), [(0.0, 0.0)] * len(model.layer_shapes)
     for rows, count in chunks(x, model.work // 20 + 1):
-        factors = jax.device_get(_kronecker_factors(flat, mode, rows, np.arange(len(rows)) < count))
+        factors = jax.device_get(jit(_kronecker_factors)(flat, mode, rows, np.arange(len(rows)) < count))
         totals = jax.tree.map(np.add, totals, factors)
     places, blocks = flat.split(np.arange(flat.size)), []
     for layer, ((outgoing, incoming), positions) in enumerate(zip(totals, model.positions, strict=True)):
@@ -123,7 +123,6 @@ def _kronecker_blocks(model: Model, mode: np.ndarray, x: np.ndarray, share: floa
     return blocks
 
 
-@jax.jit
 def _kronecker_factors(flat: FlatModel, mode: Vector, x: Array, is_real: Array) -> list[tuple[Array, Array]]:
     """For each layer, the summed outer products of the gradients at its outputs, and of its inputs."""
     model, sites = flat.model, flat.sites(mode)

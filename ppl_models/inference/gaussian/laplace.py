@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
 
+from ppl_models.compilation import jit
 from ppl_models.errors import listing
 from ppl_models.inference.backend import Backend, Data, KeptDraws, beyond_memory, numpy_generator
 from ppl_models.inference.batches import Batch, filled_up
@@ -153,7 +154,7 @@ def _varying_entries(
 
 def _log_joint(model: Model, mode: np.ndarray, data: Data) -> float:
     """The log joint density in double precision. A network's last chunk is padded, to spare a compilation."""
-    total, done, parts = 0.0, 0, jax.jit(FlatModel.parts)
+    total, done, parts = 0.0, 0, jit(FlatModel.parts)
     with jax.enable_x64(True):
         for rows, count in chunks(data.x, model.work // 20 + 1):
             batch = Batch(rows[:count], data.y[done : done + count], 1.0)

@@ -74,7 +74,7 @@ def test_marginal_times_conditional_is_the_models_joint_density(problem):
     np.testing.assert_allclose(values, values[0], atol=1e-7)
 
 
-def test_the_closed_form_is_the_gradient_of_the_log_density(problem):
+def test_the_closed_form_is_the_gradient_of_the_log_density(problem, no_tf32):
     *_, target, rng = problem
     position = target.start(rng)
     gradient = jax.jit(jax.grad(lambda at: target.log_prior(at) + target.evaluate(at).log_likelihood))(
