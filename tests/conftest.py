@@ -9,6 +9,7 @@ from hypothesis import settings
 # Most of a small fit is compilation. So the tests optimise less, and they and the commands that they start
 # share one cache, which also serves the next run. JAX reads these when it is imported.
 XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+XLA_FLAGS += " --xla_gpu_autotune_level=0"
 if version("jaxlib").startswith("0.10."):
     XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)

@@ -12,7 +12,7 @@ import pytest
 from support import QUICK, sine_table, slow
 
 import ppl_models as ppl
-from ppl_models.devices import current_device, current_mesh, on_device, shared_out
+from ppl_models.devices import current_device, current_mesh, on_accelerator, on_device, shared_out
 
 
 def network(inference, **settings):
@@ -70,6 +70,29 @@ def places_of_predictions(path):
     with on_device("cpu:0"):
         run.predict(sine_table(3))
     return places
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning", "ignore::ppl_models.DataWarning")
+@pytest.mark.parametrize(
+    ("example", "flags"),
+    [
+        ("gap", "--target response --set inference.auto.max_evaluations=1000"),
+        ("visits", "--target marker --series patient --coords day --set train.steps=50"),
+    ],
+)
+def test_on_an_accelerator_two_commands_with_one_seed_give_the_same_numbers(example, flags, tmp_path):
+    if not on_accelerator():
+        pytest.skip("needs an accelerator")
+    ppl.example(example).to_csv(rows := tmp_path / "rows.csv", index=False)
+    paths, uncached = [tmp_path / "a.nc", tmp_path / "b.nc"], {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    command = [sys.executable, "-m", "ppl_models", "fit", rows, *flags.split(), "--out"]
+    for fit in [
+        subprocess.Popen([*command, path], env=os.environ | uncached | {"XLA_FLAGS": ""}) for path in paths
+    ]:
+        assert fit.wait(timeout=600) in (0, 3)
+    first, second = (ppl.load(path).predict(rows) for path in paths)
+    assert first["mean"].notna().all()
+    assert first.equals(second)
 
 
 def test_a_device_that_is_absent_is_refused():

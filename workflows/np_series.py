@@ -39,6 +39,7 @@ def study(name: str) -> Study:
             pd.read_csv(public_file(f"series/rrlyrae_{part}"))
             for part in ("lightcurves.csv.gz", "periods.csv")
         )
+        curves = curves[curves.mag_err < 99]  # Five rows have a code for an unknown error.
         frame = curves.merge(periods).eval("phase = (mjd - g_epoch_mjd) / period_days % 1")
         return Study(frame, ["star_id", "band"], "phase", "mag", ("band",), "mag_err", 1.0)
     if name == "visits":

@@ -22,7 +22,8 @@ def tables(row: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     run, (family, name, label) = trained(row, budget, out), row.split("/")
     model, facts, count = run.record.config["model"]["name"], run.check().facts, budget["test.tasks"]
     about = {"process": name, "steps": facts["steps"], "parameters": facts["parameters"]}
-    about |= {"training_seconds": run.record.seconds, "converged": float(run.check().converged)}
+    about |= {"training_seconds": run.record.seconds, "trained_on": run.record.device}
+    about["converged"] = float(run.check().converged)
     joint, fewer = "later" if family == "later" else "5.3", budget["test.slow_tasks"]
     if model in LATENT:
         objective, chosen = run.record.config["train"]["objective"], run.record.config["score"]["particles"]

@@ -1,12 +1,11 @@
 """Convolutions of any batch axes × one or more grid axes × channels, with zeros beyond the edges.
 
-On a CPU, XLA's own grouped, strided and transposed convolutions, and their gradients inside a loop, are
-several times slower than the same arithmetic as slices and matrix products. An accelerator gets XLA's.
-The CPU versions differentiate in reverse mode only.
+XLA's own strided and transposed convolutions, and their gradients inside a loop, are slower than the same
+arithmetic as slices and matrix products: on a CPU, and on a GPU that must give repeatable results. So is its
+depthwise one on a CPU. The faster versions differentiate in reverse mode only.
 """
 
 from collections.abc import Callable
-from functools import partial
 from itertools import product
 from math import prod
 from operator import add
@@ -28,7 +27,7 @@ Convolution = Callable[[Array, Array], Array]
 
 def plain(maps: Array, weight: Array) -> Array:
     """`weight` is an odd width for each grid axis × channels in × channels out."""
-    return _batched(native if on_accelerator() else _tuned_plain, maps, weight, weight.ndim - 2)
+    return _batched(_tuned_plain, maps, weight, weight.ndim - 2)
 
 
 def depthwise(maps: Array, weight: Array) -> Array:
@@ -38,12 +37,12 @@ def depthwise(maps: Array, weight: Array) -> Array:
 
 def halving(maps: Array, weight: Array) -> Array:
     """Width 5 and stride 2, on sides that are even."""
-    return _batched(native_halving if on_accelerator() else _tuned_halving, maps, weight, weight.ndim - 2)
+    return _batched(_tuned_halving, maps, weight, weight.ndim - 2)
 
 
 def doubling(maps: Array, weight: Array) -> Array:
     """Width 5, after a zero is put behind each cell."""
-    return _batched(native_doubling if on_accelerator() else _tuned_doubling, maps, weight, weight.ndim - 2)
+    return _batched(_tuned_doubling, maps, weight, weight.ndim - 2)
 
 
 def native(maps: Array, weight: Array, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
@@ -61,9 +60,6 @@ def native(maps: Array, weight: Array, stride: int = 1, dilation: int = 1, group
 
 def native_depthwise(maps: Array, weight: Array) -> Array:
     return native(maps, weight[..., None, :], groups=maps.shape[-1])
-
-
-native_halving, native_doubling = partial(native, stride=2), partial(native, dilation=2)
 
 
 def _batched(convolve: Convolution, maps: Array, weight: Array, axes: int) -> Array:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -9,8 +11,8 @@ pytestmark = pytest.mark.compile_bound
 NATIVE = {
     "plain": convolutions.native,
     "depthwise": convolutions.native_depthwise,
-    "halving": convolutions.native_halving,
-    "doubling": convolutions.native_doubling,
+    "halving": partial(convolutions.native, stride=2),
+    "doubling": partial(convolutions.native, dilation=2),
 }
 
 

@@ -76,13 +76,17 @@ class Rainfall:
         return float(self.training[self.target].std())
 
     def trained(self, likelihood: str, budget: dict[str, Any], out: Path) -> ppl.Run:
-        """As in the thesis, it is not told each cell's mean, and trains on scattered contexts."""
+        """As in the thesis, it is not told each cell's mean, and trains on scattered contexts.
+
+        Other regions have heavier storms than any in training, and they are scored like the rest.
+        """
         settings = {"model.name": "convlnp", "model.likelihood": likelihood, "model.climatology": False}
         settings |= {"train.context_share": [0, 0.3], "train.mirror": True} | section(budget, "settings")
         if likelihood == "gaussian":
             settings["model.noise_floor"] = self.floor
         path = out / "runs" / f"{self.name}-{likelihood}-{digest([settings, self.about])}.nc"
-        return fitted_once(path, self.training, self.target, inputs=self.about["inputs"], settings=settings)
+        run = fitted_once(path, self.training, self.target, inputs=self.about["inputs"], settings=settings)
+        return run.using({"score.extrapolate": True})
 
     @property
     def floor(self) -> float:
