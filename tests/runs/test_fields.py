@@ -160,7 +160,6 @@ def test_the_maps_show_what_is_predicted(run, filled):
         ({"inference": "nuts"}, "no latent"),
         ({"settings": {"model.spacing": 2}}, "no effect on this convcnp on a grid"),
         ({"settings": {"model.global_latent": True}}, "no effect"),
-        ({"settings": {"inference.nuts.draws": 100}}, "no effect"),
         ({"settings": {"train.context_share": [0.5, 0.1]}}, "lower and a higher"),
         ({"settings": {"train.windwo": 5}}, r"train\.window"),
     ],

@@ -59,7 +59,8 @@ def test_it_comes_near_the_truth_and_its_draws_keep_to_the_support(name, model, 
     run, context, targets = ppl.load(tmp_path / "run.nc"), frame[3000::2], frame[3001::2]
     score = run.score(targets, context=context)
     assert -0.2 < score.log_likelihood - density[3001::2].mean() < 0.01
-    assert score.joint_log_likelihood == pytest.approx(score.log_likelihood, abs=0.06)
+    # Jointly, a latent also learns the series' level from the other targets, which the truth is told.
+    assert score.log_likelihood - 0.06 < score.joint_log_likelihood < density[3001::2].mean() + 0.01
     predicted = run.predict(targets, context=context, draws=2, smooth=name == "categorical")
     if name == "categorical":
         assert (predicted.label == targets.y).mean() == score.accuracy

@@ -308,9 +308,6 @@ class GridSettings(ProcessSettings):
             raise ValueError("on a grid only convcnp and convlnp have presets; leave it out")
         return self
 
-    def has_effect(self, key: str, given: object) -> bool:
-        return (self.name in LATENT or not key.startswith("inference.")) and super().has_effect(key, given)
-
     def effects(self) -> dict[str, bool]:
         has_noise = "scale" in LIKELIHOODS[self.likelihood or "gaussian"].parameter_names
         return super().effects() | {
