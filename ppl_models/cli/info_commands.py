@@ -42,7 +42,7 @@ def list_(
 
 
 def example(
-    name: Annotated[str, Argument(help="gap, two-clusters, visits or weather.")] = "gap",
+    name: Annotated[str, Argument(help="gap, two-clusters, visits, weather or fronts.")] = "gap",
     out: Annotated[
         str | None, Option(metavar="FILE", help="A CSV file, or for weather a .nc file; by default, stdout.")
     ] = None,

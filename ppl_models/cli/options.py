@@ -29,14 +29,8 @@ Rows = Annotated[
         show_default=False,
     ),
 ]
-Data = Annotated[
-    list[Path],
-    Argument(
-        metavar="DATA...",
-        help="CSV, TSV, Excel, Parquet, .npz, netCDF or Zarr files. For a field, any may hold side inputs.",
-        show_default=False,
-    ),
-]
+DATA = "CSV, TSV, Excel, Parquet, .npz, netCDF or Zarr files. For a field, any may hold side inputs."
+Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA, show_default=False)]
 # An output is text, since a Path would drop the slash that shows a folder was meant.
 Table = Annotated[str | None, Option(metavar="FILE", help="A CSV file to write; by default, stdout.")]
 TARGET = Option(

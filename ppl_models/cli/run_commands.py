@@ -20,7 +20,10 @@ logger = logging.getLogger(__name__)
 
 def predict(
     run: options.RunFile,
-    data: options.Data,
+    data: Annotated[
+        list[Path] | None,
+        Argument(metavar="DATA...", help=f"{options.DATA} A forecast needs none.", show_default=False),
+    ] = None,
     level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
     context: options.Context = None,
     inference: options.LatentInference = None,
@@ -36,7 +39,9 @@ def predict(
     """Give each row or cell a mean, sds and an interval, or a label and each class's probability."""
     from ppl_models.data.io.netcdf import is_field
 
-    fitted = _load(run, assignments)
+    fitted, data = _load(run, assignments), data or []
+    if not data and not fitted.preprocessor.is_gridded:
+        raise ppl.InputError("Nothing was given to predict at. Name a file of rows after the run.")
     kind = outputs.predictions_kind(out, fitted.preprocessor.is_gridded)
     outputs.check_result(
         out, kind, fitted.preprocessor.is_gridded and all(map(is_field, data)), [run, *data, *(context or [])]

@@ -56,6 +56,8 @@ class ModelTraits:
         receptive_field: The least width that it should see at once, in the first coordinate's units.
         climatology: On a grid, whether it takes each cell's mean in training. None leaves that to the data.
         trusts_context: On a grid, whether a value in the context is its own prediction.
+        lags, lead: On a grid, the settings of those names.
+        takes_others: On a grid, whether it can take further context sets.
         stride: On a grid, a frame's sides must be multiples of this.
         reach: Once it is built, how many cells away an input can affect an output, or None for no limit.
         span: Once it is built for series, the extent of a training task along each encoded coordinate.
@@ -77,6 +79,9 @@ class ModelTraits:
     receptive_field: float | None = None
     climatology: bool | None = None
     trusts_context: bool = False
+    lags: int = 0
+    lead: int = 0
+    takes_others: bool = False
     stride: int = 1
     reach: int | None = None
     span: tuple[float, ...] = ()

@@ -121,6 +121,10 @@ class Query(ABC):
     def candidates(self) -> list[np.ndarray]:
         """For each series or frame, the rows at which something new could be measured."""
 
+    def sites(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If a sensor would stay for every frame, the index of each row's frame and of its site."""
+        return None
+
     def probed(self, *, at_rows: bool) -> list[Probed]:
         """Each series or frame that has a context, probed at its rows or else all around that context."""
         raise NotImplementedError("A table's rows have no context.")

@@ -83,6 +83,9 @@ class Cells(NamedTuple):
         live: Which values of `y` belong to the set.
         known: In a target set, the values that the context holds too, if they are to be their own prediction.
         error: None, since cells have no error bars.
+        others: The targets in any further context sets, such as earlier frames, one set after another. They
+            are NaN where a set has no value.
+        phases: Where the frame falls in any cycles of the year and the day, NaN if that is unknown.
     """
 
     x: Values
@@ -92,6 +95,8 @@ class Cells(NamedTuple):
     live: Values
     known: Values | None = None
     error: None = None
+    others: Values | None = None
+    phases: Values | None = None
 
     @property
     def measured(self) -> Values:

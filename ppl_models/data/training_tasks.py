@@ -70,6 +70,7 @@ class Layout:
         has_baseline: Whether they come with the trend and the seasons of their series.
         is_synthetic: Whether the tasks are those of a `Process`.
         has_climatology: On a grid, whether each cell's mean in training is known.
+        others, cycles: On a grid, how many further context sets and cycles of time a frame has.
         context_share: On a grid, the setting of that name.
     """
 
@@ -88,6 +89,8 @@ class Layout:
     has_baseline: bool = False
     is_synthetic: bool = False
     has_climatology: bool = False
+    others: int = 0
+    cycles: int = 0
     context_share: tuple[float, float] | None = None
 
 

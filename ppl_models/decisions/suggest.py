@@ -9,6 +9,7 @@ from ppl_models.data.io.dataframes import Table
 from ppl_models.data.query import with_columns
 from ppl_models.decisions.batches import Belief, Strategy, choose, first_scores
 from ppl_models.decisions.candidates import Candidates
+from ppl_models.decisions.sensors import place
 from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import PathLike
 from ppl_models.runs.load import load
@@ -16,6 +17,7 @@ from ppl_models.runs.run import Run
 
 _SHORTLIST = 2000  # candidates that get joint draws. A Gaussian process's cost the cube of that.
 _FEWEST_DRAWS = 64  # They give a correlation to about an eighth, which is enough to spread a batch.
+_POOLED_DRAWS = 512  # of whole frames, which give a correlation between two sites to about 0.04
 
 
 def suggest(
@@ -37,7 +39,8 @@ def suggest(
     Args:
         run: A network or a neural process, or its file.
         pool: The candidates, as for `predict`: rows, or the cells of a field.
-        strategy: `variance` to learn the function; `ucb` or `thompson` to find its maximum.
+        strategy: `variance` to learn the function; `ucb` or `thompson` to find its maximum. On a grid,
+            `variance` chooses the sites whose sensors would most lower the variance over the pool's frames.
         n: How many. Each is chosen as if those before it were known, so that a batch spreads out.
         minimize: Whether to look for the minimum instead.
         target: Which of several targets, or which class's probability. `variance` can take all together.
@@ -90,6 +93,8 @@ def _best(
         raise InputError(
             "This run is sure of its function everywhere. Fit by a method that gives a posterior."
         )
+    if strategy == "variance" and not each and (sites := candidates.query.sites()):
+        return _sensors(candidates, sites, groups[0], outputs, np.abs(weight), n)
     if (fewest := min(map(len, groups))) < n:
         if not each:
             raise InputError(f"Cannot suggest {n} of the {fewest} candidate(s) in the pool. Ask for fewer.")
@@ -112,6 +117,34 @@ def _best(
         chosen.append(group[picks])
         values.append(np.multiply(score, -1 if minimize else 1))
     return with_columns(candidates.table(np.concatenate(chosen)), {"score": np.concatenate(values)})
+
+
+def _sensors(
+    candidates: Candidates,
+    sites: tuple[np.ndarray, np.ndarray],
+    free: np.ndarray,
+    outputs: list[int],
+    weight: np.ndarray,
+    n: int,
+) -> pd.DataFrame:
+    """Each site is given as its row in the frame where it is least certain."""
+    (frame, site), sd = (
+        (pd.factorize(index[free])[0] for index in sites),
+        weight * candidates.sd[free][:, outputs],
+    )
+    if (count := site.max() + 1) < n:
+        raise InputError(f"Cannot suggest {n} of the {count} candidate(s) in the pool. Ask for fewer.")
+    frames = frame.max() + 1
+    drawn = candidates.draws(free, -(-_POOLED_DRAWS // frames))[..., outputs]
+    # Past so many frames, some that are evenly spread stand for all.
+    is_kept = frame % (stride := -(-frames // (2 * _POOLED_DRAWS))) == 0
+    errors = np.zeros((len(drawn), -(-frames // stride), count, len(outputs)), "f4")
+    errors[:, frame[is_kept] // stride, site[is_kept]] = np.nan_to_num(
+        weight * (drawn - candidates.mean[free][:, outputs])
+    )[:, is_kept]
+    chosen, falls = place(errors.reshape(-1, *errors.shape[2:]), n)
+    rows = [free[np.where(site == one, np.linalg.norm(sd, axis=1), -1).argmax()] for one in chosen]
+    return with_columns(candidates.table(np.array(rows)), {"score": np.array(falls)})
 
 
 def _require_sense(strategy: str, n: int, minimize: bool, exploration: float) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 
-from ppl_models.data.grids.dimensions import GRIDS, describe, find_axis
+from ppl_models.data.grids.dimensions import GRIDS, Key, describe, find_axis
 from ppl_models.data.grids.field_query import FieldQuery
+from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.query import GridQuery
 from ppl_models.data.grids.scene import Scene
-from ppl_models.data.grids.stations import Places
+from ppl_models.data.grids.stations import Places, Stations
 from ppl_models.data.io.dataframes import Table
+from ppl_models.data.task import Cells
 from ppl_models.errors import InputError
 from ppl_models.files import several
 from ppl_models.plots.style import house_style
@@ -69,21 +71,37 @@ def plot_fields(
         given = {"truth": scene.true_values(keys, query.box, cells.side)} if has_truth else {}
         maps = {
             name: query.target.to_user(values[here])
-            for name, values in (given | {"context": cells.y}).items()
+            for name, values in (given | _context_maps(scene, cells, query.box)).items()
         }
         predicted = dict(query.domain_maps(predict, keys, cells))
-    maps |= {"mean": predicted["mean"], **{f"draw {n + 1}": predicted[f"draw_{n}"] for n in range(draws)}}
-    return _draw(scene, [describe(key) if key else "" for key in keys], maps | {"sd": predicted["sd"]})
+    maps |= {f"draw {n + 1}": predicted[f"draw_{n}"] for n in range(draws)}
+    return _draw(scene, keys, maps | {name: predicted[name] for name in ("mean", "sd")})
 
 
-def _draw(scene: Scene, titles: list[str], maps: dict[str, np.ndarray]) -> Figure:
+def _context_maps(scene: Scene, cells: Cells, box: Box) -> dict[str, np.ndarray]:
+    """The first further set, which a network builds on, and the frames' own cells unless only it is given."""
+    maps = {"context": cells.y} if cells.live.any() or cells.others is None else {}
+    if cells.others is not None:
+        first, targets = scene.encoding.others[0], cells.y.shape[-1]
+        name = f"{first.lag} frame(s) before" if first.lag else "coarse context"
+        maps[name] = cells.others[..., :targets] - scene.bias(box)[..., :targets]
+    return maps
+
+
+def _draw(scene: Scene, keys: list[Key], maps: dict[str, np.ndarray]) -> Figure:
+    titles, stations = [describe(key) if key else "" for key in keys], scene.context.fine
     targets, names = scene.encoding.targets, scene.lattice.names
     rows, columns = scene.lattice.coordinates(scene.box)
-    if any(find_axis(east, names[:1]) for _, east in GRIDS):  # East is across, whichever axis came first.
+    if is_turned := any(
+        find_axis(east, names[:1]) for _, east in GRIDS
+    ):  # East is across, whichever axis came first.
         rows, columns, names = columns, rows, (names[1], names[0])
         maps = {name: values.swapaxes(1, 2) for name, values in maps.items()}
     is_upright = scene.lattice.step[0] != 1 or any(find_axis(north, names[:1]) for north, _ in GRIDS)
-    height = float(np.clip(2.3 * len(rows) / len(columns), 1.2, 3.5))
+    # A degree of longitude is shorter than one of latitude, by the cosine of the latitude.
+    aspect = 1 / max(np.cos(np.radians(rows.mean())), 0.2) if find_axis("latitude", names[:1]) else 1
+    proportions = aspect * max(np.ptp(rows), 1e-9) / max(np.ptp(columns), 1e-9)
+    height = float(np.clip(2.3 * proportions, 1.2, 3.5))
     with house_style():
         shape = (len(titles) * len(targets), len(maps))
         size = (2.3 * shape[1] + 2.2, (height + 0.35) * shape[0] + 0.6)
@@ -99,8 +117,15 @@ def _draw(scene: Scene, titles: list[str], maps: dict[str, np.ndarray]) -> Figur
             for ax, (name, values) in zip(axes, panels.items(), strict=True):
                 style: dict[str, Any] = {"cmap": "YlGnBu" if is_rain else "viridis", "norm": norm}
                 style = {"cmap": "magma", "vmin": 0} if name == "sd" else style
-                mesh = ax.pcolormesh(columns, rows, values, shading="nearest", rasterized=True, **style)
-                ax.set_facecolor(_GAP_COLOUR)
+                points = stations[index] if name == "context" else None
+                shown = values + np.nan if isinstance(points, Stations) else values
+                mesh = ax.pcolormesh(columns, rows, shown, shading="nearest", rasterized=True, **style)
+                if isinstance(points, Stations):
+                    at = points.rows(keys[frame])
+                    across, up = points.places.points[at].T[:: 1 if is_turned else -1]
+                    ax.autoscale(False)
+                    ax.scatter(across, up, 22, points.values[at], edgecolors="k", linewidths=0.4, **style)
+                ax.set(facecolor=_GAP_COLOUR, aspect=aspect if 0.2 < proportions < 5 else "auto")
                 ax.set_title(
                     f"{name}: {titles[frame]}".removesuffix(": ") if ax is axes[0] else name,
                     loc="left",

@@ -23,6 +23,7 @@ from ppl_models.settings import flatten
 _LEARNING_RATE = 1e-3  # A third of the usual one keeps more of what was learned.
 _OF_THE_DATA = ("model.noise_column", "model.periods")
 _COUNTS = {"targets": "target(s)", "sides": "side feature(s)", "axes": "coordinate(s)", "classes": "classes"}
+_COUNTS["others"] = "earlier frame(s) and coarser grid(s)"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from field_support import SMALL, curvilinear, hidden
+from scipy.spatial.distance import pdist
 from scipy.stats import norm
 
 import ppl_models as ppl
@@ -119,7 +120,9 @@ def test_what_is_done_for_want_of_data_is_said(run):
         (GAPPY, WEATHER, "share no frame"),
         (GAPPY, STATIONS.assign(date=STATIONS.time, time="12:00"), "apart from their dates"),
         (GAPPY, STATIONS.rename(columns={"latitude": "y", "longitude": "x"}), "coordinate column"),
-        (GAPPY.elevation, GAPPY, "varies along time"),
+        (GAPPY, GAPPY.expand_dims(member=[0, 1]), "varies along member"),
+        (GAPPY, [GAPPY, GAPPY.rain.rename("wind")], "takes only"),
+        (GAPPY[{"time": [0, 1]}], GAPPY[{"time": [0, 2]}], "model.lags"),
         (GAPPY, GAPPY.rain, "not among"),
         (GAPPY, STATIONS.assign(temperature=STATIONS.temperature + 273), "far outside"),
         (GAPPY, GAPPY.temperature.fillna(-9999), "data.na_values=-9999"),
@@ -132,13 +135,27 @@ def test_data_that_do_not_fit_together_are_refused(run, data, context, message):
 
 
 def test_suggestions_are_new_cells_that_lie_apart(run, filled):
-    chosen = ppl.suggest(run, GAPPY.isel(time=[0]), context=GAPPY, n=3)
+    chosen = ppl.suggest(run, day := GAPPY.isel(time=[0]), context=day, n=3, each=True)
     assert chosen.score.iloc[0] == pytest.approx(float(filled.sd[0].max()), rel=1e-4)
     assert chosen.merge(STATIONS).empty
     assert len(chosen.drop_duplicates(["latitude", "longitude"])) == 3
     each = ppl.suggest(run, GAPPY, context=GAPPY, strategy="ucb", minimize=True, exploration=0, each=True)
     gaps = filled["mean"].where(GAPPY.temperature.isnull())
     np.testing.assert_allclose(each.score, gaps.min(["latitude", "longitude"]), rtol=1e-5)
+
+
+def test_sensors_go_to_the_half_that_has_none(run):
+    west = NEW.assign(temperature=NEW.temperature.where(NEW.longitude < 4))
+    sites = ppl.suggest(run.using({"score.blocks": 8}), west, context=west, n=3)
+    assert (sites.longitude > 4.4).all()
+    assert pdist(sites[["latitude", "longitude"]]).min() > 0.7
+    assert sites.score.is_monotonic_decreasing
+
+
+def test_a_map_with_no_time_stands_for_each_time_of_the_context(run, filled):
+    xr.testing.assert_allclose(
+        run.predict(GAPPY.elevation, context=STATIONS)["mean"], filled["mean"], atol=1e-4
+    )
 
 
 def test_a_pool_without_a_place_is_refused(run):
@@ -149,8 +166,13 @@ def test_a_pool_without_a_place_is_refused(run):
 def test_the_maps_show_what_is_predicted(run, filled):
     figure = ppl.plot_fields(run, STATIONS, count=1, draws=1)
     np.testing.assert_allclose(
-        figure.axes[1].collections[0].get_array().filled(np.nan), filled["mean"][0], atol=1e-4
+        figure.axes[2].collections[0].get_array().filled(np.nan), filled["mean"][0], atol=1e-4
     )
+    first = STATIONS[STATIONS.time == STATIONS.time.min()]
+    np.testing.assert_array_equal(
+        figure.axes[0].collections[1].get_offsets(), first[["longitude", "latitude"]]
+    )
+    assert figure.axes[0].get_aspect() == pytest.approx(1 / np.cos(np.radians(NEW.latitude.mean())))
 
 
 @pytest.mark.parametrize(

@@ -66,20 +66,41 @@ def weather(days: int = 120, *, seed: int = 0) -> xr.Dataset:
     return xr.Dataset(variables, dict(zip(grid, axes, strict=True)))
 
 
+def fronts(days: int = 120, *, seed: int = 0) -> xr.Dataset:
+    """Fields in time: daily `temperature` over hills of some `elevation`, as fronts drift to the east."""
+    rng, (rows, columns) = np.random.default_rng(seed), (24, 32)
+    hills = gaussian_filter(np.random.default_rng(0).normal(size=(rows, columns)), 1.5)
+    height = 250 * (hills - hills.min()) / hills.std()
+    air = gaussian_filter(rng.normal(size=(days, 64, 128)), (2, 4, 4), mode="wrap")
+    air = np.array(
+        [np.roll(one, 3 * day, axis=1)[:rows, :columns] for day, one in enumerate(air / air.std())]
+    )
+    # The air cools with height, and the more so on a cold day.
+    temperature = rng.normal(18 + 3 * air - height * (0.006 - 0.001 * air), 0.1)
+    grid = ("time", "latitude", "longitude")
+    variables = {
+        "elevation": (grid[1:], height.round(), {"units": "m"}),
+        "temperature": (grid, temperature.round(2), {"units": "degC"}),
+    }
+    axes = [pd.date_range("2020-01-01", periods=days), 40 + np.arange(rows) / 4, np.arange(columns) / 4]
+    return xr.Dataset(variables, dict(zip(grid, axes, strict=True)))
+
+
 def example(name: str = "gap", *, seed: int = 0) -> Any:
     """Generate an example data set.
 
     Args:
-        name: The table `gap` or `two-clusters`, the series `visits`, or the fields `weather`.
+        name: The table `gap` or `two-clusters`, the series `visits`, or the fields `weather` or `fronts`.
         seed: Another seed gives other data of the same kind, as for a test set.
 
     Returns:
-        A DataFrame whose last column is the target, or for `weather` an xarray Dataset.
+        A DataFrame whose last column is the target, or for fields an xarray Dataset.
 
     Raises:
         InputError: If there is no example of that name.
     """
-    makers: dict[str, Any] = {"gap": gap, "two-clusters": two_clusters, "visits": visits, "weather": weather}
+    makers: dict[str, Any] = {"gap": gap, "two-clusters": two_clusters, "visits": visits}
+    makers |= {"weather": weather, "fronts": fronts}
     if name not in makers:
         raise InputError(f"There is no example called {name!r}. Choose from {listing(makers)}.")
     return makers[name](seed=seed)

@@ -40,9 +40,10 @@ class Georeference(NamedTuple):
 def require_aligned(layers: Sequence[Layer], lattice: Lattice) -> list[Georeference]:
     """Refuse files that disagree. The result has one entry for each different grid among them."""
     found: list[Georeference] = []
-    for part in (part for layer in layers for part in layer.parts):
-        box = lattice.box(part.axes, part.title)
-        grid = Georeference(part.title, box, grid_mapping(part.array), part.positions())
+    for layer, part in ((one, part) for one in layers for part in one.parts):
+        grid = Georeference(
+            part.title, layer.part_box(part, lattice), grid_mapping(part.array), part.positions()
+        )
         for other in found:
             if fault := other.difference(grid):
                 raise InputError(

@@ -11,6 +11,7 @@ from ppl_models.data.columns.targets import Numbers
 from ppl_models.data.columns.units import same_units
 from ppl_models.data.grids.lattice import Box, Lattice
 from ppl_models.data.grids.slopes import Slopes
+from ppl_models.data.grids.times import Interval
 from ppl_models.errors import InputError
 
 RAIN = "bernoulli-gamma"
@@ -23,6 +24,7 @@ class Variable(BaseModel, frozen=True):
         about: Its `long_name` and `standard_name`, if it has them.
         trace: For rain, the greatest amount that counts as none.
         has_gaps: For a side input, whether it was missing at any cell that had a target.
+        step: For a side input, the spacing of its grid if that is not the target's.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Variable(BaseModel, frozen=True):
     trace: float | None = None
     is_static: bool = False
     has_gaps: bool = False
+    step: tuple[float, float] | None = None
 
     def require_units(self, units: str | None, title: str) -> None:
         if not same_units(units, self.units):
@@ -70,10 +73,22 @@ class Variable(BaseModel, frozen=True):
         return far & (width > 0)
 
 
+class ContextSet(BaseModel, frozen=True):
+    """The targets `lag` frames earlier, or on a coarser grid with cells a `step` apart."""
+
+    lag: int = 0
+    step: tuple[float, float] | None = None
+
+
 class FieldEncoding(BaseModel, frozen=True):
     """The training grid is the first `shape` cells of `lattice`. `dims` tell its frames apart.
 
-    `calendar` is that of their dates. `slopes` has an entry for each target, unless they were not measured.
+    Attributes:
+        calendar: That of the frames' dates, and `interval` the usual time between them.
+        slopes: An entry for each target, unless they were not measured.
+        others: The context sets beside a frame's own cells.
+        lead: For a forecast, by how many frames its context ends before its target.
+        cycles: Those of the year and the day that are inputs.
     """
 
     lattice: Lattice
@@ -84,7 +99,11 @@ class FieldEncoding(BaseModel, frozen=True):
     likelihood: str
     rounding: float
     calendar: str | None = None
+    interval: Interval | None = None
     slopes: tuple[Slopes, ...] = ()
+    others: tuple[ContextSet, ...] = ()
+    lead: int = 0
+    cycles: tuple[str, ...] = ()
 
     @property
     def box(self) -> Box:
@@ -128,12 +147,14 @@ class Background(NamedTuple):
         static: The side inputs that do not vary in time.
         domain: Whether each target is defined there, which at sea it may not be.
         positions: The latitude and longitude of a curvilinear grid, or no channels.
+        bias: By how much each target exceeds its value in each further context set, on average.
     """
 
     climatology: np.ndarray
     static: np.ndarray
     domain: np.ndarray
     positions: np.ndarray
+    bias: np.ndarray
 
 
 def cut(maps: np.ndarray, box: Box, fill: float | None, period: int | None = None) -> np.ndarray:

@@ -55,6 +55,12 @@ class Part:
         return str(self.array.attrs["units"]) if "units" in self.array.attrs else None
 
     @property
+    def step(self) -> tuple[float, float]:
+        """NaN along an axis of one cell."""
+        rows, columns = (np.ptp(axis) / (len(axis) - 1) if axis[1:].size else np.nan for axis in self.axes)
+        return float(rows), float(columns)
+
+    @property
     def frame_dims(self) -> list[str]:
         return [str(dim) for dim in self.array.dims if dim not in self.grid]
 
@@ -159,7 +165,10 @@ class Layer:
         return max(abs(float(part.array.encoding.get("scale_factor", 0))) for part in self.parts)
 
     def box(self, lattice: Lattice) -> Box:
-        return Box.around(lattice.box(part.axes, part.title) for part in self.parts)
+        return Box.around(self.part_box(part, lattice) for part in self.parts)
+
+    def part_box(self, part: Part, lattice: Lattice) -> Box:
+        return lattice.box(part.axes, part.title)
 
     @cached_property
     def match(self) -> Matcher:

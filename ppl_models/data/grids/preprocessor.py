@@ -1,6 +1,6 @@
 """The preprocessor of fields on a grid, which gives a task for each frame."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -21,7 +21,9 @@ from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Request, Rol
 from ppl_models.data.settings import DataSettings
 from ppl_models.files import several
 
-_STORED_MAPS = ("usual", "static", "domain", "positions")  # what a run file calls the fields of `Background`
+# What a run file calls the fields of `Background`. It leaves out the optional ones if they have no channels.
+_OPTIONAL_MAPS = ("positions", "bias")
+_STORED_MAPS = ("usual", "static", "domain", *_OPTIONAL_MAPS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +64,14 @@ class GridPreprocessor(Preprocessor):
             notes.append(f"The likelihood is {RAIN}: a chance of zero, and otherwise a positive amount.")
         if self.background.climatology.size:
             notes.append("On the training grid, each cell's mean in training is one of its inputs.")
+        if cycles := self.encoding.cycles:
+            notes.append(f"So {'are' if cycles[1:] else 'is'} the {' and the '.join(cycles)}.")
         return {"likelihood": self.encoding.likelihood}, notes
 
     def to_tree(self) -> xr.DataTree:
         constants = xr.Dataset({"trained_on": ("frame", self.times.astype(object))})
         for name, maps in zip(_STORED_MAPS, self.background, strict=True):
-            if maps.size or name != "positions":
+            if maps.size or name not in _OPTIONAL_MAPS:
                 constants[name] = ("row", "column", f"{name}_channel"), maps
         root = xr.Dataset(attrs={"encoding": self.encoding.model_dump_json()})
         return xr.DataTree.from_dict({"/": root, "constant_data": constants})
@@ -75,7 +79,10 @@ class GridPreprocessor(Preprocessor):
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> Self:
         constants = tree["constant_data"].to_dataset()
-        maps = {"positions": constants["domain"][..., :0], **constants.data_vars}
+        maps: dict[Hashable, xr.DataArray] = {
+            **dict.fromkeys(_OPTIONAL_MAPS, constants["static"][..., :0]),
+            **constants.data_vars,
+        }
         return cls(
             FieldEncoding.model_validate_json(tree.attrs["encoding"]),
             Background(*(maps[name].to_numpy() for name in _STORED_MAPS)),

@@ -81,7 +81,7 @@ class GridQuery(Query):
             yield name, in_user_units(self.target, name, values)
 
     def batches(self) -> Iterator[Batch]:
-        has_context = any(self.scene.context)
+        has_context = bool(self.scene.context.readers)
         if not has_context:
             warn("There is no context, so a random half of each frame is that, and the other half is scored.")
         for keys, context in self.contexts():
@@ -114,6 +114,10 @@ class GridQuery(Query):
         rows = np.flatnonzero(self._by_row(lacks))
         frames = self._by_row(np.broadcast_to(np.arange(len(lacks))[:, None, None], lacks.shape))[rows]
         return [rows[group] for group in pd.Series(rows).groupby(frames).indices.values()]
+
+    def sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """A site is a cell."""
+        return np.divmod(self.cell_of_each_row(), self.scene.box.size)
 
     def probed(self, *, at_rows: bool) -> list[Probed]:
         """A cell that the context holds is no probe."""

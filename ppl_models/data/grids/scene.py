@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from ppl_models.data.columns.missing_codes import refuse_codes
-from ppl_models.data.grids.dimensions import Key
+from ppl_models.data.grids.context_sets import ContextSources, Reader
+from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable, cut
 from ppl_models.data.grids.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.stations import Places, Stations
 from ppl_models.data.grids.template import Template
+from ppl_models.data.grids.times import phases
 from ppl_models.data.task import Cells
 from ppl_models.errors import InputError, listing
-
-Reader = Layer | Stations
 
 NEARBY = 64  # cells from the targets, within which a source counts. No default network reaches further.
 _WHOLE_FRAME = 100  # cells, which a few places in a gap do not come to
@@ -26,7 +26,7 @@ _WHOLE_FRAME = 100  # cells, which a few places in a gap do not come to
 
 @dataclass(frozen=True)
 class Scene:
-    """`context` and `truth` have an entry for each target, and `sides` for each input; None if not given.
+    """`truth` has an entry for each target, and `sides` for each input; None if not given.
 
     Attributes:
         targets: A field, or a table of places.
@@ -40,7 +40,7 @@ class Scene:
     background: Background
     targets: Template | Places
     truth: Sequence[Reader | None]
-    context: Sequence[Reader | None]
+    context: ContextSources
     sides: Sequence[Layer | None]
     lattice: Lattice
     real_values: Sequence[float] = ()
@@ -62,9 +62,23 @@ class Scene:
         """Whether every target lies on the training grid, or within a cell of it."""
         return self.lattice == self.encoding.lattice and self.box & self.encoding.home.grown(1) == self.box
 
+    @cached_property
+    def unused_times(self) -> list[str]:
+        """Those of the context that no target has, if the run takes no earlier frames."""
+        asked = {dict(key).get(TIME) for key in self.keys}
+        if None in asked or any(one.lag for one in self.encoding.others):
+            return []
+        return sorted(
+            {time for one in self.context.readers for time in one.match.labels.get(TIME, ())} - asked
+        )
+
+    @property
+    def _calendar(self) -> str | None:
+        return "standard" if isinstance(self.targets, Places) else self.targets.layer.parts[0].calendar
+
     def surroundings(self, reach: int | None, stride: int) -> Box:
         """The targets' cells, and as much around them as is both known and within the network's reach."""
-        known = [reader.box(self.lattice) for reader in (*self.context, *self.sides) if reader]
+        known = [reader.box(self.lattice) for reader in (*self.context.readers, *self.sides) if reader]
         known += [self.encoding.box] * (
             self.is_at_home and (reach is not None or isinstance(self.targets, Places))
         )
@@ -84,21 +98,37 @@ class Scene:
     def context_cells(self, keys: Sequence[Key], box: Box) -> Cells:
         """The context of some frames, along a first axis."""
         sides = self.side_inputs(keys, box)
-        y = self.read(self.context, keys, box, sides)
-        for index, variable in enumerate(self.encoding.targets):
-            self.require_familiar(variable, y[..., index])
-        climatology = cut(self.background.climatology, box, None, self.lattice.period)
-        if not self.is_at_home:
-            climatology = climatology + np.nan
-        elif climatology.size:  # Training never saw a value without its cell's mean.
-            is_near = np.zeros(y.shape, bool)
-            is_near[(box & self.encoding.home.grown(1)).within(box)] = True
-            y = np.where(is_near, y, np.float32(np.nan))
-        x, climatology = (
-            np.broadcast_to(maps, (*y.shape[:3], maps.shape[-1]))
-            for maps in (self.encoding.positions(box, self.lattice), climatology)
+        encoding, period = self.encoding, self.lattice.period
+
+        def read(readers: Sequence[Reader | None], frames: Sequence[Key]) -> np.ndarray:
+            values = self.read(readers, frames, box, sides)
+            for index, variable in enumerate(encoding.targets):
+                self.require_familiar(variable, values[..., index])
+            if self.is_at_home and climatology.size:  # Training never saw a value without its cell's mean.
+                is_near = np.zeros(values.shape, bool)
+                is_near[(box & encoding.home.grown(1)).within(box)] = True
+                values[~is_near] = np.nan
+            return values
+
+        def repeated(maps: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(maps, (len(keys), *box.shape, maps.shape[-1]))
+
+        if_at_home = np.float32(0 if self.is_at_home else np.nan)
+        climatology = cut(self.background.climatology, box, None, period) + if_at_home
+        y = read([None] * len(encoding.targets) if encoding.lead else self.context.fine, keys)
+        cells = Cells(
+            repeated(encoding.positions(box, self.lattice)), sides, repeated(climatology), y, ~np.isnan(y)
         )
-        return Cells(x, sides, climatology, y, ~np.isnan(y))
+        if (others := self.context.others(keys, read)) is not None:
+            cells = cells._replace(others=others + self.bias(box))
+        if encoding.cycles:
+            turns = phases(keys, self._calendar, encoding.cycles) + if_at_home
+            cells = cells._replace(phases=repeated(turns[:, None, None]))
+        return cells
+
+    def bias(self, box: Box) -> np.ndarray:
+        """What is added to the further sets, which off the training grid is nothing."""
+        return self.is_at_home * cut(self.background.bias, box, None, self.lattice.period)
 
     def side_inputs(self, keys: Sequence[Key], box: Box) -> np.ndarray:
         static = iter(np.moveaxis(self._remembered(self.background.static, box, np.nan), -1, 0))
@@ -179,7 +209,15 @@ class Scene:
 
     def predictable(self, context: Cells, asked: np.ndarray, *, everywhere: bool) -> np.ndarray:
         """The values `asked` for, without those that lack a side input, unless training had such cells."""
-        if empty := int(np.sum(~context.live.any(axis=(1, 2, 3)))):
+        is_told = context.live.any(axis=(1, 2, 3))
+        is_told |= context.others is not None and ~np.isnan(context.others).all(axis=(1, 2, 3))
+        if empty := int(np.sum(~is_told)):
+            if self.unused_times:
+                raise InputError(
+                    f"{empty:,} frame(s) have no context at their own time, and this run cannot use that of "
+                    f"other times, such as {self.unused_times[0]}. Fit it with --set model.lags=2, or leave "
+                    "those out of the context to get the model's prior."
+                )
             self.remarks["{:,} frame(s) have no context within reach, and get the model's prior."] += empty
         unknown = (asked & ~context.live).any(axis=-1)
         for variable, side in zip(self.encoding.inputs, np.moveaxis(context.side, -1, 0), strict=True):

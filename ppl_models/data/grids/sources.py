@@ -1,4 +1,4 @@
-"""From the files and tables that a user gives to a scene, refusing those that do not fit together."""
+"""From the files and tables that a user gives to a scene, with every grid in its place."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,11 +8,14 @@ import pandas as pd
 
 from ppl_models.data.contexts import sort_sources
 from ppl_models.data.grids.alignment import Georeference, require_aligned
-from ppl_models.data.grids.dimensions import describe
+from ppl_models.data.grids.context_sets import ContextSources, Reader, coarser_readers
+from ppl_models.data.grids.dimensions import TIME, in_time
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable
-from ppl_models.data.grids.lattice import Box, Lattice
+from ppl_models.data.grids.lattice import Lattice
 from ppl_models.data.grids.layers import Layer
-from ppl_models.data.grids.scene import NEARBY, Reader, Scene
+from ppl_models.data.grids.resampling import Resampled, by_step, same_step, without
+from ppl_models.data.grids.scene import Scene
+from ppl_models.data.grids.scene_checks import require_overlap, review
 from ppl_models.data.grids.stations import Places, Stations, table_of_places
 from ppl_models.data.grids.template import Template
 from ppl_models.data.io.dataframes import Table, require_columns
@@ -29,20 +32,20 @@ def open_scene(encoding: FieldEncoding, background: Background, request: Request
     (places, fields), (stations, context_fields) = (
         _sorted(given, encoding, settings) for given in (request.data, request.context)
     )
-    if places is None and not fields:
+    if places is None and not fields and not (encoding.lead and context_fields):
         raise InputError("Nothing was given to predict at. Give a field, or a table of places.")
     how = encoding.names[0], settings.na_values
     with (
         opened(fields, "targets", *how) as sources,
         opened(context_fields, "context", *how) as context_sources,
     ):
-        targets = places or Template.of(sources, encoding)
+        context = _context(encoding, context_sources, stations, settings)
+        targets = places or _template(sources, context_sources, context)
         truth = _readers(encoding, sources, places, "targets") if request.is_scored else []
-        context: list[Reader | None] = [None] * len(encoding.targets)
-        if stations or context_sources:
-            context = _readers(encoding, context_sources, stations, "context")
-        sides = [_side(variable, encoding, sources, context_sources) for variable in encoding.inputs]
-        readers = (getattr(targets, "layer", None), *truth, *context, *sides)
+        sides = [
+            _side(variable, encoding, settings, sources, context_sources) for variable in encoding.inputs
+        ]
+        readers = (getattr(targets, "layer", None), *truth, *context.readers, *sides)
         lattice = _lattice(encoding, background, [reader for reader in readers if isinstance(reader, Layer)])
         scene = Scene(
             encoding,
@@ -56,8 +59,8 @@ def open_scene(encoding: FieldEncoding, background: Background, request: Request
             request.extrapolate,
         )
         if scene.keys:
-            _require_overlap(scene)
-            _review(scene)
+            require_overlap(scene)
+            review(scene)
         yield scene
         for remark, count in scene.remarks.items():
             if count:
@@ -76,17 +79,45 @@ def _sorted(
     ), fields
 
 
-def _review(scene: Scene) -> None:
-    for variable, reader in zip(scene.encoding.targets, scene.context, strict=True):
-        if isinstance(reader, Stations):
-            near = scene.lattice.joined(Box.around([scene.box, scene.encoding.box]).grown(NEARBY))
-            reader.review(scene.keys, near, scene.lattice, (variable.high - variable.low) / 10)
-    overlaps = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.home).size
-    if scene.background.climatology.size and overlaps and not scene.is_at_home:
-        warn(
-            "Some targets lie off the training grid, so no cell's mean in training is used, and those on it "
-            "are predicted less well. Predict the two apart."
-        )
+def _context(
+    encoding: FieldEncoding, sources: list[Source], stations: Places | None, settings: DataSettings
+) -> ContextSources:
+    """A field is one of the coarser sets if it has that one's spacing."""
+    coarser, fine = {}, sources
+    for step, group in by_step(sources, encoding.names, encoding.lattice.names).items():
+        for known in (one.step for one in encoding.others if one.step and same_step(step, one.step)):
+            coarser[known] = coarser_readers(group, encoding.targets, encoding.lattice, settings.real_values)
+            fine = without(fine, group)
+    holds_target = any(name in source.dataset for source in fine for name in encoding.names)
+    readers: list[Reader | None] = [None] * len(encoding.targets)
+    if stations or holds_target or (fine and not coarser):
+        readers = _readers(encoding, fine, stations, "context")
+    usable = [*encoding.names, *(variable.name for variable in encoding.inputs)]
+    for source in sources:
+        if not any(name in source.dataset.variables for name in usable):
+            raise InputError(
+                f"{source.name} holds {listing(source.dataset.data_vars)}, and this run takes only "
+                f"{listing(usable)}. Leave it out of the context, or fit with it among the --inputs."
+            )
+    return ContextSources(encoding, readers, dict(coarser))
+
+
+def _template(sources: list[Source], context_sources: list[Source], context: ContextSources) -> Template:
+    """A map with no time stands for each time that the context tells of: for a forecast, each one's lead."""
+    encoding = context.encoding
+    template = Template.of(sources or [s for s in context_sources if _is_fine(s, encoding)], encoding)
+    times = {time for reader in context.readers for time in reader.match.labels.get(TIME, ())}
+    is_static = any(side.is_static and side.name == template.layer.name for side in encoding.inputs)
+    is_undated = not sources or TIME not in template.layer.match.labels or is_static
+    if not (is_undated and encoding.interval and len(times) > (not encoding.lead)):
+        return template
+    later = sorted((encoding.interval.after(time, encoding.lead) for time in times), key=in_time)
+    return template.at_times(encoding.interval.values(later), encoding)
+
+
+def _is_fine(source: Source, encoding: FieldEncoding) -> bool:
+    steps = by_step([source], encoding.names, encoding.lattice.names)
+    return not any(one.step and same_step(step, one.step) for one in encoding.others for step in steps)
 
 
 def _readers(
@@ -116,12 +147,23 @@ def _readers(
     return [*layers]
 
 
-def _side(variable: Variable, encoding: FieldEncoding, *groups: list[Source]) -> Layer | None:
-    """A static input that is not given is the one from training."""
+def _side(
+    variable: Variable, encoding: FieldEncoding, settings: DataSettings, *groups: list[Source]
+) -> Layer | None:
+    """A static input that is not given is the one from training. A coarser context may have its own copy."""
+    step = variable.step or encoding.lattice.step
     for sources in groups:
+        spacings = by_step(sources, [variable.name], encoding.lattice.names)
+        copies = [s for other in spacings if not same_step(other, step) for s in spacings[other]]
+        sources = without(sources, [source for source in copies if not _is_fine(source, encoding)])
         if layer := Layer.find(variable.name, sources, encoding.lattice.names, encoding.lattice.middle):
             variable.require_units(layer.units, layer.title)
-            return layer
+            if variable.step and not same_step(given := layer.parts[0].step, step):
+                raise InputError(
+                    f"{layer.title} has cells of {given[0]:g} × {given[1]:g}, and had cells of {step[0]:g} × "
+                    f"{step[1]:g} in training. Give it as it was then."
+                )
+            return Resampled.of(layer, settings.real_values) if variable.step else layer
     if not variable.is_static:
         known = [name for sources in groups for source in sources for name in source.dataset.data_vars]
         raise InputError(
@@ -134,7 +176,7 @@ def _side(variable: Variable, encoding: FieldEncoding, *groups: list[Source]) ->
 def _lattice(encoding: FieldEncoding, background: Background, grids: Sequence[Layer]) -> Lattice:
     """That of training, or if the first grid lies between its cells, one of the same spacing."""
     lattice = encoding.lattice
-    if grids and not lattice.holds(axes := grids[0].parts[0].axes):
+    if grids and not isinstance(grids[0], Resampled) and not lattice.holds(axes := grids[0].parts[0].axes):
         for name, step, axis in zip(lattice.names, lattice.step, axes, strict=True):
             if len(axis) > 1 and not np.isclose(np.ptp(axis) / (len(axis) - 1), step, rtol=2e-3):
                 raise InputError(
@@ -150,31 +192,3 @@ def _lattice(encoding: FieldEncoding, background: Background, grids: Sequence[La
     trained = Georeference("training", encoding.box, lattice.mapping, background.positions)
     is_elsewhere = any(map(trained.difference, require_aligned(grids, lattice)))
     return lattice.model_copy(update={"is_elsewhere": is_elsewhere})
-
-
-def _require_overlap(scene: Scene) -> None:
-    is_known = scene.lattice == scene.encoding.lattice and (scene.box & scene.encoding.home).size
-    for variable, layer in zip(scene.encoding.inputs, scene.sides, strict=True):
-        if layer is None and not is_known:
-            raise InputError(
-                f"The input {variable.name!r} is known only on the training grid, and the targets lie "
-                "elsewhere. Add the netCDF file that has it there."
-            )
-    timed = [
-        layer
-        for layer, side in zip(scene.sides, scene.encoding.inputs, strict=True)
-        if layer and not side.is_static
-    ]
-    for reader in filter(None, (*scene.context, *timed)):
-        if reader.frames and not any(map(reader.has, scene.keys)):
-            raise InputError(
-                f"{reader.title} has {describe(next(iter(reader.frames)))} and so on, and the targets have "
-                f"{describe(scene.keys[0])} and so on. They share no frame; give times that match exactly."
-            )
-    for reader in filter(None, (*scene.context, *scene.sides)):
-        turns = scene.lattice.turns(reader.box(scene.lattice))
-        if reader.frames and not any((turn & scene.box.grown(NEARBY)).size for turn in turns):
-            raise InputError(
-                f"{reader.title} lies far from the targets, so the grids do not align. Check that latitude "
-                "and longitude are not swapped."
-            )

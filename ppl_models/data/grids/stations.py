@@ -145,14 +145,18 @@ class Stations:
     def box(self, lattice: Lattice) -> Box:
         return self.places.box(lattice, nearest=True)
 
+    def rows(self, key: Key) -> np.ndarray:
+        """Those that have a value in a frame."""
+        rows = np.zeros(0, int) if (found := self.match(key)) is None else self.frames[found]
+        return rows[~np.isnan(self.values[rows])]
+
     def read(self, keys: Sequence[Key], box: Box, lattice: Lattice) -> np.ndarray:
         total, count = np.zeros((2, len(keys), *box.shape))
         for turn in lattice.turns(box):
             cells = np.round(self.places.cells(lattice)) - [side.start for side in turn]
-            usable = ~np.isnan(self.values) & np.all((cells >= 0) & (cells < box.shape), axis=1)
+            is_inside = np.all((cells >= 0) & (cells < box.shape), axis=1)
             for frame, key in enumerate(keys):
-                rows = np.zeros(0, int) if (found := self.match(key)) is None else self.frames[found]
-                rows = rows[usable[rows]]
+                rows = (rows := self.rows(key))[is_inside[rows]]
                 np.add.at(total[frame], tuple(cells[rows].astype(int).T), self.values[rows])
                 np.add.at(count[frame], tuple(cells[rows].astype(int).T), 1)
         return total / np.where(count > 0, count, np.nan)

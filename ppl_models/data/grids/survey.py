@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -91,7 +92,7 @@ class Survey:
         gaps = np.diff(np.unique(self.sample))
         return float(np.median(gaps)) / np.sqrt(12) if len(gaps) > 20 else 0.0
 
-    def variable(self, *, standardize: bool, is_rain: bool = False, **flags: bool) -> Variable:
+    def variable(self, *, standardize: bool, is_rain: bool = False, **more: Any) -> Variable:
         centre, scale = self.sample.mean(), 1.0 if self.is_flat else self.sample.std()
         if is_rain:
             centre, scale = 0.0, np.sqrt(np.mean(self.sample**2))
@@ -105,7 +106,7 @@ class Survey:
             low=self.low,
             high=self.low if self.is_flat else self.high,
             trace=self.trace if is_rain else None,
-            **flags,
+            **more,
         )
 
     def usual(self) -> np.ndarray | None:

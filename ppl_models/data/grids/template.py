@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ppl_models.data.grids.dimensions import find_axis
+from ppl_models.data.grids.dimensions import TIME, find_axis, holds_dates, time_of
 from ppl_models.data.grids.encoding import FieldEncoding
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.io.netcdf import Source
@@ -55,6 +55,20 @@ class Template:
         lengths = {dim: sum(part.array.sizes[dim] for part in layer.parts) for dim in dims[:1]}
         sizes = dict(array.sizes) | lengths
         return cls(layer, joined, array.dims, tuple(sizes[dim] for dim in array.dims))
+
+    def at_times(self, times: np.ndarray, encoding: FieldEncoding) -> Self:
+        """The same grid, with frames at these times in place of any that it has."""
+        part = self.layer.parts[0]
+        time = time_of(part.array, part.frame_dims)
+        dated = () if time is None else time.dims
+        name = str(dated[0]) if len(dated) == 1 else TIME
+        dims = [name, *(dim for dim in self.dims if dim not in (*dated, name))]
+        coords = self.coords.drop_dims([*dated, name], errors="ignore")
+        coords = coords.drop_vars([key for key in coords.coords if holds_dates(coords[key])])
+        shape = len(times), *(part.array.sizes[dim] for dim in dims[1:])
+        blank = xr.Variable(dims, np.broadcast_to(np.float32(np.nan), shape), None, part.array.encoding)
+        dataset = coords.assign_coords({name: times}).assign({self.layer.name: blank})
+        return self.of([Source(part.source, dataset)], encoding)
 
     def variable(self, values: np.ndarray, attributes: dict[str, Any], *outer: str) -> xr.Variable:
         """Lay out an array of `outer` axes × frames × rising rows × rising columns as the user's is."""

@@ -1,47 +1,50 @@
 """From the user's files to the frames that a process trains on, and those that are held out."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from ppl_models.data.grids.alignment import require_aligned
-from ppl_models.data.grids.dimensions import TIME, Key, describe, in_time
-from ppl_models.data.grids.encoding import RAIN, Background, FieldEncoding, Variable, cut
+from ppl_models.data.grids.context_sets import (
+    ContextSources,
+    coarser_readers,
+    context_sets,
+    encoded,
+    frame_interval,
+    require_shared,
+)
+from ppl_models.data.grids.dimensions import Key
+from ppl_models.data.grids.encoding import RAIN, Background, FieldEncoding, cut
 from ppl_models.data.grids.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.grids.layers import Layer
+from ppl_models.data.grids.resampling import by_step, without
+from ppl_models.data.grids.side_inputs import side_input, side_layer
 from ppl_models.data.grids.slopes import Slopes
+from ppl_models.data.grids.splits import Split, filled, require_values, split_frames
 from ppl_models.data.grids.survey import Survey
+from ppl_models.data.grids.times import spanned_cycles
 from ppl_models.data.io.conventions import grid_mapping
 from ppl_models.data.io.netcdf import Source
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing, warn
+from ppl_models.errors import InputError, listing
 
-_FEWEST_FRAMES = 6  # With fewer, patches of the grid are held out instead.
-_BLOCKS = 6  # of held-out times, so that a year of frames has some in every season
 _SHORTEST_SIDE = 4  # cells, which is the stride of the default network
 _SLOPE_FRAMES, _SLOPE_REACH = 128, 48  # up to two million pairs of cells, which is ample for a few slopes
-
-
-class Split(NamedTuple):
-    """Some frames, the cells whose values may be in a context, and those among them that are predicted."""
-
-    keys: list[Key]
-    visible: np.ndarray
-    scored: np.ndarray
+_NUMBERS_AT_ONCE = 2**22  # which take 32 MB
 
 
 @dataclass(frozen=True)
 class TrainingFields:
-    """`varying` holds the side inputs that are not static."""
+    """`sources` give the targets, and `varying` the side inputs that are not static."""
 
     encoding: FieldEncoding
     background: Background
-    targets: Sequence[Layer]
+    sources: ContextSources
     varying: dict[str, Layer]
     training: Split
     validation: Split
@@ -52,12 +55,8 @@ class TrainingFields:
     def read(self, keys: Sequence[Key], box: Box) -> tuple[np.ndarray, np.ndarray]:
         """The encoded targets and side inputs."""
         encoding, static = self.encoding, iter(np.moveaxis(cut(self.background.static, box, np.nan), -1, 0))
-        y, side = (
-            np.empty((len(keys), *box.shape, len(group)), "f4")
-            for group in (encoding.targets, encoding.inputs)
-        )
-        for index, (target, layer) in enumerate(zip(encoding.targets, self.targets, strict=True)):
-            y[..., index] = target.to_model(layer.read(keys, box, encoding.lattice))
+        y = encoded(encoding.targets, box, encoding.lattice, self.sources.fine, keys)
+        side = np.empty((len(keys), *box.shape, len(encoding.inputs)), "f4")
         for index, variable in enumerate(encoding.inputs):
             side[..., index] = (
                 next(static)
@@ -65,6 +64,9 @@ class TrainingFields:
                 else variable.to_model(self.varying[variable.name].read(keys, box, encoding.lattice))
             )
         return y, side
+
+    def others(self, keys: Sequence[Key], box: Box) -> np.ndarray | None:
+        return self.sources.others(keys, partial(encoded, self.encoding.targets, box, self.encoding.lattice))
 
 
 def training_fields(
@@ -80,22 +82,26 @@ def training_fields(
 
     A variable that is as it was in an `earlier` encoding keeps that one's scaling.
     """
-    targets, lattice, box = _targets(sources, *names)
+    coarser = dict(list(by_step(sources, names[0], names[2]).items())[1:])
+    if coarser and not model.takes_others:
+        raise InputError("The data hold the target on several grids, and a preset takes one. Leave it out.")
+    fine = without(sources, [source for group in coarser.values() for source in group])
+    targets, lattice, box = _targets(fine, *names)
     standardize = settings.standardize
     if box.size > MOST_CELLS:
         raise InputError(
             f"A frame has {box.size:,} cells, and the limit is {MOST_CELLS:,}. Cut out a region."
         )
-    sides = [Layer.require(name, sources, lattice.names, "input", lattice.middle) for name in names[1]]
+    sides = [side_layer(name, fine, sources, lattice, settings) for name in names[1]]
     reference, *_ = require_aligned([*targets, *sides], lattice)
-    training, validation, held_out = _split(targets[0], box, share)
+    training, validation, held_out = split_frames(targets[0], box, share)
     surveys = [Survey.of(layer, training.keys, box, lattice, training.visible) for layer in targets]
     later = [Survey.of(layer, validation.keys, box, lattice, validation.scored) for layer in targets]
     for survey, other in zip(surveys, later, strict=True):
         survey.refuse_codes(settings.real_values)
         other.refuse_codes(settings.real_values, survey.sample[:: len(survey.sample) // 1000 + 1].tolist())
-        _require_values(survey, other, held_out)
-    training, validation = _filled(training, surveys), _filled(validation, later)
+        require_values(survey, other, held_out)
+    training, validation = filled(training, surveys), filled(validation, later)
 
     for survey in surveys:
         if model.likelihood is None and survey.has_stray_negatives:
@@ -113,10 +119,20 @@ def training_fields(
     variables = [one.variable(standardize=standardize, is_rain=is_rain).scaled_as(known) for one in surveys]
     for variable, survey, other in zip(variables, surveys, later, strict=True):
         variable.to_model(np.array([survey.low, other.low]))  # Negative rain is refused before any training.
-    found = [_side(layer, surveys[0], training, validation, lattice, box, settings, known) for layer in sides]
+    found = [
+        side_input(layer, surveys[0], training, validation, lattice, box, settings, known) for layer in sides
+    ]
 
     means = [None if model.climatology is False else survey.usual() for survey in surveys]
     maps = [(mean - v.centre) / v.scale for mean, v in zip(means, variables, strict=True) if mean is not None]
+    calendar, others = targets[0].parts[0].calendar, context_sets(list(coarser), model.lags, model.lead)
+    readers = {
+        step: coarser_readers(group, variables, lattice, settings.real_values)
+        for step, group in coarser.items()
+    }
+    for layer in (layer for group in readers.values() for layer in group if layer):
+        require_aligned([targets[0], layer], lattice)
+        require_shared(layer, targets[0], training.keys, lattice)
     background = Background(
         climatology=_stacked(maps if len(maps) == len(means) else [], box),
         static=_stacked([static for _, static, _ in found if static is not None], box),
@@ -124,7 +140,9 @@ def training_fields(
             [survey.domain() | (other.count > 0) for survey, other in zip(surveys, later, strict=True)], -1
         ),
         positions=reference.positions if reference.box == box else np.zeros((*box.shape, 0), "f4"),
+        bias=np.zeros((*box.shape, len(others) * len(targets)), "f4"),
     )
+    cycles = spanned_cycles(training.keys, calendar) if background.climatology.size else ()
     encoding = FieldEncoding(
         lattice=lattice,
         shape=box.shape,
@@ -135,13 +153,17 @@ def training_fields(
         rounding=min(
             survey.rounding / variable.scale for survey, variable in zip(surveys, variables, strict=True)
         ),
-        calendar=targets[0].parts[0].calendar,
+        calendar=calendar,
+        interval=frame_interval(targets[0], model),
+        others=others,
+        lead=model.lead,
+        cycles=earlier.cycles if earlier else cycles,
     )
     digests = [survey.digest for survey in (*surveys, *later)] + [digest for _, _, digest in found]
     data = TrainingFields(
         encoding,
         background,
-        targets,
+        ContextSources(encoding, targets, dict(readers)),
         {layer.name: layer for layer in sides},
         training,
         validation,
@@ -149,7 +171,23 @@ def training_fields(
         values=int(sum(survey.count.sum() for survey in surveys)),
         fingerprint=hashlib.sha256(repr([encoding, digests]).encode()).hexdigest()[:16],
     )
+    data = _with_bias(data) if coarser else data
     return replace(data, encoding=encoding.model_copy(update={"slopes": _slopes(data)})) if sides else data
+
+
+def _with_bias(data: TrainingFields) -> TrainingFields:
+    """Of each coarser grid. Rain is left as it is, since a shift could make it negative."""
+    keys, box, sets = data.training.keys, data.encoding.box, data.encoding.others
+    (total, count), digest = np.zeros((2, *data.background.bias.shape)), 0
+    for start in range(0, len(keys), size := max(_NUMBERS_AT_ONCE // total.size, 1)):
+        some = keys[start : start + size]
+        errors = np.tile(data.read(some, box)[0], len(sets)) - data.others(some, box)
+        total, count = total + np.nansum(errors, axis=0), count + np.sum(~np.isnan(errors), axis=0)
+        digest = zlib.crc32(np.nan_to_num(errors).tobytes(), digest)
+    is_shifted = np.repeat([one.step is not None for one in sets], len(data.encoding.targets))
+    is_shifted &= bool(data.background.climatology.size) and not data.encoding.is_rain
+    background = data.background._replace(bias=(is_shifted * total / np.maximum(count, 1)).astype("f4"))
+    return replace(data, background=background, fingerprint=f"{int(data.fingerprint, 16) ^ digest:016x}")
 
 
 def _slopes(data: TrainingFields) -> tuple[Slopes, ...]:
@@ -182,7 +220,7 @@ def _targets(
     lattice = Lattice(
         names=part.grid,
         origin=tuple(min(part.axes[axis][0] for part in first.parts) for axis in (0, 1)),
-        step=tuple(np.ptp(axis) / (len(axis) - 1) for axis in part.axes),
+        step=part.step,
         middle=part.middle,
         mapping=grid_mapping(part.array),
     )
@@ -191,91 +229,6 @@ def _targets(
         *(Layer.require(name, sources, part.grid, "target", part.middle) for name in targets[1:]),
     ]
     return layers, lattice, first.box(lattice)
-
-
-def _split(layer: Layer, box: Box, share: float) -> tuple[Split, Split, str]:
-    """A block at the end of each of a few stretches of time, so that every season has one."""
-    keys, everywhere = list(layer.frames), np.ones(box.shape, bool)
-    if is_dated := TIME in layer.match.labels:
-        keys.sort(key=lambda key: in_time(dict(key)[TIME]))
-        turns = pd.factorize(np.array([dict(key)[TIME] for key in keys]))[0]
-    else:
-        turns = np.arange(len(keys))
-    if (count := turns.max() + 1) < _FEWEST_FRAMES:
-        side = int(np.clip(min(box.shape) // 6, 2, 8))
-        rows, columns = np.indices(box.shape) // side
-        held = (2 * rows + columns + 1) % max(round(1 / share), 2) == 0
-        return Split(keys, ~held, ~held), Split(keys, everywhere, held), "held-out patches"
-    stretches = np.array_split(np.arange(count), int(np.clip(count * share / 2, 1, _BLOCKS)))
-    held = np.isin(
-        turns, np.hstack([days[-np.clip(round(share * len(days)), 1, len(days) - 1) :] for days in stretches])
-    )
-    training, validation = (
-        Split([keys[index] for index in np.flatnonzero(part)], everywhere, everywhere)
-        for part in (~held, held)
-    )
-    return training, validation, "held-out times" if is_dated else "held-out frames"
-
-
-def _require_values(survey: Survey, held: Survey, held_out: str) -> None:
-    title = survey.layer.title
-    if not survey.count.any() and not held.count.any():
-        raise InputError(f"{title} is all NaN. Give a field with values in it.")
-    if not survey.count.any() or not held.count.any():
-        raise InputError(
-            f"{title} has values only {'in' if held.count.any() else 'outside'} the {held_out}. Leave out "
-            "its empty parts, or change train.validation_share."
-        )
-    if survey.is_flat:
-        raise InputError(f"{title} is {survey.low:g} everywhere, so there is nothing to learn. Check it.")
-
-
-def _filled(split: Split, surveys: Sequence[Survey]) -> Split:
-    filled = np.any([survey.filled for survey in surveys], axis=0)
-    return split._replace(keys=[split.keys[index] for index in np.flatnonzero(filled)])
-
-
-def _side(
-    layer: Layer,
-    target: Survey,
-    training: Split,
-    validation: Split,
-    lattice: Lattice,
-    box: Box,
-    settings: DataSettings,
-    known: Sequence[Variable],
-) -> tuple[Variable, np.ndarray | None, int]:
-    """Its encoding, its encoded map if it is static, and a digest."""
-    is_static, land = len(layer.frames) == 1, target.count > 0
-    keys = list(layer.frames) if is_static else training.keys
-    survey = Survey.of(layer, keys, box, lattice, land)
-    absent = [] if is_static else [key for key in (*keys, *validation.keys) if not layer.has(key)]
-    if not survey.count.any():
-        cause = (
-            f"lies outside the grid of {target.layer.title}, so the grids do not align"
-            if not (lattice.joined(layer.box(lattice)) & box).size
-            else f"has {describe(next(iter(layer.frames)))} and so on, and not {describe(absent[0])}"
-            if len(absent) >= len(keys)
-            else "is all NaN where the target has values"
-        )
-        raise InputError(f"{layer.title} {cause}. Give one that covers the target's places and times.")
-    survey.refuse_codes(settings.real_values)
-    if not is_static:
-        later = Survey.of(layer, validation.keys, box, lattice, land)
-        later.refuse_codes(settings.real_values, (survey.low, survey.high))
-    if absent:
-        warn(f"{layer.title} lacks {len(absent):,} of the target's frames, such as {describe(absent[0])}.")
-    covered = survey.count[land] >= (1 if is_static else target.count[land])
-    if covered.mean() < 0.9 and not absent:
-        warn(f"{layer.title} has gaps at {1 - covered.mean():.0%} of the cells that have a target.")
-    variable = survey.variable(
-        standardize=settings.standardize, is_static=is_static, has_gaps=not covered.all()
-    ).scaled_as(known)
-    return (
-        variable,
-        variable.to_model(layer.read(keys, box, lattice)[0]) if is_static else None,
-        survey.digest,
-    )
 
 
 def _stacked(maps: Sequence[np.ndarray], box: Box) -> np.ndarray:

@@ -10,7 +10,8 @@ import xarray as xr
 
 from ppl_models.data.grids.dimensions import TIME
 from ppl_models.data.grids.preprocessor import GridPreprocessor
-from ppl_models.data.grids.training_data import Split, TrainingFields, training_fields
+from ppl_models.data.grids.splits import Split
+from ppl_models.data.grids.training_data import TrainingFields, training_fields
 from ppl_models.data.grids.windows import Windows, fits_in_memory, pool
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.io.netcdf import opened
@@ -92,6 +93,8 @@ def _from_fields(
         rounding=encoding.rounding,
         likelihood=encoding.likelihood,
         has_climatology=bool(fields.background.climatology.size),
+        others=len(encoding.others),
+        cycles=len(encoding.cycles),
         context_share=tasks.context_share,
     )
     sampler = partial(windows, fields.training, tasks.window)

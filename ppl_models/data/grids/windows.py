@@ -11,7 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.data.grids.encoding import cut
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.masks import numbers_needed, random_context
-from ppl_models.data.grids.training_data import Split, TrainingFields
+from ppl_models.data.grids.splits import Split
+from ppl_models.data.grids.times import phases
+from ppl_models.data.grids.training_data import TrainingFields
 from ppl_models.data.task import Cells, Task
 from ppl_models.errors import InputError
 
@@ -21,24 +23,36 @@ _PARTIAL_POOL = 2**24  # Smaller, since one is read afresh for each stretch of s
 _WIDEST_PATCH, _FRAMES_IN_A_PATCH = 96, 8  # Larger patches are quicker to read, and make a pool less varied.
 _ANCHORS = 2**18  # One size for every pool, so that a training step compiles once.
 _WITHOUT_CLIMATOLOGY = 0.2  # the share of tasks, so that the process works on other regions too
+_WITHOUT_A_SET = 0.08  # the share of tasks that lack each further set, since a source may be missing
+_WITH_GAPS = 0.5  # the share in which earlier frames have gaps like those of a context
+# The shares that have none of their own cells, if other sets stand in for those. A forecast never has any,
+# but its joint draws feed some back.
+_WITHOUT_CELLS, _FORECASTS_WITHOUT_CELLS = 0.4, 0.75
 
 
 class Windows(eqx.Module):
-    """`y` and `side` are frames × rows × columns × channels.
+    """`y`, `side` and any `others` are frames × rows × columns × channels, and any `phases` lack the grid.
 
     Attributes:
         corners: Where each frame's patch starts on the grid.
         anchors: Frame, row and column of some values that can be targets. Each window holds one.
-        x, climatology, scored: Maps of the whole grid.
+        x, climatology, bias, scored: Maps of the whole grid.
+        is_earlier: For each further set, whether it is an earlier frame.
+        without_cells: The share of tasks whose context is those sets alone.
     """
 
     y: np.ndarray
     side: np.ndarray
+    others: np.ndarray | None
+    phases: np.ndarray | None
     corners: np.ndarray
     anchors: np.ndarray
     x: np.ndarray
     climatology: np.ndarray
+    bias: np.ndarray
     scored: np.ndarray
+    is_earlier: tuple[bool, ...] = eqx.field(static=True)
+    without_cells: float = eqx.field(static=True)
     shape: tuple[int, int] = eqx.field(static=True)
     shares: tuple[float, float] | None = eqx.field(static=True)
     scores_context: bool = eqx.field(static=True)
@@ -49,11 +63,16 @@ class Windows(eqx.Module):
         return False
 
     def draw(self, key: PRNGKeyArray, tasks: int) -> Task[Cells]:
-        count = 7 + numbers_needed((*self.shape, self.y.shape[3]))
+        count = 7 + self._for_a_set * (1 + len(self.is_earlier)) + 2 * bool(self.is_earlier)
         return jax.vmap(self._one)(jax.random.uniform(key, (tasks, count), "float32"))
 
+    @property
+    def _for_a_set(self) -> int:
+        """The uniform numbers that choose its cells."""
+        return numbers_needed((*self.shape, self.y.shape[3]))
+
     def _one(self, uniforms: Array) -> Task[Cells]:
-        which, shift, keeps, turns, others = jnp.split(uniforms, [1, 3, 4, 7])
+        which, shift, keeps, turns, cells, rest = jnp.split(uniforms, [1, 3, 4, 7, 7 + self._for_a_set])
         anchor = jnp.asarray(self.anchors)[(which[0] * _ANCHORS).astype("int32")]
         start = (anchor[1:] - (shift * np.array(self.shape)).astype("int32")).clip(
             0, np.subtract(self.y.shape[1:3], self.shape)
@@ -67,10 +86,30 @@ class Windows(eqx.Module):
         y, side = (window(maps, anchor[0], *start) for maps in (self.y, self.side))
         corner = jnp.asarray(self.corners)[anchor[0]] + start
         x, climatology, scored = (window(maps, *corner) for maps in (self.x, self.climatology, self.scored))
-        live = ~jnp.isnan(y)
-        climatology = jnp.where(keeps < _WITHOUT_CLIMATOLOGY, np.nan, climatology)
-        context = Cells(x, side, climatology, y, live & random_context(others, y.shape, self.shares))
+        live, is_new = ~jnp.isnan(y), keeps < _WITHOUT_CLIMATOLOGY
+        climatology = jnp.where(is_new, np.nan, climatology)
+        context = Cells(x, side, climatology, y, live & random_context(cells, y.shape, self.shares))
+        if self.phases is not None:
+            phases = jnp.where(is_new, np.nan, jnp.asarray(self.phases)[anchor[0]])
+            context = context._replace(phases=jnp.broadcast_to(phases, (*self.shape, len(phases))))
+        if self.others is not None:
+            others = window(self.others, anchor[0], *start) + ~is_new * window(self.bias, *corner)
+            context = self._with_others(context, others, rest)
         return Task((context,), context._replace(live=live & scored & (~context.live | self.scores_context)))
+
+    def _with_others(self, context: Cells, others: Array, uniforms: Array) -> Cells:
+        """Earlier frames have no gaps, or their own, or the context's, as a network of stations does."""
+        (alone, gaps), each, shape = (
+            uniforms[:2],
+            uniforms[2:].reshape(len(self.is_earlier), -1),
+            context.y.shape,
+        )
+        masks = jax.vmap(lambda numbers: random_context(numbers, shape, self.shares))(each)
+        masks = jnp.where(gaps < _WITH_GAPS / 3, context.live, masks)
+        masks |= (gaps > _WITH_GAPS) | ~np.reshape(self.is_earlier, (-1, 1, 1, 1))
+        masks &= each[:, -1, None, None, None] > _WITHOUT_A_SET
+        others = jnp.where(jnp.concatenate(list(masks), axis=-1), others, np.nan)
+        return context._replace(live=context.live & (alone > self.without_cells), others=others)
 
 
 def _mirrored(maps: Array, turns: Array) -> Array:
@@ -100,27 +139,37 @@ def pool(
     else:
         patches = _random_patches(data, split, grid, shape, rng)
     frames, sides = sum(len(keys) for keys, _ in patches), patches[0][1].shape
-    y, side = (np.empty((frames, *sides, len(group)), "f4") for group in (data.targets, data.encoding.inputs))
+    encoding = data.encoding
+    counts = len(encoding.targets), len(encoding.inputs), data.background.bias.shape[-1]
+    y, side, others = (np.empty((frames, *sides, count), "f4") for count in counts)
     corners, start = np.empty((frames, 2), "int32"), 0
     for keys, box in patches:
         here = slice(start, start := start + len(keys))
         (y[here], side[here]), corners[here] = data.read(keys, box), [axis.start for axis in box]
         y[here][:, ~cut(split.visible[..., None], box, False)[..., 0]] = np.nan
+        if encoding.others:
+            others[here] = data.others(keys, box)
 
     scored = cut(split.scored[..., None], grid, False)
     tried = rng.integers(y.shape[:3], size=(4 * _ANCHORS, 3), dtype="int32")
     places = tuple((corners[tried[:, 0]] + tried[:, 1:]).T)
     anchors = tried[~np.isnan(y[tuple(tried.T)]).all(axis=1) & scored[places][:, 0]]
     if not len(anchors):
-        raise InputError(f"{data.targets[0].title} is almost all NaN. Crop it to where it has values.")
+        raise InputError(f"{encoding.names[0]!r} is almost all NaN. Crop it to where it has values.")
+    every = [key for keys, _ in patches for key in keys]
     return Windows(
         y,
         side,
+        others if encoding.others else None,
+        phases(every, encoding.calendar, encoding.cycles) if encoding.cycles else None,
         corners,
         np.resize(anchors, (_ANCHORS, 3)),
         data.encoding.positions(grid, data.encoding.lattice),
         cut(data.background.climatology, grid, None),
+        cut(data.background.bias, grid, None),
         scored,
+        tuple(bool(one.lag) for one in encoding.others),
+        _FORECASTS_WITHOUT_CELLS if encoding.lead else _WITHOUT_CELLS,
         shape,
         shares,
         scores_context,
@@ -129,7 +178,7 @@ def pool(
 
 
 def _channels(data: TrainingFields) -> int:
-    return len(data.targets) + len(data.encoding.inputs)
+    return len(data.encoding.targets) * (1 + len(data.encoding.others)) + len(data.encoding.inputs)
 
 
 def _random_patches(

@@ -35,6 +35,7 @@ class GriddedArchitecture(Architecture, frozen=True):
     Attributes:
         shared: How many of the latent's channels are pooled over a frame.
         shares: The least and the greatest share of cells in a training context, if that was set.
+        others, cycles: How many further context sets and cycles of time a frame has.
     """
 
     training_work = 3.7e12  # in forward passes alone; about ten minutes on two cores
@@ -46,6 +47,8 @@ class GriddedArchitecture(Architecture, frozen=True):
     circular: bool
     homoskedastic: bool
     shares: tuple[float, float] | None
+    others: int = 0
+    cycles: int = 0
 
     @property
     def trusts_context(self) -> bool:
@@ -104,7 +107,7 @@ class GriddedArchitecture(Architecture, frozen=True):
 
     def _unet(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         widths, outputs = (self.width, 3 * self.width // 2, 2 * self.width), self.targets * head.size
-        inputs = context_channels(self.targets, self.sides, self.has_climatology)
+        inputs = context_channels(self.targets, self.sides, self.has_climatology, self.others, self.cycles)
         network = UNet(inputs, widths, self.depth, self.circular, rng)
         readout = Perceptron([self.width, self.width, outputs], rng, last_gain=0.02)
         decoder = (
@@ -112,7 +115,7 @@ class GriddedArchitecture(Architecture, frozen=True):
         )
         marks = self.targets * (head.surprises + 1)
         guide = Guide(marks, widths[2], self.latent, self.circular, rng) if self.has_guide else None
-        return UNetBody(network, readout, decoder, guide, self.circular)
+        return UNetBody(network, readout, decoder, guide, self.circular, bool(self.others))
 
     def _residual(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         first, size, layers, _ = THESIS_SIZES[self.name, self.preset or ""]
@@ -133,7 +136,7 @@ class GriddedArchitecture(Architecture, frozen=True):
         )
 
     def _on_cells(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
-        extras = 2 * (self.sides + self.targets * self.has_climatology)
+        extras = 2 * (self.sides + self.targets * (self.has_climatology + self.others) + 2 * self.cycles)
         marks = self.targets * (self.targets > 1)
         outputs = self.targets * head.size + FEATURES * self.refines_guess
         sizes = sets.Sizes(self.targets + extras + marks, extras, outputs, (2.0, 2.0), _USUAL_CELLS)

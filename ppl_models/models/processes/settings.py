@@ -24,10 +24,11 @@ from ppl_models.models.processes.gridded import THESIS_SIZES, GriddedArchitectur
 from ppl_models.models.processes.scattered import ScatteredArchitecture
 from ppl_models.nn.grids.unet import STRIDE
 from ppl_models.nn.set_networks import HEADS
-from ppl_models.settings import Count, Positive, Settings
+from ppl_models.settings import Count, Integer, Positive, Settings
 
 _MOST_TRAINING_CELLS = 2**14  # in a task, beyond which training would take days on a CPU
 _THESIS_DENSITY, _THESIS_FIELD = 64.0, 2.0
+_MOST_LAGS = 48  # Each adds a copy of the frames to those that training holds.
 _NOISE_FLOOR = 0.002  # of the target's sd. Without one, the likelihood of a noiseless value has no bound.
 _FOR_GRIDS = (
     "train.window",
@@ -287,6 +288,15 @@ class GridSettings(ProcessSettings):
         description="on a grid, whether each cell's mean in training is an input. Unset, it is where there "
         "are enough frames, unless the model is a preset",
     )
+    lags: Integer = Field(
+        0, ge=0, le=_MOST_LAGS, description="on a grid, how many earlier frames are context"
+    )
+    lead: Integer = Field(
+        0,
+        ge=0,
+        description="on a grid, forecast so many frames ahead. The context is the frame that far back, and "
+        "the lags before it",
+    )
     global_latent: bool = Field(
         False, description="on a grid, pool part of a convlnp's latent over the frame"
     )
@@ -314,7 +324,7 @@ class GridSettings(ProcessSettings):
             "model.latent": self.name in LATENT and not self.preset,
             "model.global_latent": self.name == "convlnp",
             "model.circular": self.name in CONVOLUTIONAL,
-            "model.climatology": not self.preset,
+            **dict.fromkeys(("model.climatology", "model.lags", "model.lead"), not self.preset),
             "model.homoskedastic": has_noise,
             "model.noise_floor": has_noise,
             "train.low_noise_share": self.name in LATENT and has_noise,
@@ -334,6 +344,9 @@ class GridSettings(ProcessSettings):
             is_equivariant=convolutional,
             climatology=False if self.preset else self.climatology,
             trusts_context=not (self.preset or self.homoskedastic),
+            lags=self.lags,
+            lead=self.lead,
+            takes_others=not self.preset,
             stride=STRIDE if convolutional and not self.preset else 1,
         )
 
@@ -353,6 +366,8 @@ class GridSettings(ProcessSettings):
             targets=layout.targets,
             sides=layout.sides,
             has_climatology=layout.has_climatology,
+            others=layout.others,
+            cycles=layout.cycles,
             likelihood=layout.likelihood,
             noise_floor=self._floor(layout, _NOISE_FLOOR),
             width=self.width or width,

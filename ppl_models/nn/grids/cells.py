@@ -57,4 +57,5 @@ def in_line(maps: Array) -> Array:
 
 
 def _extras(cells: Cells) -> Array:
-    return flagged(jnp.concatenate([cells.side, cells.climatology], axis=-1))
+    maps = [cells.side, cells.climatology, cells.others, cells.phases]
+    return flagged(jnp.concatenate([one for one in maps if one is not None], axis=-1))

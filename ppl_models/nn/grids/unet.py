@@ -23,31 +23,58 @@ _LATENT_BLOCKS = (
 )
 
 
-def context_channels(targets: int, sides: int, has_climatology: bool) -> int:
-    return targets * (2 + 2 * len(_BLURS) + 2 * has_climatology) + 3 * sides
+def context_channels(targets: int, sides: int, has_climatology: bool, others: int, cycles: int) -> int:
+    of_a_set = 2 + 2 * len(_BLURS)
+    return targets * (of_a_set + 2 * has_climatology + (of_a_set + 2) * others) + 3 * sides + 4 * cycles
 
 
 def summarise(context: Cells, head: GridHead, circular: bool) -> tuple[Array, Array]:
-    """The network's inputs, and a plain interpolation of the context for it to improve on."""
+    """The network's inputs, and a plain interpolation of the context for it to improve on.
+
+    What is interpolated is the departure from the first further set, and that set's from the climatology.
+    """
     climatology, live = head.signal(context.climatology), context.live.astype("float32")
-    level = jnp.nan_to_num(climatology) if climatology.shape[-1] else 0 * live
-    anomaly = live * (head.signal(context.y) - level)
-    parts, smooth = [live, flagged(climatology), flagged(context.side)], 0 * live
+    level, more = jnp.nan_to_num(climatology) if climatology.shape[-1] else 0 * live, list[Array]()
+    if context.others is not None:
+        level, more = _on_others(head.signal(context.others), level, live, circular)
+    if context.phases is not None:
+        more.append(flagged(context.phases))
+    scales, residual, smooth = _interpolated(live * (head.signal(context.y) - level), live, circular)
+    parts = [live, flagged(climatology), flagged(context.side), *scales]
+    parts += [2 * _contrast(context.side, live, circular), 5 * residual, *more]
+    return jnp.concatenate(parts, axis=-1), level + smooth
+
+
+def _on_others(others: Array, level: Array, context: Array, circular: bool) -> tuple[Array, list[Array]]:
+    """The first set with its gaps filled, and the network's inputs from all of them."""
+    targets, live = level.shape[-1], (~jnp.isnan(others)).astype("float32")
+    sets = others.shape[-1] // targets
+    scales, residual, smooth = _interpolated(jnp.nan_to_num(others - jnp.tile(level, sets)), live, circular)
+    first, later = jnp.split(smooth + residual, [targets], axis=-1)
+    changes = jnp.concatenate([first, 3 * (later - jnp.tile(first, sets - 1))], axis=-1)
+    return level + first, [live, *scales, 5 * residual, changes, 2 * _contrast(changes, context, circular)]
+
+
+def _interpolated(values: Array, live: Array, circular: bool) -> tuple[list[Array], Array, Array]:
+    """The density and the detail at each scale, what the `live` values have beyond those, and their sum."""
+    scales, smooth = [], 0 * live
     for index, (width, reach) in enumerate(_BLURS):
         density, total = jnp.split(
-            blurred(jnp.concatenate([live, anomaly], -1), width, reach, circular), 2, -1
+            blurred(jnp.concatenate([live, values], -1), width, reach, circular), 2, -1
         )
         change = (total - density * smooth) / (density + _WEAK)
-        parts += [jnp.log1p(2 * density) / (3 - index), change * (3 if index else 1)]
+        scales += [jnp.log1p(2 * density) / (3 - index), change * (3 if index else 1)]
         smooth += change
+    return scales, values - live * smooth, smooth
 
-    # How a cell's side inputs differ from those of the context around it.
-    side, weight = jnp.nan_to_num(context.side), live.max(axis=-1, keepdims=True) * ~jnp.isnan(context.side)
+
+def _contrast(maps: Array, live: Array, circular: bool) -> Array:
+    """How each cell of some maps differs from those where the context around it is `live`."""
+    values, weight = jnp.nan_to_num(maps), live.max(axis=-1, keepdims=True) * ~jnp.isnan(maps)
     density, total = jnp.split(
-        blurred(jnp.concatenate([weight, weight * side], -1), *_BLURS[1], circular), 2, -1
+        blurred(jnp.concatenate([weight, weight * values], -1), *_BLURS[1], circular), 2, -1
     )
-    contrast = ~jnp.isnan(context.side) * (density * side - total) / (density + _WEAK)
-    return jnp.concatenate([*parts, 2 * contrast, 5 * (anomaly - live * smooth)], axis=-1), level + smooth
+    return ~jnp.isnan(maps) * (density * values - total) / (density + _WEAK)
 
 
 def _blocks(count: int, channels: int, circular: bool, rng: np.random.Generator) -> tuple[Block, ...]:
@@ -152,6 +179,7 @@ class UNetBody(GriddedBody):
     decoder: Decoder | None
     informed: Guide | None
     circular: bool = eqx.field(static=True)
+    has_others: bool = eqx.field(static=True)
 
     def encode(self, task: Task[Cells], head: GridHead) -> Encoded:
         inputs, smooth = summarise(task.context, head, self.circular)
@@ -182,7 +210,7 @@ class UNetBody(GriddedBody):
         if self.circular or (self.decoder is not None and self.decoder.shared):
             return None
         latent = 0 if self.decoder is None else 2 * STRIDE * (_LATENT_BLOCKS + 1)
-        return _BLURS[0][1] + self.network.reach + latent
+        return _BLURS[0][1] * (1 + self.has_others) + self.network.reach + latent
 
     @property
     def stride(self) -> int:

@@ -210,7 +210,6 @@ def test_public_files_are_read_as_they_are(name, target, likelihood):
             ],
             "do not align",
         ),
-        (lambda weather: [weather.drop_vars("rain"), weather.rain[:, ::2]], "do not align"),
         (
             lambda weather: [
                 weather.drop_vars("rain"),

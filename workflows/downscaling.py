@@ -1,0 +1,58 @@
+"""A fine field from a coarse one and the elevation, beside interpolation with a correction for each cell.
+
+The coarse field is the mean of blocks of the fine one, and the stations are some of its cells with noise. So
+the two agree better than a real model's output would with real stations.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from benchmarks.common import cached_rows, command_line, digest, save_summary
+from support.weather import Weather, of_guess, of_run
+
+import ppl_models as ppl
+from ppl_models.settings import section
+
+
+def interpolated(coarse: xr.DataArray, fine: xr.DataArray) -> xr.DataArray:
+    """Bilinearly from the cells that have values, and as at the edge beyond it."""
+    cells = {dim: fine[dim].clip(coarse[dim].min(), coarse[dim].max()).to_numpy() for dim in fine.dims[1:]}
+    total, weight = (maps.interp(cells) for maps in (coarse.fillna(0), coarse.notnull().astype(float)))
+    return (total / weight).assign_coords(fine.coords)
+
+
+def measure(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
+    data, factor = Weather.of(name, budget), budget["factor"]
+    whole = {dim: slice(size - size % factor) for dim, size in list(data.field.sizes.items())[1:]}
+    data = data._replace(field=data.field.isel(whole))
+    coarse = data.field.coarsen(dict.fromkeys(whole, factor)).mean()
+    run = data.fitted(section(budget, "settings"), out, coarse[~data.is_test])
+    errors, given = (interpolated(coarse, data.field) - data.field).to_numpy(), coarse[data.is_test]
+    bias = xr.DataArray(errors[~data.is_test]).mean("dim_0").to_numpy()
+    stations = data.seen(budget["stations"])[data.is_test]
+    stations += np.random.default_rng(2).normal(0, budget["noise"], stations.shape)
+    figure = ppl.plot_fields(run, given, test=data.test, draws=1)
+    figure.savefig(out / f"{name}.png", dpi=70)
+    return [
+        {"method": "convcnp"} | of_run(run, data.test, given),
+        {"method": "convcnp, with stations"} | of_run(run, data.test, [given, stations]),
+        {"method": "interpolation"} | of_guess(errors, data.is_test),
+        {"method": "interpolation, corrected"} | of_guess(errors - bias, data.is_test),
+    ]
+
+
+def main() -> None:
+    budget, out = command_line(__file__, __doc__, optional=("settings.", "data."))
+    parts = []
+    for name in budget["sets"]:
+        path = out / "jobs" / f"downscaling_{name}-{digest(budget | {'sets': name})}.nc"
+        parts.append(cached_rows(path, measure, (name, budget, out), True, set=name, budget=budget["budget"]))
+        print(parts[-1].drop(columns="machine").round(3).to_string(index=False), flush=True)
+    save_summary(pd.concat(parts, ignore_index=True), out / "downscaling.csv")
+
+
+if __name__ == "__main__":
+    main()

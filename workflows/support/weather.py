@@ -1,0 +1,73 @@
+"""What the workflows on weather share: a field with its held-out days, one fit, and the scores of a guess."""
+
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from benchmarks.common import digest, fitted_once, peak_gigabytes, public_file
+from scipy.stats import norm
+
+import ppl_models as ppl
+from ppl_models.settings import section
+
+
+class Weather(NamedTuple):
+    """`field` is time × latitude × longitude, and `static` has any side inputs."""
+
+    name: str
+    field: xr.DataArray
+    static: xr.Dataset
+    is_test: np.ndarray
+
+    @classmethod
+    def of(cls, name: str, budget: dict[str, Any]) -> Self:
+        """The test days are those from the year `test_from` on, or else five in a row of every thirty."""
+        about = section(budget, f"data.{name}")
+        files = [xr.load_dataset(public_file(file)) for file in about["files"]] or [ppl.example("weather")]
+        field = files[0][about["target"]].reset_coords(drop=True)
+        field = field.rename({field.dims[0]: "time"})
+        inputs = [next(file[side] for file in files if side in file) for side in about.get("inputs", ())]
+        is_test = np.isin(np.arange(len(field)) % 30, range(10, 15))
+        if "test_from" in about:
+            is_test = field.time.dt.year.to_numpy() >= about["test_from"]
+        return cls(name, field, xr.Dataset({side.name: side for side in inputs}), is_test)
+
+    @property
+    def training(self) -> xr.DataArray:
+        return self.field[~self.is_test]
+
+    @property
+    def test(self) -> xr.DataArray:
+        return self.field[self.is_test]
+
+    def fitted(self, settings: dict[str, Any], out: Path, *coarser: xr.DataArray) -> ppl.Run:
+        warnings.simplefilter("ignore")
+        path = out / "runs" / f"{self.name}-{digest([settings, [one.shape for one in coarser]])}.nc"
+        data, inputs = [self.training, self.static, *coarser], list(self.static.data_vars)
+        return fitted_once(path, data, self.field.name, inputs=inputs, settings=settings)
+
+    def seen(self, share: float, seed: int = 1) -> xr.DataArray:
+        """Every day at the same few cells, as from a network of stations."""
+        return self.field.where(np.random.default_rng(seed).random(self.field.shape[1:]) < share)
+
+
+def of_run(run: ppl.Run, truth: xr.DataArray, context: Any) -> dict[str, Any]:
+    score = run.using({"score.autoregressive": False}).score(truth, context=context)
+    fit = {"steps": run.check().facts["steps"], "seconds": run.record.seconds, "gigabytes": peak_gigabytes()}
+    return (
+        {key: score[key] for key in ("rmse", "crps", "coverage")}
+        | fit
+        | {"converged": float(run.check().converged)}
+    )
+
+
+def of_guess(errors: np.ndarray, is_test: np.ndarray) -> dict[str, float]:
+    """The guess is taken for a Gaussian, with each cell's root mean square error in training for its sd."""
+    with warnings.catch_warnings(action="ignore"):  # The sea has no errors to average.
+        sd = np.sqrt(np.nanmean(errors[~is_test] ** 2, axis=0))
+    z = errors[is_test] / sd
+    crps = sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
+    coverage = np.mean(np.abs(z[~np.isnan(z)]) < norm.ppf(0.95))
+    return {"rmse": np.sqrt(np.nanmean(errors[is_test] ** 2)), "crps": np.nanmean(crps), "coverage": coverage}
