@@ -11,24 +11,26 @@ export XLA_FLAGS
 export JAX_COMPILATION_CACHE_DIR="$PWD/.jax_cache" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.02
 export OPENBLAS_NUM_THREADS=1
 trap 'rm -r "$PPL_RESULTS"' EXIT
-# The longest come first, and those on one line share a folder.
-xargs -L 1 -P 2 sh -ec 'for name in "$0" "$@"; do
-    python "workflows/$name.py" --budget smoke --out "$PPL_RESULTS/$0"
+# The longest come first, and those on one line share a folder. The first word says whether XLA skips most of its
+# optimisations, which pays where the code hardly runs.
+xargs -L 1 -P 2 sh -ec 'for name in "$@"; do
+    JAX_DISABLE_MOST_OPTIMIZATIONS=$0 python "workflows/$name.py" --budget smoke --out "$PPL_RESULTS/$1"
 done' <<LIST
-posterior_study
-precipitation bayesian_optimisation
-np_synthetic np_likelihood_bounds
-uci
-networks_and_processes
-example_audit
-slides_cnn
-reference_suite
-np_series
-image_completion
-temperature
-in_between
-expressiveness
-depth
-active_learning
+false posterior_study
+true precipitation bayesian_optimisation
+true np_synthetic np_likelihood_bounds
+true forecasting downscaling sensor_placement
+false uci
+false networks_and_processes
+false example_audit
+false slides_cnn
+false reference_suite
+true np_series
+true image_completion
+true temperature
+false in_between
+false expressiveness
+false depth
+false active_learning
 LIST
 jupyter execute analysis/*.ipynb

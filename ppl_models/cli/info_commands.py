@@ -44,7 +44,7 @@ def list_(
 def example(
     name: Annotated[str, Argument(help="gap, two-clusters, visits, weather or fronts.")] = "gap",
     out: Annotated[
-        str | None, Option(metavar="FILE", help="A CSV file, or for weather a .nc file; by default, stdout.")
+        str | None, Option(metavar="FILE", help="A CSV file, or for fields a .nc file; by default, stdout.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Another seed gives other rows.")] = 0,
 ) -> None:

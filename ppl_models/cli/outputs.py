@@ -93,6 +93,7 @@ def _add_up_to_one(cells: list[str]) -> bool:
 
 def write_example(name: str, seed: int, out: str | None) -> None:
     from ppl_models.data.datasets.examples import example
+    from ppl_models.data.io.netcdf import is_gridded
 
     def is_example(path: Path) -> bool:
         with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +111,7 @@ def write_example(name: str, seed: int, out: str | None) -> None:
         if is_netcdf(out)
         else Kind("this example", is_example)
     )
-    check_result(out, kind, name == "weather")
+    check_result(out, kind, is_gridded(data))
     write_result([data.assign_attrs(source=_EXAMPLE_MARK) if is_netcdf(out) else data], out, kind)
 
 

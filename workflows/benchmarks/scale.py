@@ -17,7 +17,7 @@ from common import command_line, in_fresh_process, timed_command, write
 import ppl_models as ppl
 
 USUAL = {"rows": 1000, "inputs": 10, "width": 100, "draws": 2000, "rows predicted": 100_000, "series": 300}
-USUAL["grid cells"] = 64**2
+USUAL |= {"grid cells": 64**2, "points predicted": 20_000}
 NOISE = 0.1
 
 FIT = "fit rows.csv --target y --out run.nc --set model.likelihood=gaussian"
@@ -35,6 +35,15 @@ def prepared(axis: str, size: int, folder: Path) -> list[str]:
     if axis == "series":
         ppl.Process("matern", 0.01).tables(size)[1].to_csv(folder / "rows.csv", index=False)
         return ["fit rows.csv --target y --series task --coords x --set train.steps=300 --out run.nc"]
+    if axis == "points predicted":
+        rows = ppl.Process("matern", 0.01).tables(300)[1]
+        rows.to_csv(folder / "rows.csv", index=False)
+        rows[rows.task == 0].to_csv(folder / "context.csv", index=False)
+        pd.DataFrame({"task": 0, "x": np.linspace(-1.9, 1.9, size)}).to_csv(folder / "new.csv", index=False)
+        return [
+            "fit rows.csv --target y --series task --coords x --model tnp --set train.steps=5 --out run.nc",
+            "predict run.nc new.csv --context context.csv --out predicted.csv",
+        ]
     if axis == "grid cells":
         rng, side = np.random.default_rng(0), np.arange(round(size**0.5))
         waves = np.sin(side / 7 + rng.uniform(0, 6, (40, 1, 1))) * np.cos(side[:, None] / 5)
