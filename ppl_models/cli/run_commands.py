@@ -22,7 +22,11 @@ def predict(
     run: options.RunFile,
     data: Annotated[
         list[Path] | None,
-        Argument(metavar="DATA...", help=f"{options.DATA} A forecast needs none.", show_default=False),
+        Argument(
+            metavar="DATA...",
+            help=f"{options.DATA} On a grid, by default the context's frames.",
+            show_default=False,
+        ),
     ] = None,
     level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
     context: options.Context = None,
@@ -40,8 +44,6 @@ def predict(
     from ppl_models.data.io.netcdf import is_field
 
     fitted, data = _load(run, assignments), data or []
-    if not data and not fitted.preprocessor.is_gridded:
-        raise ppl.InputError("Nothing was given to predict at. Name a file of rows after the run.")
     kind = outputs.predictions_kind(out, fitted.preprocessor.is_gridded)
     outputs.check_result(
         out, kind, fitted.preprocessor.is_gridded and all(map(is_field, data)), [run, *data, *(context or [])]

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from ppl_models.data.grids.dimensions import GRIDS, Key, describe, find_axis
 from ppl_models.data.grids.field_query import FieldQuery
 from ppl_models.data.grids.lattice import Box
+from ppl_models.data.grids.preprocessor import GridPreprocessor
 from ppl_models.data.grids.query import GridQuery
 from ppl_models.data.grids.scene import Scene
 from ppl_models.data.grids.stations import Places, Stations
@@ -50,15 +51,17 @@ def plot_fields(
     Raises:
         InputError: If the run is not on a grid, or the data give no frame to draw.
     """
-    if not run.preprocessor.is_gridded:
+    if not isinstance(run.preprocessor, GridPreprocessor):
         raise InputError("This draws a process on a grid. For series, use plot_series.")
     if not several(context) and not several(test):
         raise InputError("There is no frame to draw. Give a context, or test data.")
     if count < 1:
         raise InputError(f"Cannot draw {count} frames. Give a count from 1 up.")
     predict, has_truth = run.predict_fn(inference, None, draws), bool(several(test))
+    # Further sets may lie on another grid or at other times than the frames that they tell of.
+    frames = [] if run.preprocessor.encoding.others else context
     with run.open_query(
-        test if test is not None and has_truth else context, context, seed, is_scored=has_truth
+        test if test is not None and has_truth else frames, context, seed, is_scored=has_truth
     ) as query:
         assert isinstance(query, GridQuery)
         if not (keys := (scene := query.scene).keys):
@@ -110,6 +113,7 @@ def _draw(scene: Scene, keys: list[Key], maps: dict[str, np.ndarray]) -> Figure:
         )
         for axes, (frame, index) in zip(grid, np.ndindex(len(titles), len(targets)), strict=True):
             target = targets[index]
+            axes[0].set_ylabel(titles[frame].removeprefix("time "), fontsize=9)
             panels = {name: values[frame, ..., index] for name, values in maps.items()}
             low, high = np.nanpercentile([panels[name] for name in panels if name != "sd"], [0.1, 99.9])
             is_rain = target.trace is not None
@@ -123,19 +127,20 @@ def _draw(scene: Scene, keys: list[Key], maps: dict[str, np.ndarray]) -> Figure:
                 if isinstance(points, Stations):
                     at = points.rows(keys[frame])
                     across, up = points.places.points[at].T[:: 1 if is_turned else -1]
-                    ax.autoscale(False)
                     ax.scatter(across, up, 22, points.values[at], edgecolors="k", linewidths=0.4, **style)
                 ax.set(facecolor=_GAP_COLOUR, aspect=aspect if 0.2 < proportions < 5 else "auto")
-                ax.set_title(
-                    f"{name}: {titles[frame]}".removesuffix(": ") if ax is axes[0] else name,
-                    loc="left",
-                    fontsize=9,
-                )
+                ax.set_title(name, loc="left", fontsize=9)
                 if ax in axes[-2:]:
                     figure.colorbar(
                         mesh, ax=ax, label=target.name + (f" ({target.units})" if target.units else "")
                     )
+        grid[0, 0].set(xlim=_edges(columns), ylim=_edges(rows))  # Stations may lie beyond the map.
         grid[0, 0].yaxis.set_inverted(not is_upright)
         figure.supxlabel(names[1], fontsize=10)
         figure.supylabel(names[0], fontsize=10)
     return figure
+
+
+def _edges(centres: np.ndarray) -> tuple[float, float]:
+    half = np.ptp(centres) / (2 * len(centres) - 2) if centres[1:].size else 0.5
+    return centres[0] - half, centres[-1] + half

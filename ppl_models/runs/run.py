@@ -76,7 +76,7 @@ class Run(Generic[PreprocessorT, PredictorT]):
 
     def predict(
         self,
-        data: Table,
+        data: Table | None = None,
         *,
         level: float = 0.9,
         context: Table | None = None,
@@ -89,7 +89,7 @@ class Run(Generic[PreprocessorT, PredictorT]):
 
         Args:
             data: A table or its file. A process on a grid also takes a field, or a list of which any field
-                may hold side inputs.
+                may hold side inputs. Without any, it predicts the context's frames, or forecasts from them.
             level: The probability of the central interval between `lower` and `upper`.
             context: For a neural process, what has been seen of the same series or frames.
             inference: For a latent process, a backend to infer the latent with, in place of the encoder.
@@ -106,7 +106,7 @@ class Run(Generic[PreprocessorT, PredictorT]):
             InputError: If the data or the context cannot be used, or an argument does not suit this run.
         """
         predict_fn = self.predict_fn(inference, level, draws, smooth)
-        with self.open_query(data, context, seed) as query:
+        with self.open_query(self._given(data), context, seed) as query:
             return query.result(predict_fn)
 
     def score(
@@ -293,9 +293,9 @@ class Run(Generic[PreprocessorT, PredictorT]):
 
         return PredictFn(function, level, draws)
 
-    def predict_in_parts(self, data: Table, **options: Any) -> Iterator[pd.DataFrame | xr.Dataset]:
+    def predict_in_parts(self, data: Table | None, **options: Any) -> Iterator[pd.DataFrame | xr.Dataset]:
         """What `predict` gives, with a file's text left alone, in parts if there are no joint draws."""
-        preprocessor, settings = self.preprocessor, self.file_settings
+        preprocessor, settings, data = self.preprocessor, self.file_settings, self._given(data)
         parts = (
             [preprocessor.read(data, settings)]
             if options.get("draws")
@@ -309,6 +309,11 @@ class Run(Generic[PreprocessorT, PredictorT]):
             ):
                 result = self.predict(part, **options)
             yield result
+
+    def _given(self, data: Table | None) -> Table:
+        if data is None and not self.preprocessor.is_gridded:
+            raise InputError("Nothing was given to predict at. Give some rows.")
+        return [] if data is None else data
 
     def _predictor_for(
         self, inference: str | None, *, is_scored: bool = False

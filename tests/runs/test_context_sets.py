@@ -74,6 +74,8 @@ def test_with_no_targets_each_day_of_the_context_gives_the_next(forecast, tmp_pa
         (NEW[1], NEW[0].drop_vars("time"), "need times"),
         (NEW[1].drop_vars("time"), None, "need times"),
         (NEW, coarse(NEW), "do not align"),
+        (None, NEW.assign_coords(time=range(33)), "need times"),
+        (NEW, NEW.convert_calendar("noleap"), "no date in the noleap calendar"),
     ],
 )
 def test_a_context_that_a_forecast_cannot_use_is_refused(forecast, data, context, message):

@@ -158,6 +158,12 @@ def test_a_map_with_no_time_stands_for_each_time_of_the_context(run, filled):
     )
 
 
+def test_the_dates_beside_a_static_map_are_the_targets(run, filled):
+    with pytest.warns(ppl.DataWarning, match="3 time.s. that the targets lack"):
+        found = run.predict(GAPPY.drop_vars(["temperature", "rain"]).isel(time=[3]), context=GAPPY)
+    xr.testing.assert_allclose(found["mean"], filled["mean"][3:], atol=1e-4)
+
+
 def test_a_pool_without_a_place_is_refused(run):
     with pytest.raises(ppl.InputError, match="no candidate"):
         ppl.suggest(run, STATIONS[:0], context=GAPPY)
@@ -172,6 +178,7 @@ def test_the_maps_show_what_is_predicted(run, filled):
     np.testing.assert_array_equal(
         figure.axes[0].collections[1].get_offsets(), first[["longitude", "latitude"]]
     )
+    assert figure.axes[0].get_xlim() == (-0.125, 7.875)
     assert figure.axes[0].get_aspect() == pytest.approx(1 / np.cos(np.radians(NEW.latitude.mean())))
 
 

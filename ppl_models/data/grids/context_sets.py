@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ppl_models.data.grids.dimensions import TIME, Key, in_time
+from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.encoding import ContextSet, FieldEncoding, Variable
 from ppl_models.data.grids.lattice import Box, Lattice
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.grids.resampling import Resampled, Step
 from ppl_models.data.grids.stations import Stations
-from ppl_models.data.grids.times import Interval
+from ppl_models.data.grids.times import Interval, Timeline
 from ppl_models.data.io.netcdf import Source
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.errors import InputError
@@ -35,19 +36,43 @@ class ContextSources:
     def readers(self) -> list[Reader]:
         return [reader for group in (self.fine, *self.coarser.values()) for reader in group if reader]
 
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        """Of the targets' own frames for a forecast, since it counts from those, and otherwise of all."""
+        fine = [reader for reader in self.fine if reader]
+        readers = fine if fine and self.encoding.lead else self.readers
+        times = [time for reader in readers for time in reader.match.labels.get(TIME, ())]
+        if not (times and self.encoding.interval):
+            return None
+        interval = self.encoding.interval.model_copy(
+            update={} if self.takes_earlier else {"in_months": False}
+        )
+        return Timeline(times, calendar_of(readers[0]), interval)
+
+    @property
+    def takes_earlier(self) -> bool:
+        return any(one.lag for one in self.encoding.others)
+
     def frames(self, of: ContextSet, keys: Sequence[Key]) -> tuple[Readers, Sequence[Key]]:
         """Where a set has its values for some frames."""
         readers = self.fine if of.step is None else self.coarser.get(of.step, [None] * len(self.fine))
         if not of.lag or not any(readers):
             return readers, keys
-        assert self.encoding.interval is not None
-        times = {time for reader in readers if reader for time in reader.match.labels.get(TIME, ())}
-        return readers, self.encoding.interval.earlier(keys, of.lag, times)
+        timeline = self.timeline
+        assert timeline is not None
+        times = [timeline.earlier(dict(key)[TIME], of.lag) or "" for key in keys]
+        return readers, [
+            tuple((dict(key) | {TIME: time}).items()) for key, time in zip(keys, times, strict=True)
+        ]
 
     def others(self, keys: Sequence[Key], read: Read) -> np.ndarray | None:
         """The encoded values of each further set in turn, along the last axis."""
         parts = [read(*self.frames(one, keys)) for one in self.encoding.others]
         return np.concatenate(parts, axis=-1) if parts else None
+
+
+def calendar_of(reader: Reader) -> str | None:
+    return reader.parts[0].calendar if isinstance(reader, Layer) else "standard"
 
 
 def context_sets(steps: Sequence[Step], lags: int, lead: int) -> tuple[ContextSet, ...]:
@@ -80,11 +105,10 @@ def encoded(
 
 def frame_interval(layer: Layer, model: ModelTraits) -> Interval | None:
     times, calendar = layer.match.labels.get(TIME, set()), layer.parts[0].calendar
-    is_timed = len(times) > 1 and (calendar or not any(in_time(time)[1] for time in times))
-    interval, furthest = Interval.between(times, calendar) if is_timed else None, model.lags + model.lead
-    if furthest and (
-        not interval or sum(interval.after(t, -furthest) in times for t in times) < _FEWEST_PAIRS
-    ):
+    interval, furthest = Interval.between(times, calendar), model.lags + model.lead
+    timeline = Timeline(times, calendar, interval) if interval and furthest else None
+    pairs = sum(bool(timeline.earlier(time, furthest)) for time in times) if timeline else 0
+    if furthest and pairs < _FEWEST_PAIRS:
         raise InputError(
             f"model.lags and model.lead reach {furthest:,} frame(s) back, and {layer.title} has too few that "
             "follow each other at even times. Give more, along a dimension of dates, or lower those settings."

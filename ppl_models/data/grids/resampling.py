@@ -30,12 +30,11 @@ class Resampled(Layer):
 
     @classmethod
     def of(cls, layer: Layer, real_values: Sequence[float]) -> Self:
-        if layer.parts[0].positions().size or not set(layer.parts[0].grid) <= set(
-            layer.parts[0].array.coords
-        ):
+        part = layer.parts[0]
+        if part.positions().size or np.isnan(part.step).any() or not set(part.grid) <= set(part.array.coords):
             raise InputError(
                 f"{layer.title} has a spacing of its own, and its axes do not say where its cells lie. "
-                "Regrid it to the target's cells."
+                "Give it coordinates for at least two cells along each, or regrid it to the target's cells."
             )
         return cls(layer.name, layer.parts, layer.frames, real_values)
 

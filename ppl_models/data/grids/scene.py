@@ -66,7 +66,7 @@ class Scene:
     def unused_times(self) -> list[str]:
         """Those of the context that no target has, if the run takes no earlier frames."""
         asked = {dict(key).get(TIME) for key in self.keys}
-        if None in asked or any(one.lag for one in self.encoding.others):
+        if None in asked or self.context.takes_earlier:
             return []
         return sorted(
             {time for one in self.context.readers for time in one.match.labels.get(TIME, ())} - asked

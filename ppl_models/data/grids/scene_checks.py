@@ -1,10 +1,11 @@
 """Refusing a scene whose sources do not meet in time or in space, and warning of what it leaves unused."""
 
-from ppl_models.data.grids.dimensions import TIME, describe, in_time
+from ppl_models.data.grids.dimensions import TIME, describe
 from ppl_models.data.grids.encoding import ContextSet
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.scene import NEARBY, Scene
 from ppl_models.data.grids.stations import Stations
+from ppl_models.data.grids.times import is_time
 from ppl_models.errors import InputError, warn
 
 
@@ -39,7 +40,7 @@ def require_overlap(scene: Scene) -> None:
         for layer, side in zip(scene.sides, scene.encoding.inputs, strict=True)
         if layer and not side.is_static
     ]
-    if any(one.lag for one in scene.encoding.others):
+    if scene.context.takes_earlier:
         _require_times(scene)
     sets = [ContextSet()] * (not scene.encoding.lead) + list(scene.encoding.others)
     used = [scene.context.frames(one, scene.keys) for one in sets] + [(timed, scene.keys)]
@@ -67,8 +68,8 @@ def _require_times(scene: Scene) -> None:
         [scene.keys, *(one.frames for one in scene.context.fine if one)],
     )
     assert interval is not None
-    for time in (dict(key).get(TIME) for keys in frames for key in list(keys)[:1]):
-        if time is None or bool(in_time(time)[1]) != bool(interval.calendar):
+    for time in (dict(key).get(TIME, "") for keys in frames for key in list(keys)[:1]):
+        if not is_time(time, "standard" if interval.is_dated else None):
             raise InputError(
                 "This run takes earlier frames, so its targets and its context need times like those in "
                 "training. Give each a dimension or a column called time."

@@ -5,15 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppl_models.data.contexts import sort_sources
 from ppl_models.data.grids.alignment import Georeference, require_aligned
 from ppl_models.data.grids.context_sets import ContextSources, Reader, coarser_readers
-from ppl_models.data.grids.dimensions import TIME, in_time
+from ppl_models.data.grids.dimensions import TIME, holds_dates
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable
 from ppl_models.data.grids.lattice import Lattice
 from ppl_models.data.grids.layers import Layer
-from ppl_models.data.grids.resampling import Resampled, by_step, same_step, without
+from ppl_models.data.grids.resampling import Resampled, Step, by_step, same_step, without
 from ppl_models.data.grids.scene import Scene
 from ppl_models.data.grids.scene_checks import require_overlap, review
 from ppl_models.data.grids.stations import Places, Stations, table_of_places
@@ -32,7 +33,7 @@ def open_scene(encoding: FieldEncoding, background: Background, request: Request
     (places, fields), (stations, context_fields) = (
         _sorted(given, encoding, settings) for given in (request.data, request.context)
     )
-    if places is None and not fields and not (encoding.lead and context_fields):
+    if places is None and not (fields or stations or context_fields):
         raise InputError("Nothing was given to predict at. Give a field, or a table of places.")
     how = encoding.names[0], settings.na_values
     with (
@@ -40,8 +41,9 @@ def open_scene(encoding: FieldEncoding, background: Background, request: Request
         opened(context_fields, "context", *how) as context_sources,
     ):
         context = _context(encoding, context_sources, stations, settings)
-        targets = places or _template(sources, context_sources, context)
-        truth = _readers(encoding, sources, places, "targets") if request.is_scored else []
+        fine = [source for source in sources if _is_fine(source, encoding)] or sources
+        targets = places or _template(fine, context_sources, context)
+        truth = _readers(encoding, fine, places, "targets") if request.is_scored else []
         sides = [
             _side(variable, encoding, settings, sources, context_sources) for variable in encoding.inputs
         ]
@@ -85,7 +87,7 @@ def _context(
     """A field is one of the coarser sets if it has that one's spacing."""
     coarser, fine = {}, sources
     for step, group in by_step(sources, encoding.names, encoding.lattice.names).items():
-        for known in (one.step for one in encoding.others if one.step and same_step(step, one.step)):
+        if known := _coarser_step(step, encoding):
             coarser[known] = coarser_readers(group, encoding.targets, encoding.lattice, settings.real_values)
             fine = without(fine, group)
     holds_target = any(name in source.dataset for source in fine for name in encoding.names)
@@ -103,21 +105,40 @@ def _context(
 
 
 def _template(sources: list[Source], context_sources: list[Source], context: ContextSources) -> Template:
-    """A map with no time stands for each time that the context tells of: for a forecast, each one's lead."""
+    """A map with no time stands for each time that the context tells of, or for a forecast, leads to.
+
+    With no map, it is that of the context, or else the training grid.
+    """
     encoding = context.encoding
-    template = Template.of(sources or [s for s in context_sources if _is_fine(s, encoding)], encoding)
-    times = {time for reader in context.readers for time in reader.match.labels.get(TIME, ())}
+    holders = [one for one in context_sources if any(name in one.dataset for name in encoding.names)]
+    first = sources or [source for source in holders if _is_fine(source, encoding)][:1] or [_blank(encoding)]
+    template, dataset = Template.of(first, encoding), first[0].dataset
     is_static = any(side.is_static and side.name == template.layer.name for side in encoding.inputs)
-    is_undated = not sources or TIME not in template.layer.match.labels or is_static
-    if not (is_undated and encoding.interval and len(times) > (not encoding.lead)):
+    if sources and TIME in template.layer.match.labels and not is_static:
         return template
-    later = sorted((encoding.interval.after(time, encoding.lead) for time in times), key=in_time)
-    return template.at_times(encoding.interval.values(later), encoding)
+    for dim in dataset.dims if sources else ():
+        if dim not in template.dims and holds_dates(dataset[dim]):
+            return template.at_times(dataset[dim].to_numpy(), encoding)
+    timeline = context.timeline
+    if timeline and len(timeline.times) > (bool(sources) and not encoding.others):
+        return template.at_times(timeline.later(encoding.lead), encoding)
+    return template
+
+
+def _blank(encoding: FieldEncoding) -> Source:
+    axes = zip(encoding.lattice.names, encoding.lattice.coordinates(encoding.box), strict=True)
+    return Source("the training grid", xr.Dataset(coords=dict(axes)))
+
+
+def _coarser_step(step: Step, encoding: FieldEncoding) -> Step | None:
+    """That of the run's coarser set with this spacing, unless the target's own grid might have it too."""
+    known = [one.step for one in encoding.others if one.step and same_step(step, one.step)]
+    return known[0] if known and not same_step(step, encoding.lattice.step) else None
 
 
 def _is_fine(source: Source, encoding: FieldEncoding) -> bool:
-    steps = by_step([source], encoding.names, encoding.lattice.names)
-    return not any(one.step and same_step(step, one.step) for one in encoding.others for step in steps)
+    steps = by_step([source], encoding.names, encoding.lattice.names) if encoding.others else ()
+    return not any(_coarser_step(step, encoding) for step in steps)
 
 
 def _readers(

@@ -61,13 +61,13 @@ class Template:
         part = self.layer.parts[0]
         time = time_of(part.array, part.frame_dims)
         dated = () if time is None else time.dims
-        name = str(dated[0]) if len(dated) == 1 else TIME
+        name, about = (TIME, {}) if time is None else (str(time.name), time.attrs)
         dims = [name, *(dim for dim in self.dims if dim not in (*dated, name))]
         coords = self.coords.drop_dims([*dated, name], errors="ignore")
         coords = coords.drop_vars([key for key in coords.coords if holds_dates(coords[key])])
         shape = len(times), *(part.array.sizes[dim] for dim in dims[1:])
         blank = xr.Variable(dims, np.broadcast_to(np.float32(np.nan), shape), None, part.array.encoding)
-        dataset = coords.assign_coords({name: times}).assign({self.layer.name: blank})
+        dataset = coords.assign_coords({name: (name, times, about)}).assign({self.layer.name: blank})
         return self.of([Source(part.source, dataset)], encoding)
 
     def variable(self, values: np.ndarray, attributes: dict[str, Any], *outer: str) -> xr.Variable:

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppl_models.data.grids.dimensions import labels
-from ppl_models.data.grids.times import Interval, phases, spanned_cycles
+from ppl_models.data.grids.times import Interval, Timeline, phases, spanned_cycles
+from ppl_models.errors import InputError
 
 
 def times(freq, periods, calendar="standard", start="2023-11-01"):
@@ -18,18 +19,33 @@ def keys(texts):
 
 
 @given(
-    st.sampled_from(["h", "6h", "D", "7D", "MS", "ME", "QS", "YS"]),
+    st.sampled_from(["h", "6h", "D", "7D", "28D", "30D", "MS", "ME", "QS", "YS"]),
     st.sampled_from(["standard", "noleap", "360_day"]),
     st.integers(1, 14),
 )
-def test_an_earlier_frame_is_found_across_gaps_leap_days_and_months(freq, calendar, lag):
+def test_frames_are_found_and_dated_across_gaps_leap_days_and_months(freq, calendar, lag):
     every = times(freq, 130, calendar)
-    interval = Interval.between(every[:40] + every[55:], calendar)
-    assert interval.earlier(keys(every[lag:]), lag, every) == keys(every[:-lag])
+    timeline = Timeline(every, calendar, Interval.between(every[:40] + every[55:], calendar))
+    assert [timeline.earlier(time, lag) for time in every] == [None] * lag + every[:-lag]
+    assert labels(timeline.later(lag))[:-lag] == every[lag:]
 
 
-def test_frames_may_be_numbered():
-    assert Interval.between(["0.1", "0.2", "0.3", "0.6"], None).after("0.6", 1) == "0.7"
+@pytest.mark.parametrize("values", [np.arange(60) * 0.1, np.float32(2000 + np.arange(60) / 12)])
+def test_frames_may_be_numbered(values):
+    timeline = Timeline(every := labels(values), None, Interval.between(every, None))
+    assert [timeline.earlier(time, 2) for time in every[2:]] == every[:-2]
+
+
+def test_the_middles_of_months_are_monthly_and_days_are_no_context_for_them():
+    starts = np.arange("2001-01", "2004-02", dtype="datetime64[M]").astype("datetime64[s]")
+    interval = Interval.between(every := labels(starts[:-1] + np.diff(starts) / 2), "standard")
+    assert [Timeline(every, "standard", interval).earlier(time, 1) for time in every[1:]] == every[:-1]
+    with pytest.raises(InputError, match="several times in one month"):
+        Timeline(times("D", 4), "standard", interval)
+
+
+def test_any_year_is_a_date_and_a_missing_one_is_passed_over():
+    assert Interval.between(["12000-01-01T00:00:00", "12000-01-02T00:00:00", "NaT"], "noleap").size == 86_400
 
 
 @pytest.mark.parametrize(
