@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from field_support import SMALL
+from field_support import SMALL, prepared
 from scipy.ndimage import gaussian_filter
 from support import slow
 
 import ppl_models as ppl
 from ppl_models.cli.main import main
+from ppl_models.data.grids.preprocessor import GridPreprocessor
+from ppl_models.data.preprocessor import ModelTraits, Request
+from ppl_models.data.settings import DataSettings
 
 pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
 
@@ -109,3 +112,10 @@ def test_a_coarser_grid_and_an_earlier_day_each_help_and_either_may_be_missing(m
     )
     assert max(both, coarser) < 0.25
     assert 0.95 * NEWS < earlier < 0.85
+
+
+def test_a_coarser_context_leaves_a_frame_the_edges_that_it_had_in_training():
+    fields, _ = prepared([OLD, coarse(OLD)], "v")
+    request = Request([], coarse(NEW), DataSettings(), ModelTraits(stride=4, reach=30), seed=0)
+    with GridPreprocessor(fields.encoding, fields.background, np.array([])).query(request) as query:
+        assert (query.box.shape, len(query.scene.keys)) == ((12, 16), 33)

@@ -13,6 +13,7 @@ from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable, cut
 from ppl_models.data.grids.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.grids.layers import Layer
+from ppl_models.data.grids.resampling import Resampled
 from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.stations import Places, Stations
 from ppl_models.data.grids.template import Template
@@ -78,7 +79,11 @@ class Scene:
 
     def surroundings(self, reach: int | None, stride: int) -> Box:
         """The targets' cells, and as much around them as is both known and within the network's reach."""
-        known = [reader.box(self.lattice) for reader in (*self.context.readers, *self.sides) if reader]
+        readers = filter(None, (*self.context.readers, *self.sides))
+        # Training read a resampled grid only as far as the target's, and a network comes to know that edge.
+        known = [
+            one.box(self.lattice) for one in readers if not (self.is_at_home and isinstance(one, Resampled))
+        ]
         known += [self.encoding.box] * (
             self.is_at_home and (reach is not None or isinstance(self.targets, Places))
         )
