@@ -1,15 +1,16 @@
 #!/bin/sh
 # Check and measure a GPU: scripts/gpu.sh [tests|benchmarks|paper]... By default all three run, each for under ten minutes.
 # Results go under RESULTS. The paper budgets of the workflows in PAPER go on at each call from where they stopped.
-# PYTHON chooses the interpreter, and PEER_PYTHON one with PyTorch. REHEARSE=1 takes smoke budgets, on virtual devices.
+# PYTHON chooses the interpreter, and PEER_PYTHON one with PyTorch. REHEARSE=1 needs no card: it takes the
+# smoke budgets, and the tests of virtual devices.
 set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-.venv/bin/python} results=${RESULTS:-results/gpu}
 export XLA_PYTHON_CLIENT_PREALLOCATE=false
 
 if [ -n "${REHEARSE:-}" ]; then
-    export JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=2
-    usual=smoke largest=smoke tests=tests/test_devices.py networks=attention device=cpu:0,1
+    export JAX_PLATFORMS=cpu
+    usual=smoke largest=smoke tests=tests/test_devices.py networks=attention device=cpu
 else
     "$python" -c 'import jax; print(jax.devices("gpu")[0].device_kind)'
     usual=laptop largest=paper tests=tests networks=separable,unet,images device=gpu

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Run each experiment's smoke budget, two at a time, and then the notebooks on what they wrote.
+# Any arguments name experiments to leave out.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
@@ -11,11 +12,12 @@ export XLA_FLAGS
 export JAX_COMPILATION_CACHE_DIR="$PWD/.jax_cache" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.02
 export OPENBLAS_NUM_THREADS=1
 trap 'rm -r "$PPL_RESULTS"' EXIT
+each='for name in "$@"; do
+    JAX_DISABLE_MOST_OPTIMIZATIONS=$0 python "workflows/$name.py" --budget smoke --out "$PPL_RESULTS/$1"
+done'
 # The longest come first, and those on one line share a folder. The first word says whether XLA skips most of its
 # optimisations, which pays where the code hardly runs.
-xargs -L 1 -P 2 sh -ec 'for name in "$@"; do
-    JAX_DISABLE_MOST_OPTIMIZATIONS=$0 python "workflows/$name.py" --budget smoke --out "$PPL_RESULTS/$1"
-done' <<LIST
+grep -vwF "$(printf '%s\n' "${@:-none}")" <<LIST | xargs -L 1 -P 2 sh -ec "$each"
 false posterior_study
 true precipitation bayesian_optimisation
 true np_synthetic np_likelihood_bounds
