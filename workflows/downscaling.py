@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from benchmarks.common import cached_rows, command_line, digest, save_summary
-from support.weather import Weather, of_guess, of_run
+from support.weather import Weather, of_guess, of_run, on_each_set
 
 import ppl_models as ppl
 from ppl_models.settings import section
@@ -44,15 +42,5 @@ def measure(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]
     ]
 
 
-def main() -> None:
-    budget, out = command_line(__file__, __doc__, optional=("settings.", "data."))
-    parts = []
-    for name in budget["sets"]:
-        path = out / "jobs" / f"downscaling_{name}-{digest(budget | {'sets': name})}.nc"
-        parts.append(cached_rows(path, measure, (name, budget, out), True, set=name, budget=budget["budget"]))
-        print(parts[-1].drop(columns="machine").round(3).to_string(index=False), flush=True)
-    save_summary(pd.concat(parts, ignore_index=True), out / "downscaling.csv")
-
-
 if __name__ == "__main__":
-    main()
+    on_each_set(__file__, __doc__, measure)

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from benchmarks.common import cached_rows, command_line, digest, save_summary
 from scipy.spatial.distance import cdist
-from support.weather import Weather
+from support.weather import Weather, on_each_set
 
 import ppl_models as ppl
 from ppl_models.settings import section
@@ -63,15 +62,5 @@ def measure(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]
     return rows
 
 
-def main() -> None:
-    budget, out = command_line(__file__, __doc__, optional=("settings.", "data."))
-    parts = []
-    for name in budget["sets"]:
-        path = out / "jobs" / f"sensors_{name}-{digest(budget | {'sets': name})}.nc"
-        parts.append(cached_rows(path, measure, (name, budget, out), True, set=name, budget=budget["budget"]))
-        print(parts[-1].pivot_table("rmse", "network", "method").round(3), flush=True)
-    save_summary(pd.concat(parts, ignore_index=True), out / "sensor_placement.csv")
-
-
 if __name__ == "__main__":
-    main()
+    on_each_set(__file__, __doc__, measure)

@@ -1,12 +1,22 @@
 """What the workflows on weather share: a field with its held-out days, one fit, and the scores of a guess."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from benchmarks.common import digest, fitted_once, peak_gigabytes, public_file
+from benchmarks.common import (
+    cached_rows,
+    command_line,
+    digest,
+    fitted_once,
+    peak_gigabytes,
+    public_file,
+    save_summary,
+)
 from scipy.stats import norm
 
 import ppl_models as ppl
@@ -71,3 +81,14 @@ def of_guess(errors: np.ndarray, is_test: np.ndarray) -> dict[str, float]:
     crps = sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
     coverage = np.mean(np.abs(z[~np.isnan(z)]) < norm.ppf(0.95))
     return {"rmse": np.sqrt(np.nanmean(errors[is_test] ** 2)), "crps": np.nanmean(crps), "coverage": coverage}
+
+
+def on_each_set(script: str, description: str | None, measure: Callable[..., list[dict[str, Any]]]) -> None:
+    """Run a workflow whose rows come from `measure(name, budget, out)`, for each of its budget's `sets`."""
+    budget, out = command_line(script, description, optional=("settings.", "data."))
+    workflow, parts = Path(script).stem, []
+    for name in budget["sets"]:
+        path = out / "jobs" / f"{workflow}_{name}-{digest(budget | {'sets': name})}.nc"
+        parts.append(cached_rows(path, measure, (name, budget, out), True, set=name, budget=budget["budget"]))
+        print(parts[-1].drop(columns="machine").round(3).to_string(index=False), flush=True)
+    save_summary(pd.concat(parts, ignore_index=True), out / f"{workflow}.csv")
