@@ -121,7 +121,8 @@ def _template(sources: list[Source], context_sources: list[Source], context: Con
             return template.at_times(dataset[dim].to_numpy(), encoding)
     timeline = context.timeline
     if timeline and len(timeline.times) > (bool(sources) and not encoding.others):
-        return template.at_times(timeline.later(encoding.lead), encoding)
+        lead = encoding.lead if any(context.fine) else 0  # A coarser field is of its target's own time.
+        return template.at_times(timeline.later(lead), encoding)
     return template
 
 
