@@ -31,6 +31,7 @@ nav:
       - Tables: tables.md
       - Series: processes.md
       - Fields and images: fields.md
+      - From stations to a map: stations.md
       - Forecasts, finer grids and sensors: weather.md
       - Latent processes: latents.md
   - Methods and models:

@@ -21,7 +21,7 @@ grep -vwF "$(printf '%s\n' "${@:-none}")" <<LIST | xargs -L 1 -P 2 sh -ec "$each
 false posterior_study
 true precipitation bayesian_optimisation
 true np_synthetic np_likelihood_bounds
-true forecasting downscaling sensor_placement
+true forecasting downscaling sensor_placement station_maps
 false uci
 false networks_and_processes
 false example_audit

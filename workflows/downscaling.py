@@ -23,10 +23,7 @@ def interpolated(coarse: xr.DataArray, fine: xr.DataArray) -> xr.DataArray:
 
 
 def measure(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
-    data, factor = Weather.of(name, budget), budget["factor"]
-    whole = {dim: slice(size - size % factor) for dim, size in list(data.field.sizes.items())[1:]}
-    data = data._replace(field=data.field.isel(whole))
-    coarse = data.field.coarsen(dict.fromkeys(whole, factor)).mean()
+    data, coarse = Weather.of(name, budget).coarsened(budget["factor"])
     run = data.fitted(section(budget, "settings"), out, coarse[~data.is_test])
     errors, given = (interpolated(coarse, data.field) - data.field).to_numpy(), coarse[data.is_test]
     bias = xr.DataArray(errors[~data.is_test]).mean("dim_0").to_numpy()

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MARK = "drawn by ppl-models"
 _PICTURE = marked_kind("a plot", _MARK.encode())
 _PREDICTED_FIELD = netcdf_kind("a predicted field", "source", "ppl-models, ")
-_EXTRA = re.compile(r"(.*_)?(draw_\d+|p_dry)")
+_EXTRA = re.compile(r"(.*_)?(draw_\d+|p_dry|p_zero)")
 _EXAMPLE_MARK = "an example of ppl-models"
 _EXAMPLE_SEEDS = 10  # An example table bears no mark, so it is known by being that of one of the first seeds.
 

@@ -24,7 +24,7 @@ def predict(
         list[Path] | None,
         Argument(
             metavar="DATA...",
-            help=f"{options.DATA} On a grid, by default the context's frames.",
+            help=f"{options.DATA} For a map, by default the context's frames.",
             show_default=False,
         ),
     ] = None,

@@ -10,17 +10,19 @@ from ppl_models.data.io.dataframes import Table
 from ppl_models.data.io.netcdf import is_field, is_stored, opened
 from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
-from ppl_models.data.series.training_data import series_tasks
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.stations.preprocessor import StationPreprocessor
+from ppl_models.data.stations.training_data import scattered_tasks
 from ppl_models.data.tables.preprocessor import TablePreprocessor
 from ppl_models.data.training_tasks import TaskSettings, TrainingTasks
-from ppl_models.errors import InputError
 from ppl_models.files import several
 
 TABLE, SERIES, GRID = TablePreprocessor.kind, SeriesPreprocessor.kind, GridPreprocessor.kind
+STATIONS = StationPreprocessor.kind  # A fit takes them for series until it has read them.
 PREPROCESSORS: dict[str, type[Preprocessor]] = {
     TABLE: TablePreprocessor,
     SERIES: SeriesPreprocessor,
+    STATIONS: StationPreprocessor,
     GRID: GridPreprocessor,
 }
 MakeTasks = Callable[
@@ -28,32 +30,27 @@ MakeTasks = Callable[
     AbstractContextManager[TrainingTasks],
 ]
 TRAINING_TASKS: dict[str, MakeTasks] = {
-    SERIES: series_tasks,
+    SERIES: scattered_tasks,
+    STATIONS: scattered_tasks,
     GRID: grid_tasks,
 }
 
 
 def kind_of(data: object, roles: Roles, *, is_process: bool, is_network: bool) -> str:
     """Any model that the user named has a say: it `is_process` or `is_network`."""
-    if not is_network and _is_grid(data, roles, is_process):
+    fields = [] if is_network else [source for source in several(data) if is_field(source)]
+    if 0 < len(fields) < len(several(data)):  # These are stations, with fields of their inputs.
+        return SERIES
+    if fields and _is_grid(fields, roles, is_process):
         return GRID
     return SERIES if is_process or roles.series or roles.coords or isinstance(data, Process) else TABLE
 
 
-def _is_grid(data: object, roles: Roles, is_process: bool) -> bool:
+def _is_grid(fields: list[object], roles: Roles, is_process: bool) -> bool:
     """Fields are fitted as such unless they hold series or, with no model named, a target that is no map."""
     if roles.series or len(as_names(roles.coords)) not in (0, 2):
         return False
-    fields = [source for source in several(data) if is_field(source)]
-    if not fields or not (is_process or _holds_maps(fields, roles)):
-        return False
-    if len(fields) < len(several(data)):
-        raise InputError(
-            "The data mix a grid with a table or with stations, and a fit takes one kind. Fit the grid alone "
-            "and give the stations as --context when you predict, or fit the stations with --series and "
-            "--coords."
-        )
-    return True
+    return is_process or _holds_maps(fields, roles)
 
 
 def _holds_maps(fields: list[object], roles: Roles) -> bool:

@@ -58,11 +58,13 @@ class ModelTraits:
         trusts_context: On a grid, whether a value in the context is its own prediction.
         lags, lead: On a grid, the settings of those names.
         takes_others: On a grid, whether it can take further context sets.
+        takes_stations: On a grid, whether it knows where in its cell a station lies, and that it has noise.
         stride: On a grid, a frame's sides must be multiples of this.
         reach: Once it is built, how many cells away an input can affect an output, or None for no limit.
         span: Once it is built for series, the extent of a training task along each encoded coordinate.
         density: Likewise, the cells of its discretisation to a unit of each.
         most_points: Likewise, the points in a training task.
+        most_stations: For kriging, how many of the nearest stations a prediction takes; otherwise zero.
     """
 
     name: str = ""
@@ -82,11 +84,13 @@ class ModelTraits:
     lags: int = 0
     lead: int = 0
     takes_others: bool = False
+    takes_stations: bool = False
     stride: int = 1
     reach: int | None = None
     span: tuple[float, ...] = ()
     density: tuple[float, ...] = ()
     most_points: int = 0
+    most_stations: int = 0
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,6 @@ class Preprocessor(ABC):
     Attributes:
         kind: Its name in a run file.
         has_context: Whether its tasks have context sets. If not, each row is predicted by itself.
-        is_gridded: Whether it answers a field with a field.
         imputations: How many versions of a task stand for an input that is not known.
         imputations_in_draws: The same for joint draws, which take the versions in turn.
         training: The encoded training rows `x` and `y`, if it keeps them.
@@ -130,10 +133,14 @@ class Preprocessor(ABC):
 
     kind: ClassVar[str]
     has_context: ClassVar[bool] = True
-    is_gridded: ClassVar[bool] = False
     imputations: ClassVar[int] = 1
     imputations_in_draws: ClassVar[int] = 1
     training: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def is_gridded(self) -> bool:
+        """Whether it answers a field with a field."""
+        return False
 
     @property
     def features(self) -> list[str]:

@@ -86,6 +86,8 @@ class Cells(NamedTuple):
         others: The targets in any further context sets, such as earlier frames, one set after another. They
             are NaN where a set has no value.
         phases: Where the frame falls in any cycles of the year and the day, NaN if that is unknown.
+        offset: For a value that a station gave, how many cells it lies from the centre of its own: along the
+            rows for each target, and then along the columns. It is NaN for the value of a whole cell.
     """
 
     x: Values
@@ -97,6 +99,14 @@ class Cells(NamedTuple):
     error: None = None
     others: Values | None = None
     phases: Values | None = None
+    offset: Values | None = None
+
+    @property
+    def exact(self) -> Values:
+        """Which values are those of their cells. A station has noise, and lies off the centre."""
+        if self.offset is None:
+            return self.live
+        return self.live & ~(abs(self.offset[..., : self.y.shape[-1]]) < 1)
 
     @property
     def measured(self) -> Values:

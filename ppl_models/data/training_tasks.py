@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Protocol, Self
+from typing import Annotated, NamedTuple, Protocol, Self
 
 import jax
 from jaxtyping import PRNGKeyArray
@@ -21,7 +21,9 @@ VALIDATION_KEY, TEST_KEY = 1, 2  # One draw of held-out tasks chooses the parame
 class TaskSettings(Settings):
     """The settings under `train` that say how tasks are made."""
 
-    validation_share: float = Field(0.15, gt=0, lt=1, description="the share of series that is held out")
+    validation_share: float = Field(
+        0.15, gt=0, lt=1, description="the share of series, frames and stations held out"
+    )
     window: Count = Field(
         32, ge=4, description="on a grid, the most cells along each side of a training task"
     )
@@ -68,6 +70,8 @@ class Layout:
         level_sd: For series, how much the mean of a task varies, for each target column.
         known_noise: Whether values have error bars.
         has_baseline: Whether they come with the trend and the seasons of their series.
+        has_stations: Whether its series are the frames of a network of stations or, on a grid, whether some
+            contexts are of stations.
         is_synthetic: Whether the tasks are those of a `Process`.
         has_climatology: On a grid, whether each cell's mean in training is known.
         others, cycles: On a grid, how many further context sets and cycles of time a frame has.
@@ -87,11 +91,17 @@ class Layout:
     level_sd: tuple[float, ...] = (1.0,)
     known_noise: bool = False
     has_baseline: bool = False
+    has_stations: bool = False
     is_synthetic: bool = False
     has_climatology: bool = False
     others: int = 0
     cycles: int = 0
     context_share: tuple[float, float] | None = None
+
+
+class StationCounts(NamedTuple):
+    trained: int
+    held_out: int
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class TrainingTasks:
         enough: How many training tasks are enough for this much data, or None if the data have no end.
         description, held_out: What the training tasks and the others are made of, in words.
         rows, fingerprint: How many rows or values there are, and their digest.
+        stations: If the data are of stations, how many there are.
     """
 
     preprocessor: Preprocessor
@@ -120,6 +131,7 @@ class TrainingTasks:
     held_out: str
     rows: int
     fingerprint: str
+    stations: StationCounts | None = None
 
 
 def held_out_tasks(sampler: TaskSampler, count: int, seed: int, purpose: int) -> Task:

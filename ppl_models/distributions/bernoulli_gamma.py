@@ -12,7 +12,7 @@ from scipy.optimize import elementwise
 from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, logit, xlogy
 
 from ppl_models.distributions.likelihood import Arrays, Parameters, ProcessLikelihood
-from ppl_models.distributions.mixtures import NumericMixture
+from ppl_models.distributions.mixtures import NumericMixture, Probability
 from ppl_models.nn.heads import Head, RainHead
 
 
@@ -73,10 +73,10 @@ class RainMixture(NumericMixture):
         at_most = self.cdf(y)
         return np.where(y > 0, at_most, 0.0), at_most
 
-    def quantile(self, probability: float) -> np.ndarray:
+    def quantile(self, probability: Probability) -> np.ndarray:
         values, is_wet = np.zeros(self.p_dry.shape), self.p_dry < probability
         shape, amount = self.concentration[:, is_wet], self.amount[:, is_wet]
-        mass, level = (np.exp(self.log_weight) * self._p_wet)[:, is_wet], probability - self.p_dry[is_wet]
+        mass, level = (np.exp(self.log_weight) * self._p_wet)[:, is_wet], (probability - self.p_dry)[is_wet]
 
         def excess(root: np.ndarray, index: np.ndarray) -> np.ndarray:
             i = index.astype(int)

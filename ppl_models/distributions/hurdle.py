@@ -22,7 +22,7 @@ from ppl_models.distributions.likelihood import (
     ProcessLikelihood,
     TableLikelihood,
 )
-from ppl_models.distributions.mixtures import GaussianMixture, NumericMixture
+from ppl_models.distributions.mixtures import GaussianMixture, NumericMixture, Probability
 from ppl_models.nn.heads import Head, HurdleHead
 
 _ROUNDING = 1e-4  # An encoded value this near to that of zero is zero, even in single precision.
@@ -82,7 +82,7 @@ class HurdleMixture(NumericMixture):
     def cdf_step(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.where(self.is_density(y), at_most := self.cdf(y), 0.0), at_most
 
-    def quantile(self, probability: float) -> np.ndarray:
+    def quantile(self, probability: Probability) -> np.ndarray:
         is_over = self.p_zero < probability
         level = np.where(is_over, (probability - self.p_zero) / np.maximum(1 - self.p_zero, 1e-300), 0.5)
         return np.where(is_over, np.maximum(self._normal.quantile(level), self.zero[0]), self.zero[0])

@@ -22,12 +22,14 @@ class Head(eqx.Module):
         pooled: On a grid, whether a frame has one noise for each target.
         offset: For each target, the logarithm of its mean count, or how its zero is encoded.
         classes: How many the target has, if it holds labels.
+        widening: A factor on any scale.
     """
 
     floor: float = eqx.field(static=True, default=0.0)
     pooled: bool = eqx.field(static=True, default=False)
     offset: tuple[float, ...] = eqx.field(static=True, default=())
     classes: int = eqx.field(static=True, default=0)
+    widening: float = eqx.field(static=True, default=1.0)
 
     @property
     @abstractmethod
@@ -48,6 +50,10 @@ class Head(eqx.Module):
     def at_level(self, level: Array, outputs: Array) -> Array:
         """Raw outputs, from those for a signal that had its `level` taken off."""
         return jnp.concatenate([outputs[..., :1] + level[..., None], outputs[..., 1:]], axis=-1)
+
+    def near(self, mean: Array, sd: Array, outputs: Array) -> Array:
+        """Raw outputs, as departures from a Gaussian guess at the signal."""
+        return self.at_level(mean, outputs)
 
     def moved(self, raw: Array, change: Array) -> Array:
         """A first guess, changed in units of its own uncertainty."""
@@ -88,7 +94,7 @@ class GaussianHead(GridHead):
         return 2
 
     def parameters(self, raw: Array) -> tuple[Array, ...]:
-        sd = self._sd(raw)
+        sd = self.widening * self._sd(raw)
         shared = sd.mean(axis=(-3, -2), keepdims=True) if self.pooled else sd
         return raw[..., 0], jnp.broadcast_to(shared, sd.shape)
 
@@ -96,6 +102,11 @@ class GaussianHead(GridHead):
         """The surer it is, the finer its hold on the mean."""
         raw = 2 * outputs - 1
         return _with_location(smooth + jnp.sqrt(self._sd(raw)) * outputs[..., 0], raw)
+
+    def near(self, mean: Array, sd: Array, outputs: Array) -> Array:
+        scale = sd * jnp.exp(outputs[..., 1])
+        raw = outputs.at[..., 1].set(scale + jnp.log(-jnp.expm1(-scale)))  # The softplus gives it back.
+        return _with_location(mean + sd * outputs[..., 0], raw)
 
     def moved(self, raw: Array, change: Array) -> Array:
         return raw + _with_location(self._sd(raw) * change[..., 0], 2 * change - 0.5)

@@ -61,6 +61,10 @@ class NeuralProcess(eqx.Module):
     def decode(self, encoded: Encoded, latent: Array | None, target: Any) -> Predictive:
         """At a target set. Draws of the latent, along a first axis, give the result one."""
 
+    def log_prior(self) -> Array | float:
+        """Of its parameters, to be set against the likelihood of one whole task."""
+        return 0.0
+
     def first_guess(self, encoded: Encoded) -> Predictive | None:
         return None if encoded.guess is None else Predictive(self.head.parameters(encoded.guess))
 

@@ -123,7 +123,7 @@ def _by_series(
         return {}
     frame = run.preprocessor.read_context(table, run.file_settings)
     members = sorted(
-        run.preprocessor.encoding.encode(frame, run.file_settings, observed=True).members.items(),
+        run.preprocessor.encode(frame, run.file_settings, observed=True).members.items(),
         key=lambda item: item[1][0],
     )
     return {name: frame.iloc[rows] for name, rows in members}

@@ -2,6 +2,7 @@
 
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.predictors.amortised.gridded import GriddedPredictor
+from ppl_models.predictors.amortised.kriging import KrigingPredictor
 from ppl_models.predictors.amortised.predictor import Amortised
 from ppl_models.predictors.amortised.scattered import ScatteredPredictor
 from ppl_models.predictors.gaussian_process import GaussianProcess
@@ -14,6 +15,7 @@ PREDICTORS: dict[str, type[Predictor]] = {
     Linearised.kind: Linearised,
     GaussianProcess.kind: GaussianProcess,
     ScatteredPredictor.kind: ScatteredPredictor,
+    KrigingPredictor.kind: KrigingPredictor,
     GriddedPredictor.kind: GriddedPredictor,
 }
 
@@ -22,6 +24,6 @@ def amortised(architecture: Architecture) -> type[Amortised]:
     """The predictor for a network of this architecture."""
     return next(
         kind
-        for kind in (ScatteredPredictor, GriddedPredictor)
+        for kind in (KrigingPredictor, ScatteredPredictor, GriddedPredictor)
         if isinstance(architecture, kind.architecture_type)
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ppl_models.data.kinds import GRID, SERIES, TABLE
+from ppl_models.data.kinds import GRID, SERIES, STATIONS, TABLE
 from ppl_models.data.settings import FILE_SETTINGS, DataSettings
 from ppl_models.errors import InputError, listing, nearest
 from ppl_models.files import PathLike
@@ -40,6 +40,7 @@ _MODELS: dict[str, tuple[type[ModelSettings | ProcessSettings], tuple[str, ...],
         f"does not work on a grid. Choose from {listing(GridSettings.names)}.",
     ),
 }
+_MODELS[STATIONS] = _MODELS[SERIES]
 
 
 @dataclass(frozen=True)

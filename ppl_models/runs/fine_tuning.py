@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
-
 from ppl_models.data.datasets.processes import Process
 from ppl_models.data.io.netcdf import is_field
+from ppl_models.data.kinds import GRID
 from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
 from ppl_models.data.training_tasks import Layout, TaskSettings
 from ppl_models.distributions.registry import LIKELIHOODS
@@ -62,7 +61,7 @@ class Earlier:
     def roles(self, data: object, given: Roles) -> Roles:
         """If the target is the same, so is any other role that is not given."""
         known = self.run.preprocessor.roles
-        if self.run.preprocessor.is_gridded and not all(map(is_field, several(data))):
+        if self.run.preprocessor.kind == GRID and not all(map(is_field, several(data))):
             raise InputError(
                 "The earlier process is on a grid, and these data are not. Give fields, or fit afresh."
             )
@@ -79,6 +78,7 @@ class Earlier:
             is_centred=built.is_centred,
             has_baseline=built.has_baseline,
             climatology=built.climatology,
+            takes_stations=built.takes_stations,
             span=built.span,
         )
 
@@ -99,7 +99,5 @@ class Earlier:
                 )
         if sizes.get("known_noise", False) != layout.known_noise:
             raise InputError("Error bars cannot come or go once a process is trained. Fit afresh.")
-        architecture = process.architecture.adapted(layout)
-        return architecture, jax.tree.unflatten(
-            jax.tree.structure(architecture.assemble(0)), jax.tree.leaves(process.network)
-        )
+        architecture = process.architecture.adapted(layout).model_copy(update={"widening": 1.0})
+        return architecture, architecture.with_parameters(process.network)

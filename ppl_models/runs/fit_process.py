@@ -25,6 +25,7 @@ from ppl_models.runs.run import Run
 from ppl_models.training.check import check_training
 from ppl_models.training.loop import default_steps, train
 from ppl_models.training.trainer import Trainer
+from ppl_models.training.widening import widened
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def fit_process(
         if earlier:
             architecture, network = earlier.adapted(tasks.layout)
         else:
+            config = replace(config, model=config.model.suited_to(tasks.layout))
             architecture, network = config.model.build(tasks.layout, settings.objective), None
         steps = settings.steps or default_steps(architecture, settings, tasks)
         logger.info(
@@ -62,6 +64,7 @@ def fit_process(
         settings=config.score,
         history=progress.history,
     )
+    predictor = widened(predictor, tasks)
     check, method = check_training(predictor, tasks, progress, steps), config.latent_method()
     record = Record(
         inference=config.label(ENCODER),

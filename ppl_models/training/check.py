@@ -18,6 +18,7 @@ from ppl_models.predictors.settings import ScoreSettings
 from ppl_models.training.loop import FEWEST_STEPS, Progress
 
 _COVERAGE = (0.8, 0.97)  # of the 90% interval, which leaves room for chance in a few held-out series
+_STATION_SLACK = 0.15  # the sd of one station's coverage, since its error is much the same every day
 _COLLAPSED = 0.01  # of the predictive variance. A latent that explains less gives draws that all look alike.
 _LEAST_GAIN = 0.02  # nats for each value, which is about the noise of the held-out score
 _STILL_GAINING = 0.15  # nats in the last quarter of training, far more than the falling learning rate gives
@@ -28,14 +29,15 @@ _MOSTLY_FLOORED = 0.25  # of the values. A few at the floor are those beside a c
 def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progress, cap: int) -> Check:
     """`cap` is the number of steps that training was allowed."""
     steps, history, held_out = int(progress.state.step), progress.history, tasks.held_out
+    best = progress.best_row(predictor.architecture)
     figures, notes = tasks.preprocessor.describe(predictor.traits)
     scores, floored = _held_out_scores(predictor.using(ScoreSettings()), tasks)
     info: dict[str, Any] = {"held_out": held_out, **scores, **figures, "steps": steps}
-    info |= {"best_step": int(history[progress.best_row, 0]), "stopped_early": steps < cap}
+    info |= {"best_step": int(history[best, 0]), "stopped_early": steps < cap}
     info["parameters"] = sum(np.size(leaf) for leaf in jax.tree.leaves(progress.best))
     gain = info["held_out_log_likelihood"] - info["constant_log_likelihood"]
     covered = info["held_out_coverage"]
-    late_gain = history[progress.best_row, 2] - np.interp(0.75 * steps, history[:, 0], history[:, 2])
+    late_gain = history[best, 2] - np.interp(0.75 * steps, history[:, 0], history[:, 2])
     problems, advice = [], f"Train for longer with --set train.steps={3 * max(cap, 1000)}."
     if not progress.state.is_finite:
         problems.append(
@@ -49,7 +51,8 @@ def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progres
         advice = "More steps would not help. More data would, or a smaller model.width."
     if not gain > -_LEAST_GAIN:
         problems.append(f"On {held_out} it predicts worse than one distribution for all values would.")
-    if not _COVERAGE[0] <= covered <= _COVERAGE[1]:
+    slack = _STATION_SLACK / tasks.stations.held_out**0.5 if tasks.stations else 0
+    if not _COVERAGE[0] - slack <= covered <= _COVERAGE[1] + slack / 2:
         problems.append(f"Its 90% intervals cover {covered:.0%} of the values in {held_out}.")
     if "latent_share" in info:
         info["latent_collapsed"] = info["latent_share"] < _COLLAPSED

@@ -32,9 +32,9 @@ class Progress(NamedTuple):
     best: NeuralProcess
     history: np.ndarray
 
-    @property
-    def best_row(self) -> int:
-        return int(np.nan_to_num(self.history[:, 2], nan=-np.inf).argmax())
+    def best_row(self, architecture: Architecture) -> int:
+        scores = np.nan_to_num(self.history[:, 2], nan=-np.inf)
+        return int(scores.argmax()) if architecture.stops_early else len(scores) - 1
 
 
 def default_steps(architecture: Architecture, settings: TrainSettings, tasks: TrainingTasks) -> int:
@@ -76,10 +76,10 @@ def train(
             state, objective = advance(trainer, progress.state, part, key, until)
             row = [int(state.step), objective, float(validate(trainer, state.average, validation))]
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
-            if progress.best_row == len(progress.history) - 1:
+            if (best := progress.best_row(trainer.architecture)) == len(progress.history) - 1:
                 progress = progress._replace(best=state.average)
             checkpoint.save("training", progress)
-            update(row[0], f"validation {row[2]:.3f}, best {progress.history[progress.best_row, 2]:.3f}")
+            update(row[0], f"validation {row[2]:.3f}, best {progress.history[best, 2]:.3f}")
     return jax.device_get(progress)
 
 
@@ -88,4 +88,8 @@ def _is_over(progress: Progress, trainer: Trainer) -> bool:
     if not progress.state.is_finite or step >= trainer.steps:
         return True
     waits = int(np.sum(progress.history[:, 0] > settings.low_noise_share * trainer.steps))
-    return bool(waits) and min(waits, len(progress.history) - 1 - progress.best_row) >= settings.patience
+    if not waits:
+        return False
+    return (
+        min(waits, len(progress.history) - 1 - progress.best_row(trainer.architecture)) >= settings.patience
+    )

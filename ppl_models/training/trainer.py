@@ -79,7 +79,13 @@ class Trainer:
         self, network: NeuralProcess, part: tuple[Task, PRNGKeyArray], count: Array, noise_cap: ArrayLike
     ) -> tuple[Array, NeuralProcess]:
         """A part's share of the loss and of its gradient."""
-        return jax.value_and_grad(lambda network: -self.objective(network, *part, noise_cap) / count)(network)
+
+        def loss(network: NeuralProcess) -> Array:
+            # On average, half of a task's values are targets.
+            prior = len(part[0].target.x) * network.log_prior() / 2
+            return -(self.objective(network, *part, noise_cap) + prior) / count
+
+        return jax.value_and_grad(loss)(network)
 
     def loss_and_gradient(
         self, network: NeuralProcess, task: Task, key: PRNGKeyArray, noise_cap: ArrayLike = np.inf

@@ -12,6 +12,7 @@ import ppl_models as ppl
 from ppl_models.cli.main import main
 from ppl_models.data.grids.preprocessor import GridPreprocessor
 from ppl_models.data.preprocessor import ModelTraits, Request
+from ppl_models.data.query import PredictFn, Prediction
 from ppl_models.data.settings import DataSettings
 
 pytestmark = [pytest.mark.compile_bound, pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning")]
@@ -112,6 +113,20 @@ def test_a_coarser_grid_and_an_earlier_day_each_help_and_either_may_be_missing(m
     )
     assert max(both, coarser) < 0.25
     assert 0.95 * NEWS < earlier < 0.85
+
+
+def test_a_field_from_a_coarser_one_alone_has_the_times_and_the_projection_of_training():
+    crs = {"crs": ((), 0, {"grid_mapping_name": "latitude_longitude"}), "lat": OLD.lat.assign_attrs(axis="Y")}
+    fields, _ = prepared([OLD.assign_coords(crs), coarse(OLD)], "v")
+    request = Request([], coarse(NEW), DataSettings(), ModelTraits(), seed=0)
+    with GridPreprocessor(fields.encoding, fields.background, np.array([])).query(request) as query:
+        result = query.result(PredictFn(lambda batch: Prediction({}), 0.9, 0))
+    assert (result.sd.encoding["grid_mapping"], result.crs.attrs, result.lat.axis) == (
+        "crs",
+        crs["crs"][2],
+        "Y",
+    )
+    np.testing.assert_array_equal(result.time, NEW.time)
 
 
 def test_a_coarser_context_leaves_a_frame_the_edges_that_it_had_in_training():

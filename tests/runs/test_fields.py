@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 from scipy.stats import norm
 
 import ppl_models as ppl
-from ppl_models.data.grids import field_query
+from ppl_models.data.grids import field_results
 from ppl_models.data.grids.lattice import Lattice
 
 pytestmark = pytest.mark.compile_bound
@@ -72,11 +72,58 @@ def test_a_part_of_the_field_is_predicted_as_in_the_whole(run, filled):
     xr.testing.assert_allclose(run.predict(halves, context=halves[::-1]).sd, filled.sd, atol=1e-4)
 
 
-def test_stations_and_a_bare_grid_give_what_fields_give(run, filled, monkeypatch):
-    monkeypatch.setattr(field_query, "_MOST_IN_MEMORY", 10)
-    stations = STATIONS.assign(latitude=STATIONS.latitude + 0.05, time=STATIONS.time.astype(str))
-    result = run.predict(GAPPY.coords.to_dataset(), context=stations.rename(columns={"longitude": "lon"}))
-    xr.testing.assert_allclose(result, filled.drop_vars("draws"), atol=1e-4)
+@pytest.fixture(scope="module")
+def gauged(run):
+    return run.predict(GAPPY, context=STATIONS)
+
+
+def test_stations_are_readings_with_noise(run, filled, gauged, monkeypatch):
+    monkeypatch.setattr(field_results, "_MOST_IN_MEMORY", 10)
+    stations = STATIONS.assign(time=STATIONS.time.astype(str)).rename(columns={"longitude": "lon"})
+    result, is_seen = (
+        run.predict(GAPPY.coords.to_dataset(), context=stations, draws=2),
+        GAPPY.temperature.notnull(),
+    )
+    xr.testing.assert_allclose(result.drop_vars("draws"), gauged, atol=1e-4)
+    assert np.abs(gauged["mean"] - filled["mean"]).mean() < 0.3
+    assert (
+        3 * filled.sd.where(is_seen).mean()
+        < gauged.sd.where(is_seen).mean()
+        < gauged.sd.where(~is_seen).mean()
+    )
+    assert (result.draws.std("draw") > 0).where(is_seen).min() == 1
+
+
+def test_a_station_counts_where_it_stands_within_its_cell(run):
+    """On a slope of the climatology, a reading that is taken for its cell's would be off by half a step."""
+    day = NEW.temperature[0]
+    places = STATIONS[STATIONS.time == STATIONS.time.min()].assign(
+        longitude=lambda rows: rows.longitude + 0.12
+    )
+    readings = day.interp(places[["latitude", "longitude"]].to_xarray()).to_numpy()
+    placed = places.assign(temperature=readings).dropna()
+    errors = [
+        float(np.abs(run.predict(NEW.isel(time=[0]), context=context)["mean"][0] - NEW.temperature[0]).mean())
+        for context in (placed, placed.assign(longitude=placed.longitude - 0.12))
+    ]
+    assert errors[0] < 0.9 * errors[1]
+
+
+def test_places_are_scored_where_they_are_predicted(run):
+    places = STATIONS.assign(latitude=STATIONS.latitude + 0.1)[STATIONS.latitude.between(42, 44)]
+    places, context = places[places.longitude.between(4.1, 6)], GAPPY.where(GAPPY.longitude < 4)
+    context = context.temperature
+    errors = run.predict(places, context=context)["mean"] - places.temperature
+    assert run.score(places, context=context).rmse == pytest.approx(np.mean(errors**2) ** 0.5, rel=1e-3)
+
+
+def test_a_field_and_stations_make_one_context(run):
+    west, east = NEW.temperature.where(NEW.longitude < 4), STATIONS[STATIONS.longitude > 4]
+    both, alone = (run.predict(NEW, context=context)["mean"] for context in ([west, east], west))
+    assert np.abs(both - west).max() < 1e-4
+    assert np.abs(both - NEW.temperature).mean() < 0.6 * np.abs(alone - NEW.temperature).mean()
+    with pytest.warns(ppl.DataWarning, match="the field has a value"):
+        run.predict(NEW, context=[west, STATIONS])
 
 
 def test_places_are_interpolated_without_a_ripple(run, filled):
@@ -152,10 +199,8 @@ def test_sensors_go_to_the_half_that_has_none(run):
     assert sites.score.is_monotonic_decreasing
 
 
-def test_a_map_with_no_time_stands_for_each_time_of_the_context(run, filled):
-    xr.testing.assert_allclose(
-        run.predict(GAPPY.elevation, context=STATIONS)["mean"], filled["mean"], atol=1e-4
-    )
+def test_a_map_with_no_time_stands_for_each_time_of_the_context(run, gauged):
+    xr.testing.assert_allclose(run.predict(GAPPY.elevation, context=STATIONS), gauged, atol=1e-4)
 
 
 def test_the_dates_beside_a_static_map_are_the_targets(run, filled):
@@ -169,10 +214,10 @@ def test_a_pool_without_a_place_is_refused(run):
         ppl.suggest(run, STATIONS[:0], context=GAPPY)
 
 
-def test_the_maps_show_what_is_predicted(run, filled):
+def test_the_maps_show_what_is_predicted(run, gauged):
     figure = ppl.plot_fields(run, STATIONS, count=1, draws=1)
     np.testing.assert_allclose(
-        figure.axes[2].collections[0].get_array().filled(np.nan), filled["mean"][0], atol=1e-4
+        figure.axes[2].collections[0].get_array().filled(np.nan), gauged["mean"][0], atol=1e-4
     )
     first = STATIONS[STATIONS.time == STATIONS.time.min()]
     np.testing.assert_array_equal(
@@ -198,12 +243,12 @@ def test_settings_that_cannot_work_are_refused_at_once(arguments, message):
         ppl.fit(WEATHER, "temperature", **arguments)
 
 
-def test_stations_as_services_write_them_give_the_same_field(run, filled):
+def test_stations_as_services_write_them_give_the_same_field(run, gauged):
     stations = STATIONS.assign(
         DATE=STATIONS.time.dt.strftime("%Y%m%d").astype(int), longitude=STATIONS.longitude + 360
     )
     result = run.predict(GAPPY.coords.to_dataset(), context=stations.drop(columns="time"))
-    xr.testing.assert_allclose(result, filled.drop_vars("draws"), atol=1e-4)
+    xr.testing.assert_allclose(result, gauged, atol=1e-4)
 
 
 def test_stations_of_several_days_without_dates_are_refused(run):
@@ -247,7 +292,7 @@ def test_stray_values_in_rain_are_refused(value, message):
         ppl.fit(rain, "rain")
 
 
-def test_stations_and_places_count_with_their_own_elevation(run, filled):
+def test_stations_and_places_count_with_their_own_elevation(run, gauged):
     """The example cools by 6 degrees in 1,000 m."""
     stations = GAPPY[["temperature", "elevation"]].to_dataframe().dropna().reset_index()
     higher = np.random.default_rng(0).uniform(-300, 600, len(stations))
@@ -255,7 +300,7 @@ def test_stations_and_places_count_with_their_own_elevation(run, filled):
         elevation=stations.elevation + higher, temperature=stations.temperature - 0.006 * higher
     )
     result = run.predict(GAPPY, context=stations)
-    assert np.abs(result["mean"] - filled["mean"]).max() < 0.3
+    assert np.abs(result["mean"] - gauged["mean"]).max() < 0.3
     place = {"time": NEW.time[1].to_numpy(), "latitude": 42.6, "longitude": 3.1}
     low, high = run.predict(pd.DataFrame(place | {"Altitude": [1000, 2000]}), context=GAPPY).to_dict(
         "records"
@@ -264,9 +309,9 @@ def test_stations_and_places_count_with_their_own_elevation(run, filled):
     assert high["lower"] < high["mean"] < high["upper"] < low["lower"]
 
 
-def test_a_station_file_in_netcdf_is_a_context(run, filled, tmp_path):
+def test_a_station_file_in_netcdf_is_a_context(run, gauged, tmp_path):
     STATIONS.rename_axis("obs").to_xarray().drop_vars("obs").to_netcdf(tmp_path / "stations.nc")
-    xr.testing.assert_allclose(run.predict(GAPPY, context=tmp_path / "stations.nc").sd, filled.sd, atol=1e-4)
+    xr.testing.assert_allclose(run.predict(GAPPY, context=tmp_path / "stations.nc").sd, gauged.sd, atol=1e-4)
     stations = xr.load_dataset(tmp_path / "stations.nc")
     with pytest.raises(ppl.InputError, match="in the units 'degF'"):
         run.predict(

@@ -86,7 +86,10 @@ def public_file(name: str) -> Path:
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """So that no timing gains from another's compilation."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        try:
+            return pool.submit(function, *arguments).result()
+        except SystemExit as error:  # Dask's way of pickling it loses its code, and so would mean success.
+            raise SystemExit(*error.args) from None
 
 
 def timed_command(arguments: list[str], folder: Path) -> tuple[dict[str, float], str]:

@@ -35,7 +35,8 @@ class Weather(NamedTuple):
     def of(cls, name: str, budget: dict[str, Any]) -> Self:
         """The test days are those from the year `test_from` on, or else five in a row of every thirty."""
         about = section(budget, f"data.{name}")
-        files = [xr.load_dataset(public_file(file)) for file in about["files"]] or [ppl.example("weather")]
+        files = [xr.load_dataset(public_file(file)) for file in about["files"]]
+        files = files or [ppl.example(about.get("example", "weather"))]
         field = files[0][about["target"]].reset_coords(drop=True)
         field = field.rename({field.dims[0]: "time"})
         inputs = [next(file[side] for file in files if side in file) for side in about.get("inputs", ())]
@@ -58,6 +59,12 @@ class Weather(NamedTuple):
         data, inputs = [self.training, self.static, *coarser], list(self.static.data_vars)
         return fitted_once(path, data, self.field.name, inputs=inputs, settings=settings)
 
+    def coarsened(self, factor: int) -> tuple[Self, xr.DataArray]:
+        """Cropped to whole blocks of so many cells a side, and the means of those blocks."""
+        whole = {dim: slice(size - size % factor) for dim, size in list(self.field.sizes.items())[1:]}
+        field = self.field.isel(whole)
+        return self._replace(field=field), field.coarsen(dict.fromkeys(whole, factor)).mean()
+
     def seen(self, share: float, seed: int = 1) -> xr.DataArray:
         """Every day at the same few cells, as from a network of stations."""
         return self.field.where(np.random.default_rng(seed).random(self.field.shape[1:]) < share)
@@ -77,10 +84,14 @@ def of_guess(errors: np.ndarray, is_test: np.ndarray) -> dict[str, float]:
     """The guess is taken for a Gaussian, with each cell's root mean square error in training for its sd."""
     with warnings.catch_warnings(action="ignore"):  # The sea has no errors to average.
         sd = np.sqrt(np.nanmean(errors[~is_test] ** 2, axis=0))
-    z = errors[is_test] / sd
+    return of_gaussian(errors[is_test], sd)
+
+
+def of_gaussian(errors: np.ndarray, sd: np.ndarray) -> dict[str, float]:
+    z = errors / sd
     crps = sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
     coverage = np.mean(np.abs(z[~np.isnan(z)]) < norm.ppf(0.95))
-    return {"rmse": np.sqrt(np.nanmean(errors[is_test] ** 2)), "crps": np.nanmean(crps), "coverage": coverage}
+    return {"rmse": np.sqrt(np.nanmean(errors**2)), "crps": np.nanmean(crps), "coverage": coverage}
 
 
 def on_each_set(script: str, description: str | None, measure: Callable[..., list[dict[str, Any]]]) -> None:

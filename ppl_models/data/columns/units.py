@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from ppl_models.errors import InputError
+
 # Data files use these for temperatures, though UDUNITS or Pint takes them for something else.
 _TEMPERATURES = {
     **dict.fromkeys(("c", "°c", "degc", "degreec", "degreesc", "degreecelsius", "degreescelsius"), "degC"),
@@ -20,6 +22,14 @@ def same_units(first: str | None, second: str | None) -> bool:
     if one is None or other is None:
         return first.casefold().split() == second.casefold().split()
     return one.is_compatible_with(other) and math.isclose(one.m_as(other.units), other.magnitude)
+
+
+def require_units(given: str | None, trained: str | None, title: str) -> None:
+    if not same_units(given, trained):
+        raise InputError(
+            f"{title} is in the units {given!r}, and was in {trained!r} in training. Convert it, or if they "
+            "are the same, correct its units attribute."
+        )
 
 
 def are_comparable(first: str, second: str) -> bool:

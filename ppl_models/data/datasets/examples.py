@@ -86,11 +86,36 @@ def fronts(days: int = 120, *, seed: int = 0) -> xr.Dataset:
     return xr.Dataset(variables, dict(zip(grid, axes, strict=True)))
 
 
+def hills(*, seed: int = 0) -> xr.Dataset:
+    """A map: the `elevation` under `fronts` and `stations`, which is the same for every seed."""
+    return fronts(1, seed=seed)[["elevation"]]
+
+
+def stations(count: int = 60, *, seed: int = 0) -> pd.DataFrame:
+    """Stations: one network's daily readings of the `fronts`, with noise of sd 0.2, and one in 20 missing."""
+    field, places = fronts(seed=seed), np.random.default_rng(0).random((2, count))
+    ends = {name: (field[name].min().item(), field[name].max().item()) for name in ("latitude", "longitude")}
+    at = {
+        name: ("station", np.interp(u, (0, 1), ends[name]).round(3))
+        for name, u in zip(ends, places, strict=True)
+    }
+    rows = field.interp(at).to_dataframe(["time", "station"]).reset_index().rename(columns={"time": "date"})
+    rng = np.random.default_rng([seed, 1])
+    rows = rows.assign(
+        station=[f"S{number + 1:02d}" for number in rows.station],
+        elevation=rows.elevation.round(),
+        temperature=rng.normal(rows.temperature, 0.2).round(1),
+    )
+    columns = ["station", "date", "latitude", "longitude", "elevation", "temperature"]
+    return rows.loc[rng.random(len(rows)) > 0.05, columns].reset_index(drop=True)
+
+
 def example(name: str = "gap", *, seed: int = 0) -> Any:
     """Generate an example data set.
 
     Args:
-        name: The table `gap` or `two-clusters`, the series `visits`, or the fields `weather` or `fronts`.
+        name: The table `gap` or `two-clusters`, the series `visits`, the fields `weather` or `fronts`, or
+            `stations` and the map `hills` that they stand on.
         seed: Another seed gives other data of the same kind, as for a test set.
 
     Returns:
@@ -100,7 +125,7 @@ def example(name: str = "gap", *, seed: int = 0) -> Any:
         InputError: If there is no example of that name.
     """
     makers: dict[str, Any] = {"gap": gap, "two-clusters": two_clusters, "visits": visits}
-    makers |= {"weather": weather, "fronts": fronts}
+    makers |= {"weather": weather, "fronts": fronts, "hills": hills, "stations": stations}
     if name not in makers:
         raise InputError(f"There is no example called {name!r}. Choose from {listing(makers)}.")
     return makers[name](seed=seed)

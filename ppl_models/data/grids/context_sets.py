@@ -20,7 +20,8 @@ from ppl_models.errors import InputError
 _FEWEST_PAIRS = 6  # of frames so far apart, since some of them are held out
 
 Reader = Layer | Stations
-Readers = Sequence[Reader | None]  # one for each target, or None where it is not given
+# One for each target, or None where it is not given. Those of a field may be followed by those of stations.
+Readers = Sequence[Reader | None]
 Read = Callable[[Readers, Sequence[Key]], np.ndarray]  # gives frames × rows × columns × targets
 
 
@@ -55,7 +56,7 @@ class ContextSources:
 
     def frames(self, of: ContextSet, keys: Sequence[Key]) -> tuple[Readers, Sequence[Key]]:
         """Where a set has its values for some frames."""
-        readers = self.fine if of.step is None else self.coarser.get(of.step, [None] * len(self.fine))
+        readers = self.fine if of.step is None else self.coarser.get(of.step, ())
         if not of.lag or not any(readers):
             return readers, keys
         timeline = self.timeline
@@ -71,7 +72,7 @@ class ContextSources:
         return np.concatenate(parts, axis=-1) if parts else None
 
 
-def calendar_of(reader: Reader) -> str | None:
+def calendar_of(reader: Reader | None) -> str | None:
     return reader.parts[0].calendar if isinstance(reader, Layer) else "standard"
 
 

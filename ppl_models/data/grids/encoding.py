@@ -1,14 +1,14 @@
 """The map between the user's variables and the numbers that a process on a grid sees."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from ppl_models.data.columns.features import Numeric
 from ppl_models.data.columns.targets import Numbers
-from ppl_models.data.columns.units import same_units
+from ppl_models.data.columns.units import require_units, same_units
 from ppl_models.data.grids.lattice import Box, Lattice
 from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.times import Interval
@@ -40,11 +40,7 @@ class Variable(BaseModel, frozen=True):
     step: tuple[float, float] | None = None
 
     def require_units(self, units: str | None, title: str) -> None:
-        if not same_units(units, self.units):
-            raise InputError(
-                f"{title} is in the units {units!r}, and was in {self.units!r} in training. Convert it, or "
-                "if they are the same, correct its units attribute."
-            )
+        require_units(units, self.units, title)
 
     def to_model(self, values: np.ndarray) -> np.ndarray:
         if self.trace is not None:
@@ -89,6 +85,7 @@ class FieldEncoding(BaseModel, frozen=True):
         others: The context sets beside a frame's own cells.
         lead: For a forecast, by how many frames its context ends before its target.
         cycles: Those of the year and the day that are inputs.
+        georeference: The CF attributes of the two axes and of any grid mapping, by name.
     """
 
     lattice: Lattice
@@ -104,6 +101,7 @@ class FieldEncoding(BaseModel, frozen=True):
     others: tuple[ContextSet, ...] = ()
     lead: int = 0
     cycles: tuple[str, ...] = ()
+    georeference: dict[str, dict[str, Any]] = {}
 
     @property
     def box(self) -> Box:

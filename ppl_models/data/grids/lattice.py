@@ -27,6 +27,11 @@ class Box(NamedTuple):
         sides = zip(*(box for box in boxes if box.size), strict=True)
         return cls(*(range(min(r.start for r in side), max(r.stop for r in side)) for side in sides))
 
+    @classmethod
+    def holding(cls, cells: np.ndarray) -> Self:
+        """The cells around some places, which have fractional rows and columns."""
+        return cls(*(range(int(np.floor(side.min())), int(np.ceil(side.max())) + 1) for side in cells.T))
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
@@ -87,6 +92,10 @@ class Lattice(BaseModel, frozen=True):
     def position(self, values: np.ndarray, axis: int) -> np.ndarray:
         """Coordinates along an axis, counted in cells from the origin."""
         return (np.asarray(values, float) - self.origin[axis]) / self.step[axis]
+
+    def cells(self, points: np.ndarray) -> np.ndarray:
+        """Each point's row and column, with fractions."""
+        return (points - self.origin) / self.step
 
     def coordinates(self, box: Box) -> list[np.ndarray]:
         return [self.origin[axis] + self.step[axis] * np.array(side) for axis, side in enumerate(box)]

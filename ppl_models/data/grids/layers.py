@@ -164,6 +164,13 @@ class Layer:
         """The step between values that were packed as integers, or zero."""
         return max(abs(float(part.array.encoding.get("scale_factor", 0))) for part in self.parts)
 
+    @cached_property
+    def lattice(self) -> Lattice:
+        """That of its own cells."""
+        part = self.parts[0]
+        origin = part.axes[0][0], part.axes[1][0]
+        return Lattice(names=part.grid, origin=origin, step=part.step, middle=part.middle)
+
     def box(self, lattice: Lattice) -> Box:
         return Box.around(self.part_box(part, lattice) for part in self.parts)
 

@@ -1,7 +1,6 @@
 """Predictions at scattered places, interpolated between the four cells around each."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,13 @@ from scipy.special import ndtri
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.grids.dimensions import Key
+from ppl_models.data.grids.interpolation import Corners, corners_of, interpolated
 from ppl_models.data.grids.query import GridQuery
 from ppl_models.data.grids.stations import Places
 from ppl_models.data.io.netcdf import is_gridded
 from ppl_models.data.query import Columns, PredictFn
 from ppl_models.errors import warn
 from ppl_models.files import is_path, several
-
-Corners = list[
-    tuple[tuple[np.ndarray, ...], np.ndarray]
-]  # the index of a cell for each place, and its weight
 
 
 class PlacesQuery(GridQuery):
@@ -48,11 +44,11 @@ class PlacesQuery(GridQuery):
                 asked[cells] = True
             found = {}
             for name, maps in self.maps(predict, keys, context, asked):
-                found[name] = _interpolated(maps, corners)
+                found[name] = interpolated(maps, corners)
                 if name == "mean":
                     sides = np.where(np.isnan(maps).all(axis=-1, keepdims=True), np.nan, context.side)
             if scene.encoding.inputs:
-                self._move_to_given_inputs(members, _interpolated(sides, corners), found, predict.level)
+                self._move_to_given_inputs(members, interpolated(sides, corners), found, predict.level)
             for name, values in found.items():
                 columns[name][members] = values
         return {name: values if rows is None else values[rows] for name, values in columns.items()}
@@ -70,14 +66,7 @@ class PlacesQuery(GridQuery):
         members = [self.places.members[key] for key in keys]
         rows, frame = np.concatenate(members), np.repeat(np.arange(len(keys)), list(map(len, members)))
         cells = self.places.cells(self.scene.lattice)[rows].round(3) - [side.start for side in self.box]
-        ends, part = (np.floor(cells).astype(int), np.ceil(cells).astype(int)), cells % 1
-        return rows, [
-            (
-                (frame, ends[up][:, 0], ends[right][:, 1]),
-                np.abs(1 - up - part[:, 0]) * np.abs(1 - right - part[:, 1]),
-            )
-            for up, right in product((0, 1), repeat=2)
-        ]
+        return rows, corners_of(frame, cells)
 
     def _move_to_given_inputs(
         self, rows: np.ndarray, grid: np.ndarray, columns: Columns, level: float | None
@@ -114,11 +103,3 @@ class PlacesQuery(GridQuery):
                 for name, side in (("lower", -1), ("upper", 1)):
                     half = np.hypot(views[name] - views["mean"], ndtri((1 + level) / 2) * doubt)
                     views[name][:] = views["mean"] + side * half
-
-
-def _interpolated(maps: np.ndarray, corners: Corners) -> np.ndarray:
-    """From the corners that have a value, which at a coast is not all."""
-    values = np.array([maps[cells] for cells, _ in corners])
-    weights = np.array([weight for _, weight in corners])[..., None] * ~np.isnan(values)
-    total = weights.sum(axis=0)
-    return np.sum(weights * np.nan_to_num(values), axis=0) / np.where(total > 0, total, np.nan)

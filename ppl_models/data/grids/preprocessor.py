@@ -30,11 +30,15 @@ _STORED_MAPS = ("usual", "static", "domain", *_OPTIONAL_MAPS)
 class GridPreprocessor(Preprocessor):
     """The encoding of the variables, maps of the training grid, and the `times` of the training frames."""
 
-    kind, is_gridded = "grid", True
+    kind = "grid"
 
     encoding: FieldEncoding
     background: Background
     times: np.ndarray
+
+    @property
+    def is_gridded(self) -> bool:
+        return True
 
     @property
     def target(self) -> Numbers:

@@ -77,7 +77,7 @@ class GridQuery(Query):
         )
         for name, values in prediction._replace(summaries=summaries).items():
             values = values.reshape(live.shape)
-            values = np.where(context.live & live, context.y, values) if name in exact else values
+            values = np.where(context.exact & live, context.y, values) if name in exact else values
             yield name, in_user_units(self.target, name, values)
 
     def batches(self) -> Iterator[Batch]:
@@ -85,13 +85,16 @@ class GridQuery(Query):
         if not has_context:
             warn("There is no context, so a random half of each frame is that, and the other half is scored.")
         for keys, context in self.contexts():
-            truth = self.scene.true_values(keys, self.box, context.side)
+            truth, offset = self.scene.true_values(keys, self.box, context.side)
             known, given = ~np.isnan(truth), context.live
             if not has_context:
                 rngs = [np.random.default_rng(self._seed(key).value()) for key in keys]
                 given = known & np.stack([rng.random((*self.box.shape, 1)) < 0.5 for rng in rngs])
+            if offset is not None and self.scene.takes_stations:  # Stations that are scored are fed back too.
+                own = np.nan if context.offset is None else context.offset
+                context = context._replace(offset=np.where(np.tile(context.live, 2), own, offset))
             context = context._replace(y=np.where(context.live, context.y, truth), live=given)
-            batch, live = self._batch(keys, context, known & (~given | self.request.seen_cells))
+            batch, live = self._batch(keys, context, known & (~given | self.request.seen_cells), offset)
             self.scored.extend(key for key, frame in zip(keys, live, strict=True) if frame.any())
             yield batch
         if not self.scored:
@@ -143,12 +146,14 @@ class GridQuery(Query):
     def whole(self) -> tuple[Task[Cells], np.ndarray]:
         """All the frames as one batch, and the index of each row's cell among all of theirs."""
         context = self.scene.context_cells(self.scene.keys, self.box)
-        known = context.live if self.request.model.trusts_context else None
+        known = context.exact if self.request.model.trusts_context else None
         cells = np.arange(context.y[..., 0].size).reshape(context.y.shape[:3])[
             self.scene.box.within(self.box)
         ]
         index = cells.ravel()[self.cell_of_each_row()].reshape(getattr(self.scene.targets, "shape", -1))
-        return Task((context,), context._replace(live=np.ones_like(context.live), known=known)), index
+        return Task(
+            (context,), context._replace(live=np.ones_like(context.live), known=known, offset=None)
+        ), index
 
     def cell_of_each_row(self) -> np.ndarray:
         """As an index into frames × the targets' cells, laid end to end."""
@@ -159,10 +164,12 @@ class GridQuery(Query):
     def _by_row(self, maps: np.ndarray) -> np.ndarray:
         """From frames × the targets' cells to a value for each row."""
 
-    def _batch(self, keys: Sequence[Key], context: Cells, asked: np.ndarray) -> tuple[Batch, np.ndarray]:
-        """The frames' tasks, and which of their values are live."""
+    def _batch(
+        self, keys: Sequence[Key], context: Cells, asked: np.ndarray, offset: np.ndarray | None = None
+    ) -> tuple[Batch, np.ndarray]:
+        """The frames' tasks, and which of their values are live. The targets lie at any `offset`."""
         target = context._replace(
-            live=self.scene.predictable(context, asked, everywhere=self.request.everywhere)
+            live=self.scene.predictable(context, asked, everywhere=self.request.everywhere), offset=offset
         )
         corner = self.box.rows.start, self.box.columns.start
         tasks = [

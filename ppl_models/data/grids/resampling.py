@@ -48,13 +48,13 @@ class Resampled(Layer):
     def read(self, keys: Sequence[Key], box: Box, lattice: Lattice) -> np.ndarray:
         sides, weights = [], []
         for axis, coordinates in enumerate(lattice.coordinates(box)):
-            cells = self._lattice.position(coordinates, axis)
-            reach = max(lattice.step[axis] / self._lattice.step[axis], 1)
+            cells = self.lattice.position(coordinates, axis)
+            reach = max(lattice.step[axis] / self.lattice.step[axis], 1)
             sides.append(range(int(np.ceil(cells[0] - reach)), int(np.floor(cells[-1] + reach)) + 1))
             weights.append(np.maximum(1 - np.abs(np.subtract.outer(cells, sides[-1])) / reach, 0))
         around, values = Box(*sides), np.empty((len(keys), *box.shape))
         for start in range(0, len(keys), size := max(_CELLS_AT_ONCE // around.size, 1)):
-            given = self._stored.read(keys[start : start + size], around, self._lattice)
+            given = self._stored.read(keys[start : start + size], around, self.lattice)
             refuse_codes(given, self.title, self.real_values)  # An average would disguise them.
             total, mass = (
                 weights[0] @ maps @ weights[1].T for maps in (np.nan_to_num(given), ~np.isnan(given))
@@ -65,12 +65,6 @@ class Resampled(Layer):
     @cached_property
     def _stored(self) -> Layer:
         return Layer(self.name, self.parts, self.frames)
-
-    @cached_property
-    def _lattice(self) -> Lattice:
-        part = self.parts[0]
-        origin = part.axes[0][0], part.axes[1][0]
-        return Lattice(names=part.grid, origin=origin, step=part.step, middle=part.middle)
 
 
 def same_step(one: Step, other: Step) -> bool:

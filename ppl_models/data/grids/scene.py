@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 
 from ppl_models.data.columns.missing_codes import refuse_codes
-from ppl_models.data.grids.context_sets import ContextSources, Reader
+from ppl_models.data.grids.context_sets import ContextSources, Reader, calendar_of
 from ppl_models.data.grids.dimensions import TIME, Key
 from ppl_models.data.grids.encoding import Background, FieldEncoding, Variable, cut
+from ppl_models.data.grids.interpolation import corners_of, interpolated
 from ppl_models.data.grids.lattice import MOST_CELLS, Box, Lattice
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.grids.resampling import Resampled
@@ -23,6 +25,9 @@ from ppl_models.errors import InputError, listing
 
 NEARBY = 64  # cells from the targets, within which a source counts. No default network reaches further.
 _WHOLE_FRAME = 100  # cells, which a few places in a gap do not come to
+_SHADOWED = "Some stations lie in cells for which the field has a value. That counts there, and they do not."
+
+Readings = tuple[np.ndarray, np.ndarray | None]  # the `y` and the `offset` of some `Cells`
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Scene:
         targets: A field, or a table of places.
         real_values: Numbers that are no codes for a missing value.
         extrapolates: Whether values far outside those in training are taken as they are.
+        takes_stations: Whether the network does, and so is told where in its cell each lies.
         extent: The cells to cover, if not those around the targets.
         remarks: How many cells or frames gave each reason for a warning, so far.
     """
@@ -46,6 +52,7 @@ class Scene:
     lattice: Lattice
     real_values: Sequence[float] = ()
     extrapolates: bool = False
+    takes_stations: bool = False
     extent: Box | None = None
     remarks: Counter[str] = field(default_factory=Counter)
 
@@ -72,10 +79,6 @@ class Scene:
         return sorted(
             {time for one in self.context.readers for time in one.match.labels.get(TIME, ())} - asked
         )
-
-    @property
-    def _calendar(self) -> str | None:
-        return "standard" if isinstance(self.targets, Places) else self.targets.layer.parts[0].calendar
 
     def surroundings(self, reach: int | None, stride: int) -> Box:
         """The targets' cells, and as much around them as is both known and within the network's reach."""
@@ -105,29 +108,36 @@ class Scene:
         sides = self.side_inputs(keys, box)
         encoding, period = self.encoding, self.lattice.period
 
-        def read(readers: Sequence[Reader | None], frames: Sequence[Key]) -> np.ndarray:
-            values = self.read(readers, frames, box, sides)
+        def read(readers: Sequence[Reader | None], frames: Sequence[Key], *, snaps: bool) -> Readings:
+            values, offset = self.read(readers, frames, box, sides, snaps=snaps)
             for index, variable in enumerate(encoding.targets):
                 self.require_familiar(variable, values[..., index])
             if self.is_at_home and climatology.size:  # Training never saw a value without its cell's mean.
                 is_near = np.zeros(values.shape, bool)
                 is_near[(box & encoding.home.grown(1)).within(box)] = True
                 values[~is_near] = np.nan
-            return values
+            return values, offset
 
         def repeated(maps: np.ndarray) -> np.ndarray:
             return np.broadcast_to(maps, (len(keys), *box.shape, maps.shape[-1]))
 
         if_at_home = np.float32(0 if self.is_at_home else np.nan)
         climatology = cut(self.background.climatology, box, None, period) + if_at_home
-        y = read([None] * len(encoding.targets) if encoding.lead else self.context.fine, keys)
+        y, offset = read(() if encoding.lead else self.context.fine, keys, snaps=not self.takes_stations)
         cells = Cells(
-            repeated(encoding.positions(box, self.lattice)), sides, repeated(climatology), y, ~np.isnan(y)
+            repeated(encoding.positions(box, self.lattice)),
+            sides,
+            repeated(climatology),
+            y,
+            ~np.isnan(y),
+            offset=offset,
         )
-        if (others := self.context.others(keys, read)) is not None:
+        if (others := self.context.others(keys, lambda *given: read(*given, snaps=True)[0])) is not None:
             cells = cells._replace(others=others + self.bias(box))
         if encoding.cycles:
-            turns = phases(keys, self._calendar, encoding.cycles) + if_at_home
+            turns = (
+                phases(keys, calendar_of(getattr(self.targets, "layer", None)), encoding.cycles) + if_at_home
+            )
             cells = cells._replace(phases=repeated(turns[:, None, None]))
         return cells
 
@@ -153,27 +163,57 @@ class Scene:
         return sides
 
     def read(
-        self, readers: Sequence[Reader | None], keys: Sequence[Key], box: Box, sides: np.ndarray
-    ) -> np.ndarray:
-        """Encoded targets, NaN where there is no value. A station's is moved to its cell's side inputs."""
-        values = np.full((len(keys), *box.shape, len(readers)), np.nan, "float32")
-        for index, (variable, reader) in enumerate(zip(self.encoding.targets, readers, strict=True)):
-            if reader is not None:
-                values[..., index] = self._encoded(variable, reader, keys, box)
-            if isinstance(reader, Stations) and self.encoding.inputs:
-                beside = [
-                    self._encoded(side, reader.beside(side), keys, box) for side in self.encoding.inputs
-                ]
-                offsets = np.nan_to_num(sides - np.stack(beside, axis=-1))
-                if slopes := self.slopes(index, offsets):
-                    values[..., index] = slopes.moved(values[..., index], offsets)
-        return values
+        self,
+        readers: Sequence[Reader | None],
+        keys: Sequence[Key],
+        box: Box,
+        sides: np.ndarray,
+        *,
+        snaps: bool,
+    ) -> Readings:
+        """Encoded targets, NaN where there is no value. Where two readers have one, the first counts.
 
-    def true_values(self, keys: Sequence[Key], box: Box, sides: np.ndarray) -> np.ndarray:
+        A station's value is moved to the grid's side inputs at its place or, if it `snaps`, at its cell.
+        """
+        targets = self.encoding.targets
+        values = np.full((len(keys), *box.shape, len(targets)), np.nan, "f4")
+        offsets = None
+        for (index, variable), reader in zip(cycle(enumerate(targets)), readers):
+            if reader is None:
+                continue
+            found, is_free = self._encoded(variable, reader, keys, box), np.isnan(values[..., index])
+            if isinstance(reader, Stations):
+                offset = None if snaps else reader.offsets(keys, box, self.lattice)
+                found = self._moved(found, index, reader, keys, box, _at(sides, offset))
+                self.remarks[_SHADOWED] += int(np.sum(~np.isnan(found) & ~is_free))
+                if offset is not None:
+                    offsets = np.tile(values + np.nan, 2) if offsets is None else offsets
+                    offsets[..., index :: len(targets)] = np.where(is_free[..., None], offset, np.nan)
+            values[..., index] = np.where(is_free, found, values[..., index])
+        return values, offsets
+
+    def true_values(self, keys: Sequence[Key], box: Box, sides: np.ndarray) -> Readings:
         """Each cell once, though `box` may go round the globe and further."""
-        here, values = self.box.within(box), np.full((len(keys), *box.shape, len(self.truth)), np.nan, "f4")
-        values[here] = self.read(self.truth, keys, self.box, sides[here])
-        return values
+        values, offset = self.read(self.truth, keys, box, sides, snaps=False)
+        is_here = np.zeros(values.shape, bool)
+        is_here[self.box.within(box)] = True
+        return np.where(is_here, values, np.nan), offset
+
+    def _moved(
+        self,
+        values: np.ndarray,
+        target: int,
+        stations: Stations,
+        keys: Sequence[Key],
+        box: Box,
+        sides: np.ndarray,
+    ) -> np.ndarray:
+        """From the stations' own side inputs to these."""
+        if not self.encoding.inputs:
+            return values
+        own = [self._encoded(side, stations.beside(side), keys, box) for side in self.encoding.inputs]
+        slopes = self.slopes(target, changes := np.nan_to_num(sides - np.stack(own, axis=-1)))
+        return slopes.moved(values, changes) if slopes else values
 
     def slopes(self, target: int, offsets: np.ndarray) -> Slopes | None:
         """None if the side inputs of some places differ from the grid's by no `offsets` to speak of."""
@@ -247,6 +287,16 @@ class Scene:
         return variable.to_model(
             reader.read(keys, box, self.lattice) if isinstance(reader, Stations) else values
         )
+
+
+def _at(maps: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """Frames of maps, with each cell that has an `offset` interpolated to there."""
+    if offset is None:
+        return maps
+    cells, maps = np.nonzero(~np.isnan(offset[..., 0])), maps.copy()
+    places = (np.transpose(cells[1:]) + offset[cells]).clip(0, np.subtract(maps.shape[1:3], 1))
+    maps[cells] = interpolated(maps, corners_of(cells[0], places))
+    return maps
 
 
 def _inert(name: str) -> str:

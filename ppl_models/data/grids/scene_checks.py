@@ -1,5 +1,7 @@
 """Refusing a scene whose sources do not meet in time or in space, and warning of what it leaves unused."""
 
+from itertools import cycle
+
 from ppl_models.data.grids.dimensions import TIME, describe
 from ppl_models.data.grids.encoding import ContextSet
 from ppl_models.data.grids.lattice import Box
@@ -15,7 +17,7 @@ def review(scene: Scene) -> None:
             f"The context has {len(unused):,} time(s) that the targets lack, such as {unused[0]}. This run "
             "predicts each frame from its own time alone; to use earlier ones, fit with --set model.lags=2."
         )
-    for variable, reader in zip(scene.encoding.targets, scene.context.fine, strict=True):
+    for variable, reader in zip(cycle(scene.encoding.targets), scene.context.fine):
         if isinstance(reader, Stations):
             near = scene.lattice.joined(Box.around([scene.box, scene.encoding.box]).grown(NEARBY))
             reader.review(scene.keys, near, scene.lattice, (variable.high - variable.low) / 10)

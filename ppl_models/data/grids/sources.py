@@ -59,6 +59,7 @@ def open_scene(encoding: FieldEncoding, background: Background, request: Request
             lattice,
             settings.real_values,
             request.extrapolate,
+            request.model.takes_stations,
         )
         if scene.keys:
             require_overlap(scene)
@@ -91,9 +92,9 @@ def _context(
             coarser[known] = coarser_readers(group, encoding.targets, encoding.lattice, settings.real_values)
             fine = without(fine, group)
     holds_target = any(name in source.dataset for source in fine for name in encoding.names)
-    readers: list[Reader | None] = [None] * len(encoding.targets)
-    if stations or holds_target or (fine and not coarser):
-        readers = _readers(encoding, fine, stations, "context")
+    readers = _readers(encoding, [], stations, "context") if stations else []
+    if holds_target or (fine and not coarser and not stations):
+        readers = _readers(encoding, fine, None, "context") + readers
     usable = [*encoding.names, *(variable.name for variable in encoding.inputs)]
     for source in sources:
         if not any(name in source.dataset.variables for name in usable):
@@ -112,23 +113,29 @@ def _template(sources: list[Source], context_sources: list[Source], context: Con
     encoding = context.encoding
     holders = [one for one in context_sources if any(name in one.dataset for name in encoding.names)]
     first = sources or [source for source in holders if _is_fine(source, encoding)][:1] or [_blank(encoding)]
-    template, dataset = Template.of(first, encoding), first[0].dataset
+    template = Template.of(first, encoding.names, encoding.lattice.names, encoding.lattice.middle)
+    dataset = first[0].dataset
     is_static = any(side.is_static and side.name == template.layer.name for side in encoding.inputs)
     if sources and TIME in template.layer.match.labels and not is_static:
         return template
     for dim in dataset.dims if sources else ():
         if dim not in template.dims and holds_dates(dataset[dim]):
-            return template.at_times(dataset[dim].to_numpy(), encoding)
+            return template.at_times(dataset[dim].to_numpy())
     timeline = context.timeline
     if timeline and len(timeline.times) > (bool(sources) and not encoding.others):
         lead = encoding.lead if any(context.fine) else 0  # A coarser field is of its target's own time.
-        return template.at_times(timeline.later(lead), encoding)
+        return template.at_times(timeline.later(lead))
     return template
 
 
 def _blank(encoding: FieldEncoding) -> Source:
-    axes = zip(encoding.lattice.names, encoding.lattice.coordinates(encoding.box), strict=True)
-    return Source("the training grid", xr.Dataset(coords=dict(axes)))
+    about, axes = (
+        encoding.georeference,
+        zip(encoding.lattice.names, encoding.lattice.coordinates(encoding.box), strict=True),
+    )
+    coords: dict[str, tuple] = {name: ((), 0, attributes) for name, attributes in about.items()}
+    coords |= {name: (name, values, about.get(name)) for name, values in axes}
+    return Source("the training grid", xr.Dataset(coords=coords))
 
 
 def _coarser_step(step: Step, encoding: FieldEncoding) -> Step | None:
@@ -152,8 +159,6 @@ def _readers(
         require_columns(
             table, [next((name for name in encoding.names if name in table), encoding.names[0])], "target"
         )
-        if role == "context" and any(name in source.dataset for source in sources for name in encoding.names):
-            raise InputError("The context has the target both in a field and in a table. Give one of them.")
         return [
             Stations(places, places.side_input(target), f"The table of {role}")
             if target.name in table

@@ -37,18 +37,12 @@ class Places:
 
     @classmethod
     def of(cls, table: pd.DataFrame, encoding: FieldEncoding, settings: DataSettings) -> Self:
-        names = [find_axis(name, table.columns) or name for name in encoding.lattice.names]
-        require_columns(table, names, "coordinate")
-        points = np.column_stack([as_numbers(table[name]) for name in names])
-        for name, values in zip(names, points.T, strict=True):
-            refuse_codes(values, f"Column {name!r}", settings.real_values)
-        if (middle := encoding.lattice.middle) is not None:
-            points[:, 1] -= TURN * np.round((points[:, 1] - middle) / TURN)
+        names, points = points_of(table, encoding.lattice.names, encoding.lattice.middle, settings)
         frames = {dim: as_labels(table[dim]).to_numpy() for dim in encoding.dims if dim in table.columns}
         placed = ~np.isnan(points).any(axis=1)
-        if (days := _days(table, settings, must_parse=TIME in encoding.dims)) is not None:
-            placed &= ~np.isnan(days)
-            frames[TIME] = np.array(labels(np.round(np.nan_to_num(days) * 86400).astype("datetime64[s]")))
+        if (times := times_of(table, settings, must_parse=TIME in encoding.dims)) is not None:
+            placed &= times != ""
+            frames[TIME] = times
         rows, dims = np.flatnonzero(placed), sorted(frames)
         if not dims or not len(rows):
             return cls(table, names, points, {(): rows} if len(rows) else {})
@@ -67,14 +61,14 @@ class Places:
 
     def cells(self, lattice: Lattice) -> np.ndarray:
         """Each place's row and column on the lattice, with fractions."""
-        return np.column_stack([lattice.position(values, axis) for axis, values in enumerate(self.points.T)])
+        return lattice.cells(self.points)
 
     def box(self, lattice: Lattice, *, nearest: bool = False) -> Box:
         """The cells around the places, or only the `nearest` to each."""
         if not self.members:
             return Box.of((0, 0))
         cells = self.cells(lattice)[np.concatenate(list(self.members.values()))].round(0 if nearest else 3)
-        return Box(*(range(int(np.floor(side.min())), int(np.ceil(side.max())) + 1) for side in cells.T))
+        return Box.holding(cells)
 
 
 def table_of_places(source: Table, encoding: FieldEncoding, settings: DataSettings) -> pd.DataFrame:
@@ -99,9 +93,37 @@ def _variable(dataset: xr.Dataset, name: str, standard: str | None) -> str | Non
     return find_axis(name, dataset.variables) or (str(alike[0]) if len(alike) == 1 else None)
 
 
+def points_of(
+    table: pd.DataFrame, axes: Sequence[str], middle: float | None, settings: DataSettings
+) -> tuple[list[str], np.ndarray]:
+    """The columns of the two `axes`, and their values, with any longitudes near the `middle`."""
+    names = [find_axis(name, table.columns) or name for name in axes]
+    require_columns(table, names, "coordinate")
+    points = np.column_stack([as_numbers(table[name]) for name in names])
+    for name, values in zip(names, points.T, strict=True):
+        refuse_codes(values, f"Column {name!r}", settings.real_values)
+    if middle is not None:
+        points[:, 1] -= TURN * np.round((points[:, 1] - middle) / TURN)
+    return names, points
+
+
+def date_columns(table: pd.DataFrame) -> list[str]:
+    """Those with a name such as `date`."""
+    return [name for word in _DATES for name in table.columns if name.lower() == word]
+
+
+def times_of(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:
+    """Each row's time as a frame's label, which is empty where it has none."""
+    if (days := _days(table, settings, must_parse=must_parse)) is None:
+        return None
+    distinct, rows = np.unique(days, return_inverse=True)
+    times = labels(np.round(np.nan_to_num(distinct) * 86400).astype("datetime64[s]"))
+    return np.where(np.isnan(distinct), "", np.array(times, str))[rows]
+
+
 def _days(table: pd.DataFrame, settings: DataSettings, *, must_parse: bool) -> np.ndarray | None:
     """Each row's day, from the first column that has a name such as `date` and holds dates."""
-    named = [name for word in _DATES for name in table.columns if name.lower() == word]
+    named = date_columns(table)
     clocks = [name for name in named if as_text(table[name]).str.fullmatch(CLOCK).any()]
     if must_parse and clocks and len(named) > 1:
         raise InputError(
@@ -160,6 +182,12 @@ class Stations:
                 np.add.at(total[frame], tuple(cells[rows].astype(int).T), self.values[rows])
                 np.add.at(count[frame], tuple(cells[rows].astype(int).T), 1)
         return total / np.where(count > 0, count, np.nan)
+
+    def offsets(self, keys: Sequence[Key], box: Box, lattice: Lattice) -> np.ndarray:
+        """Frames × rows × columns × how far each cell's stations lie from its centre, along both axes."""
+        cells = self.places.cells(lattice)
+        parts = np.where(np.isnan(self.values), np.nan, (cells - np.round(cells)).T)
+        return np.stack([replace(self, values=part).read(keys, box, lattice) for part in parts], axis=-1)
 
     def beside(self, variable: Variable) -> "Stations":
         """The stations' values of a side input, where they have a value of this column."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppl_models.data.grids.dimensions import TIME, find_axis, holds_dates, time_of
-from ppl_models.data.grids.encoding import FieldEncoding
 from ppl_models.data.grids.layers import Layer
+from ppl_models.data.io.conventions import decoded
 from ppl_models.data.io.netcdf import Source
 from ppl_models.errors import InputError, listing
 
@@ -24,12 +25,17 @@ class Template:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, sources: Sequence[Source], encoding: FieldEncoding) -> Self:
-        """Copy a target, or else the first file's variable with most dimensions, or its coordinates."""
-        names, first = encoding.lattice.names, sources[0].dataset
+    def of(
+        cls, sources: Sequence[Source], targets: Sequence[str], names: Sequence[str], middle: float | None
+    ) -> Self:
+        """Copy a target, or else the first file's variable with most dimensions, or its coordinates.
+
+        `names` are those of the grid's axes, and any longitudes are taken near the `middle`.
+        """
+        first = sources[0].dataset
         gridded = [v for v in first.data_vars.values() if all(find_axis(name, v.dims) for name in names)]
         fullest = [str(array.name) for array in sorted(gridded, key=lambda array: -array.ndim)]
-        found = [name for name in encoding.names if any(name in file.dataset for file in sources)] or fullest
+        found = [name for name in targets if any(name in file.dataset for file in sources)] or fullest
         if not found:
             if not all(find_axis(name, first.dims) for name in names):
                 raise InputError(
@@ -38,9 +44,9 @@ class Template:
                 )
             sizes = {dim: len(index) for dim, index in first.indexes.items()}
             blank = xr.Variable(list(sizes), np.broadcast_to(np.float32(np.nan), list(sizes.values())))
-            found = encoding.names
-            sources = [Source(sources[0].name, first.assign({found[0]: blank}))]
-        layer = Layer.require(found[0], sources, names, "target", encoding.lattice.middle)
+            found = list(targets)
+            sources = [Source(sources[0].name, decoded(first.assign({found[0]: blank})))]
+        layer = Layer.require(found[0], sources, names, "target", middle)
         array, dims = layer.parts[0].array, layer.parts[0].frame_dims
         holders = [file.dataset for file in sources if found[0] in file.dataset][: len(layer.parts)]
         coords = [_coordinates(part.array, holder) for part, holder in zip(layer.parts, holders, strict=True)]
@@ -56,19 +62,26 @@ class Template:
         sizes = dict(array.sizes) | lengths
         return cls(layer, joined, array.dims, tuple(sizes[dim] for dim in array.dims))
 
-    def at_times(self, times: np.ndarray, encoding: FieldEncoding) -> Self:
+    def at_times(self, times: np.ndarray, called: str = TIME) -> Self:
         """The same grid, with frames at these times in place of any that it has."""
         part = self.layer.parts[0]
         time = time_of(part.array, part.frame_dims)
         dated = () if time is None else time.dims
-        name, about = (TIME, {}) if time is None else (str(time.name), time.attrs)
+        name, about = (called, {}) if time is None else (str(time.name), time.attrs)
         dims = [name, *(dim for dim in self.dims if dim not in (*dated, name))]
         coords = self.coords.drop_dims([*dated, name], errors="ignore")
         coords = coords.drop_vars([key for key in coords.coords if holds_dates(coords[key])])
         shape = len(times), *(part.array.sizes[dim] for dim in dims[1:])
         blank = xr.Variable(dims, np.broadcast_to(np.float32(np.nan), shape), None, part.array.encoding)
         dataset = coords.assign_coords({name: (name, times, about)}).assign({self.layer.name: blank})
-        return self.of([Source(part.source, dataset)], encoding)
+        return self.of([Source(part.source, dataset)], [self.layer.name], part.grid, part.middle)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The coordinates of each cell, in the user's order."""
+        cells = xr.Variable(self.dims, np.zeros(self.shape, bool))
+        field = self.coords.assign({"": cells}).reset_coords(drop=True)
+        return field.to_dataframe(list(self.dims)).reset_index().drop(columns="")
 
     def variable(self, values: np.ndarray, attributes: dict[str, Any], *outer: str) -> xr.Variable:
         """Lay out an array of `outer` axes × frames × rising rows × rising columns as the user's is."""

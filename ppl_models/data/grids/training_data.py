@@ -27,11 +27,11 @@ from ppl_models.data.grids.slopes import Slopes
 from ppl_models.data.grids.splits import Split, filled, require_values, split_frames
 from ppl_models.data.grids.survey import Survey
 from ppl_models.data.grids.times import spanned_cycles
-from ppl_models.data.io.conventions import grid_mapping
+from ppl_models.data.io.conventions import georeference, grid_mapping
 from ppl_models.data.io.netcdf import Source
 from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import DataSettings
-from ppl_models.errors import InputError, listing
+from ppl_models.errors import InputError, listing, warn
 
 _SHORTEST_SIDE = 4  # cells, which is the stride of the default network
 _SLOPE_FRAMES, _SLOPE_REACH = 128, 48  # up to two million pairs of cells, which is ample for a few slopes
@@ -158,7 +158,12 @@ def training_fields(
         others=others,
         lead=model.lead,
         cycles=earlier.cycles if earlier else cycles,
+        georeference=georeference(targets[0].parts[0].array, lattice.names),
     )
+    if earlier and any(one.lag for one in others) and earlier.interval != encoding.interval:
+        warn(
+            "These frames lie otherwise apart than the earlier ones, and the lags and the lead count in them."
+        )
     digests = [survey.digest for survey in (*surveys, *later)] + [digest for _, _, digest in found]
     data = TrainingFields(
         encoding,

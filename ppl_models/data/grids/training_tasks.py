@@ -68,13 +68,12 @@ def _from_fields(
     fields: TrainingFields, settings: DataSettings, tasks: TaskSettings, model: ModelTraits, seed: int
 ) -> TrainingTasks:
     encoding, keys = fields.encoding, fields.training.keys
+    model = replace(model, takes_stations=model.takes_stations and tasks.context_share is None)
 
     def windows(split: Split, widest: int, stretch: int = 0) -> Windows:
         rows, columns = (-(-min(side, widest) // model.stride) * model.stride for side in encoding.shape)
         rng, mirrors = np.random.default_rng([seed, stretch]), tasks.mirror and split is fields.training
-        return pool(
-            fields, split, (rows, columns), rng, tasks.context_share, not model.trusts_context, mirrors
-        )
+        return pool(fields, split, (rows, columns), rng, tasks.context_share, model, mirrors)
 
     validation = held_out_tasks(
         windows(fields.validation, tasks.window), _VALIDATION_TASKS, seed, VALIDATION_KEY
@@ -93,6 +92,7 @@ def _from_fields(
         rounding=encoding.rounding,
         likelihood=encoding.likelihood,
         has_climatology=bool(fields.background.climatology.size),
+        has_stations=model.takes_stations,
         others=len(encoding.others),
         cycles=len(encoding.cycles),
         context_share=tasks.context_share,

@@ -11,9 +11,11 @@ from jaxtyping import Array, PRNGKeyArray
 from ppl_models.data.grids.encoding import cut
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.masks import numbers_needed, random_context
+from ppl_models.data.grids.simulated_stations import station_numbers, with_stations
 from ppl_models.data.grids.splits import Split
 from ppl_models.data.grids.times import phases
 from ppl_models.data.grids.training_data import TrainingFields
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.task import Cells, Task
 from ppl_models.errors import InputError
 
@@ -57,6 +59,8 @@ class Windows(eqx.Module):
     shares: tuple[float, float] | None = eqx.field(static=True)
     scores_context: bool = eqx.field(static=True)
     mirrors: bool = eqx.field(static=True)
+    has_stations: bool = eqx.field(static=True)
+    is_rain: bool = eqx.field(static=True)
 
     @property
     def needs_double_precision(self) -> bool:
@@ -64,14 +68,16 @@ class Windows(eqx.Module):
 
     def draw(self, key: PRNGKeyArray, tasks: int) -> Task[Cells]:
         count = 7 + self._for_a_set * (1 + len(self.is_earlier)) + 2 * bool(self.is_earlier)
-        return jax.vmap(self._one)(jax.random.uniform(key, (tasks, count), "float32"))
+        further = station_numbers((*self.shape, self.y.shape[3])) * self.has_stations
+        uniforms = jax.random.uniform(key, (tasks, count + further), "float32")
+        return jax.vmap(self._one)(*jnp.split(uniforms, [count], axis=1))
 
     @property
     def _for_a_set(self) -> int:
         """The uniform numbers that choose its cells."""
         return numbers_needed((*self.shape, self.y.shape[3]))
 
-    def _one(self, uniforms: Array) -> Task[Cells]:
+    def _one(self, uniforms: Array, for_stations: Array) -> Task[Cells]:
         which, shift, keeps, turns, cells, rest = jnp.split(uniforms, [1, 3, 4, 7, 7 + self._for_a_set])
         anchor = jnp.asarray(self.anchors)[(which[0] * _ANCHORS).astype("int32")]
         start = (anchor[1:] - (shift * np.array(self.shape)).astype("int32")).clip(
@@ -95,7 +101,8 @@ class Windows(eqx.Module):
         if self.others is not None:
             others = window(self.others, anchor[0], *start) + ~is_new * window(self.bias, *corner)
             context = self._with_others(context, others, rest)
-        return Task((context,), context._replace(live=live & scored & (~context.live | self.scores_context)))
+        given = with_stations(context, for_stations, is_rain=self.is_rain) if self.has_stations else context
+        return Task((given,), context._replace(live=live & scored & (~given.exact | self.scores_context)))
 
     def _with_others(self, context: Cells, others: Array, uniforms: Array) -> Cells:
         """Earlier frames have no gaps, or their own, or the context's, as a network of stations does."""
@@ -128,7 +135,7 @@ def pool(
     shape: tuple[int, int],
     rng: np.random.Generator,
     shares: tuple[float, float] | None,
-    scores_context: bool,
+    model: ModelTraits,
     mirrors: bool,
 ) -> Windows:
     """Windows of `shape`, which may be a little larger than the grid."""
@@ -172,8 +179,10 @@ def pool(
         _FORECASTS_WITHOUT_CELLS if encoding.lead else _WITHOUT_CELLS,
         shape,
         shares,
-        scores_context,
+        not model.trusts_context,
         mirrors,
+        model.takes_stations,
+        encoding.is_rain,
     )
 
 

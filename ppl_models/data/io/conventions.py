@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,15 @@ def grid_mapping(array: xr.DataArray) -> dict[str, Any]:
     arrays = {key: np.ravel(value) for key, value in given.items()}
     numbers = {key: item.astype(float).tolist() for key, item in arrays.items() if item.dtype.kind in "fiu"}
     return {key: words for key, words in ((_KIND, kind), ("crs_wkt", text)) if words} | numbers
+
+
+def georeference(array: xr.DataArray, axes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The attributes of a variable's axes and of its grid mapping, as plain values."""
+    names = [str(name) for name in (*axes, array.encoding.get("grid_mapping")) if name in array.coords]
+    return {
+        name: {key: np.asarray(value).tolist() for key, value in array[name].attrs.items() if key != "bounds"}
+        for name in names
+    }
 
 
 def mapping_difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """The task of a single series, at points that JAX may be tracing."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -97,7 +98,8 @@ def _points(
         raise InputError(
             f"This takes one series at a time, and {listing(several)} names several. Choose one."
         )
-    points = encoding.model_copy(update={"series": ()}).encode(frame, settings, observed=observed).points
+    nameless = replace(preprocessor, encoding=encoding.model_copy(update={"series": ()}))
+    points = nameless.encode(frame, settings, observed=observed).points
     return points.at(points.present) if observed else points
 
 

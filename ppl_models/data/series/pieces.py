@@ -55,6 +55,26 @@ class Pieces(eqx.Module):
         return Task((context,), target)
 
 
+class HeldOutStations(eqx.Module):
+    """Each task is a piece, whose targets are the stations that `is_held` marks."""
+
+    points: Points
+    is_held: np.ndarray
+
+    @property
+    def needs_double_precision(self) -> bool:
+        return False
+
+    def draw(self, key: PRNGKeyArray, tasks: int) -> Task:
+        chosen = jnp.resize(jax.random.permutation(key, len(self.is_held)), (tasks,))
+        points, is_held = jax.tree.map(
+            lambda values: jnp.asarray(values)[chosen], (self.points, self.is_held)
+        )
+        return Task(
+            (points._replace(live=points.live & ~is_held),), points._replace(live=points.live & is_held)
+        )
+
+
 class Span(NamedTuple):
     """The extent of a task along each axis, and whether that is a window on series that are longer."""
 
@@ -62,8 +82,8 @@ class Span(NamedTuple):
     is_window: bool
 
 
-def choose_span(series: list[np.ndarray], least: float | None = None) -> Span:
-    """From each series' coordinates. Long series, or too few, are seen through a window.
+def choose_span(series: list[np.ndarray], least: float | None = None, has_stations: bool = False) -> Span:
+    """From each series' coordinates. Long series, or too few that are not of stations, get a window.
 
     It is at `least` so wide along the first coordinate, if the series are.
     """
@@ -71,8 +91,9 @@ def choose_span(series: list[np.ndarray], least: float | None = None) -> Span:
     extents = extents[extents.any(axis=1)] if extents.any() else extents
     whole = np.minimum(extents.max(axis=0), 2 * np.quantile(extents, 0.9, axis=0, method="higher"))
     whole = np.where(whole > 0, whole, np.ptp(np.vstack(series), axis=0))
-    count = int(np.clip(typical / 12, *_WINDOW_POINTS) if len(series) < FEWEST_SERIES else _WINDOW_POINTS[1])
-    if typical <= (count if len(series) < FEWEST_SERIES else MOST_POINTS):
+    are_few = len(series) < FEWEST_SERIES and not has_stations
+    count = int(np.clip(typical / 12, *_WINDOW_POINTS) if are_few else _WINDOW_POINTS[1])
+    if typical <= (count if are_few else MOST_POINTS):
         return Span(whole, False)
     radii = [
         KDTree(x / whole).query(x[:: len(x) // 200 + 1] / whole, [count], p=np.inf)[0]

@@ -64,7 +64,10 @@ class SeriesPreprocessor(Preprocessor):
         )
         return Roles(tuple(self.target.names), inputs, self.encoding.series, axes)
 
-    def read(self, data: Table, settings: DataSettings) -> pd.DataFrame:
+    def read(self, data: Table, settings: DataSettings) -> Table:
+        return self.table(data, settings)
+
+    def table(self, data: Table, settings: DataSettings) -> pd.DataFrame:
         encoding = self.encoding
         names = [column.name for column in (*encoding.coordinates, *encoding.inputs, *encoding.error_bars)]
         return as_frame(data, settings, [*names, *encoding.target.names, *encoding.series], may_be_empty=True)
@@ -73,17 +76,22 @@ class SeriesPreprocessor(Preprocessor):
         """All its sources as one table. A field gives a row for each of its cells."""
         sources = [source for kind in sort_sources(context) for source in kind]
         if all(map(is_path, sources)):
-            return self.read(sources, settings)
-        frames = [self.read(source, settings) for source in sources]
+            return self.table(sources, settings)
+        frames = [self.table(source, settings) for source in sources]
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
+    def encode(self, frame: pd.DataFrame, settings: DataSettings, *, observed: bool) -> Rows:
+        return self.encoding.encode(frame, settings, observed=observed)
+
     @contextmanager
-    def query(self, request: Request) -> Iterator["SeriesQuery"]:
-        read = self.read_context if request.data is request.context else self.read
-        frame, context = read(request.data, request.settings), None
-        targets = self.encoding.encode(frame, request.settings, observed=request.is_scored)
-        if request.context is not None:
-            context = self.encode_context(request.context, request.settings)
+    def query(self, request: Request) -> Iterator[Query]:
+        read = self.read_context if request.data is request.context else self.table
+        frame = read(request.data, request.settings)
+        context = None if request.context is None else self.encode_context(request.context, request.settings)
+        yield self.query_of(frame, context, request)
+
+    def query_of(self, frame: pd.DataFrame, context: Rows | None, request: Request) -> "SeriesQuery":
+        targets = self.encode(frame, request.settings, observed=request.is_scored)
         if request.is_scored and not targets.members:
             raise InputError("No row has a series, a place and a target. Give rows where it was measured.")
         if request.is_scored and context is None:
@@ -93,8 +101,9 @@ class SeriesPreprocessor(Preprocessor):
             targets, context = split_at_random(targets, request.seed)
         if is_path(request.data):  # A file's cells are text, so its numbers are restored.
             numbers = [axis.name for axis in self.encoding.coordinates if not axis.is_date]
+            numbers = [name for name in numbers if name in frame]
             frame = frame.assign(**{name: as_numbers(frame[name]) for name in numbers})
-        yield SeriesQuery(self, request, frame, targets, context, self.tasks(request, targets, context))
+        return SeriesQuery(self, request, frame, targets, context, self.tasks(request, targets, context))
 
     def tasks(self, request: Request, targets: Rows, context: Rows | None) -> list[SeriesTask]:
         """Those that can be scored, or predicted with honest intervals."""
@@ -106,6 +115,10 @@ class SeriesPreprocessor(Preprocessor):
         return cut_dense_contexts(
             model, tasks if request.extrapolate else familiar(model, self.encoding, tasks)
         )
+
+    def sites(self, rows: Rows) -> tuple[np.ndarray, np.ndarray] | None:
+        """As for `Query.sites`."""
+        return None
 
     def impute(self, tasks: Sequence[Task], count: int) -> Iterator[Imputation]:
         versions, ends = [task_versions(task, self.encoding, count) for task in tasks], starts(tasks)
@@ -182,7 +195,7 @@ class SeriesPreprocessor(Preprocessor):
         places = [*encoding.series, *(axis.name for axis in encoding.coordinates)]
         try:
             frame = without_copies(self.read_context(context, settings), self.target.names, places, settings)
-            return encoding.encode(frame, settings, observed=True)
+            return self.encode(frame, settings, observed=True)
         except InputError as error:
             raise InputError(f"In the context: {error}") from None
 
@@ -221,7 +234,7 @@ class SeriesQuery(Query):
     def columns(self, predict: PredictFn, rows: np.ndarray | None = None) -> Columns:
         if rows is not None:
             frame = self.frame.iloc[rows]
-            targets = self.preprocessor.encoding.encode(frame, self.request.settings, observed=False)
+            targets = self.preprocessor.encode(frame, self.request.settings, observed=False)
             return replace(
                 self, frame=frame, tasks=self.preprocessor.tasks(self.request, targets, self.context)
             ).columns(predict)
@@ -230,6 +243,9 @@ class SeriesQuery(Query):
 
     def candidates(self) -> list[np.ndarray]:
         return list(self.targets.members.values())
+
+    def sites(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.preprocessor.sites(self.targets)
 
     def probed(self, *, at_rows: bool) -> list[Probed]:
         encoding, found = self.preprocessor.encoding, []

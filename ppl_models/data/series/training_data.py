@@ -2,8 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,68 +12,51 @@ from ppl_models.data.columns.coordinates import Coordinate
 from ppl_models.data.columns.features import Numeric
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.datasets.processes import Process
-from ppl_models.data.io.dataframes import Table, read_table
-from ppl_models.data.preprocessor import ModelTraits, Preprocessor, Roles, as_names
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.series.inheritance import inherited_encoding
 from ppl_models.data.series.likelihood import signal
-from ppl_models.data.series.pieces import FEWEST_SERIES, Pieces, Span, choose_span, cut, typical_gap
+from ppl_models.data.series.pieces import (
+    FEWEST_SERIES,
+    HeldOutStations,
+    Pieces,
+    Span,
+    choose_span,
+    cut,
+    typical_gap,
+)
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
 from ppl_models.data.series.training_table import SeriesRoles, TrainingTable
 from ppl_models.data.settings import DataSettings
-from ppl_models.data.tables.duplicates import without_copies
 from ppl_models.data.tables.summary import summary
 from ppl_models.data.task import Points, Task, stacked, unstacked
 from ppl_models.data.training_tasks import (
     TEST_KEY,
     VALIDATION_KEY,
     Layout,
+    StationCounts,
     TaskSampler,
-    TaskSettings,
     TrainingTasks,
     held_out_tasks,
 )
 from ppl_models.errors import InputError
 
 _PASSES = 500  # over the pieces of series, by which a few series have long been overfitted
-# Held-out tasks in a draw. A latent process decodes each several times, so it gets fewer.
-_HELD_OUT, _HELD_OUT_WITH_A_LATENT = 768, 192
+# Held-out tasks in a draw. A latent process decodes each several times, and stations' tasks vary little.
+_HELD_OUT, _FEWER_HELD_OUT = 768, 192
+_MOST_PIECES = 8192  # of a network of stations. They take up to 150 MB, and training hardly sees more.
 
 logger = logging.getLogger(__name__)
 
 
-@contextmanager
-def series_tasks(
-    data: Table | Process,
-    roles: Roles,
-    settings: DataSettings,
-    tasks: TaskSettings,
-    model: ModelTraits,
-    seed: int,
-    earlier: Preprocessor | None = None,
-) -> Iterator[TrainingTasks]:
-    """Tasks from a long table, or fresh ones from a `Process`. Fine-tuning has an `earlier` encoding."""
-    names = SeriesRoles(
-        *map(as_names, (roles.target, roles.series, roles.coords, roles.inputs, roles.error_bars))
-    )
-    if isinstance(data, Process):
-        if any(names):
-            raise InputError("A Process has only the columns task, x and y. Give it without naming any.")
-        if model.support not in (None, "real"):
-            raise InputError("A Process gives real numbers. Leave out model.likelihood.")
-        yield _from_process(data, settings, model, seed)
-        return
-    if not names.targets:
-        raise InputError("Nothing was given to predict. Name a column, as in target='y'.")
-    frame, settings = read_table(data, settings, [name for role in names for name in role])
-    distinct = without_copies(frame, names.targets, [*names.series, *names.coordinates], settings)
-    assert earlier is None or isinstance(earlier, SeriesPreprocessor)
-    table = TrainingTable.of(distinct, names, settings)
-    yield _from_table(table, len(frame), tasks.validation_share, model, seed, earlier)
-
-
-def _from_process(process: Process, settings: DataSettings, model: ModelTraits, seed: int) -> TrainingTasks:
-    validation, test = _validation_and_test(process, model, seed)
+def process_tasks(
+    process: Process, names: SeriesRoles, settings: DataSettings, model: ModelTraits, seed: int
+) -> TrainingTasks:
+    if any(names):
+        raise InputError("A Process has only the columns task, x and y. Give it without naming any.")
+    if model.support not in (None, "real") or model.most_stations:
+        raise InputError("A Process gives real numbers along one axis. Leave out the likelihood, or kriging.")
+    validation, test = _validation_and_test(process, model.has_latent, seed)
     values = np.concatenate([task.target.y for task in test])
     unscaled = Numeric(name="y", centre=0, scale=1, fill=0, has_gaps=False, standardized=False)
     encoding = SeriesEncoding(
@@ -105,15 +86,15 @@ def process_layout(process: Process) -> Layout:
     return Layout(points, span=(span,), gap=(span / points / 3,), unit=(1.0,), is_synthetic=True)
 
 
-def _validation_and_test(sampler: TaskSampler, model: ModelTraits, seed: int) -> tuple[Task, list[Task]]:
-    count = _HELD_OUT_WITH_A_LATENT if model.has_latent else _HELD_OUT
+def _validation_and_test(sampler: TaskSampler, is_costly: bool, seed: int) -> tuple[Task, list[Task]]:
+    count = _FEWER_HELD_OUT if is_costly else _HELD_OUT
     validation, test = (
         held_out_tasks(sampler, count, seed, purpose) for purpose in (VALIDATION_KEY, TEST_KEY)
     )
     return validation, [task.map(lambda points: points.at(points.present)) for task in unstacked(test)]
 
 
-def _from_table(
+def table_tasks(
     table: TrainingTable,
     rows_read: int,
     share: float,
@@ -121,16 +102,23 @@ def _from_table(
     seed: int,
     earlier: SeriesPreprocessor | None,
 ) -> TrainingTasks:
-    """Hold out a `share` of the series, or of each series' end if there are few."""
+    """Hold out a `share` of the series, or of each series' end if there are few; and of any stations."""
     frame, places, series, rng = table.frame, table.places, table.series, np.random.default_rng(seed)
     if encoding := earlier and inherited_encoding(earlier.encoding, table, model):
         span = Span(
             np.multiply(model.span, [axis.unit for axis in encoding.coordinates]), bool(encoding.window)
         )
     else:
-        span = choose_span([places[rows] for rows in series], model.receptive_field)
-    *parts, held_out = _held_out(places, series, share, rng)
+        span = choose_span([places[rows] for rows in series], model.receptive_field, table.has_stations)
+    *parts, held_out = _held_out(places, series, share, rng, table.has_stations)
+    if table.has_stations:
+        is_held, stations = _held_out_stations(places, parts[1], share, rng)
+        parts[0] = [kept for rows in parts[0] if len(kept := rows[~is_held[rows]])]
+        held_out = f"{stations.held_out:,} held-out stations{held_out}"
     training, validation = (cut(places, part, span, rng) for part in parts)
+    if table.has_stations:
+        validation = [piece for piece in validation if is_held[piece[0]].any()]
+        training, validation = (some[:: len(some) // _MOST_PIECES + 1] for some in (training, validation))
     encoding = encoding or table.encoding(span, training, model)
     encoded = encoding.encode(frame, table.settings, observed=True)
     encoding = encoding.covering(encoded.points, places)
@@ -138,14 +126,16 @@ def _from_table(
     origin, units = np.array([[axis.centre, axis.unit] for axis in encoding.coordinates]).T
     size = max(len(rows) for rows, _ in training + validation)
 
-    def sampler(pieces: list[tuple]) -> Pieces:
+    def batch(pieces: list[tuple], points: Points) -> Points:
         shifts = [
             (centre - origin) / units * (model.is_equivariant or span.is_window) for _, centre in pieces
         ]
         sets = [points.at(rows) for rows, _ in pieces]
-        return Pieces(
-            stacked([one._replace(x=one.x - shift) for one, shift in zip(sets, shifts, strict=True)], size)
-        )
+        return stacked([one._replace(x=one.x - shift) for one, shift in zip(sets, shifts, strict=True)], size)
+
+    held: TaskSampler = Pieces(whole := batch(validation, points))
+    if table.has_stations:
+        held = HeldOutStations(whole, batch(validation, points._replace(live=is_held[:, None])).live)
 
     layout = Layout(
         most_points=size,
@@ -157,22 +147,25 @@ def _from_table(
         unit=tuple(units),
         known_noise=bool(encoding.error_bars),
         has_baseline=bool(encoding.baselines),
+        has_stations=table.has_stations,
         **_about_the_targets(encoding, points),
     )
     _log_summary(encoding, len(frame), rows_read)
+    noun = "frame(s)" if table.has_stations else "series"
     digests = [*(series_digest(points.at(rows)) for rows in series), *row_digests(encoded)]
-    chosen_by, checked_by = _validation_and_test(sampler(validation), model, seed)
+    chosen_by, checked_by = _validation_and_test(held, model.has_latent or table.has_stations, seed)
     return TrainingTasks(
         preprocessor=SeriesPreprocessor(
             encoding, np.union1d(digests, earlier.digests if earlier else ()).astype("u4")
         ),
         settings=table.settings,
         layout=layout,
-        sampler=sampler(training),
+        sampler=Pieces(batch(training, points)),
         validation=chosen_by,
         test=checked_by,
         enough=_PASSES * len(training),
-        description=f"{len(series):,} series of {len(frame):,} rows in all",
+        description=f"{len(series):,} {noun} of {len(frame):,} rows in all",
+        stations=stations if table.has_stations else None,
         held_out=held_out,
         rows=len(frame),
         fingerprint=hashlib.sha256(
@@ -218,13 +211,29 @@ def _log_summary(encoding: SeriesEncoding, kept: int, read: int) -> None:
 
 
 def _held_out(
-    places: np.ndarray, series: list[np.ndarray], share: float, rng: np.random.Generator
+    places: np.ndarray, series: list[np.ndarray], share: float, rng: np.random.Generator, has_stations: bool
 ) -> tuple[list[np.ndarray], list[np.ndarray], str]:
+    """The rows to train on and those to validate on, by series, and the latter in words."""
     if len(series) >= FEWEST_SERIES:
         count = int(np.clip(round(share * len(series)), 1, len(series) - 1))
         shuffled = [series[index] for index in rng.permutation(len(series))]
-        return shuffled[count:], shuffled[:count], f"{count:,} held-out series"
+        words = f" in {count:,} held-out frames" if has_stations else f"{count:,} held-out series"
+        return shuffled[count:], shuffled[:count], words
+    if has_stations:
+        return series, series, ""
     ordered = [rows[np.argsort(places[rows, 0], kind="stable")] for rows in series]
     halves = [np.split(rows, [max(int((1 - share) * len(rows)), 1)]) for rows in ordered]
     ends = [end for _, end in halves if len(end)]
     return [start for start, _ in halves], ends, f"the last {share:.0%} of each series"
+
+
+def _held_out_stations(
+    places: np.ndarray, validation: list[np.ndarray], share: float, rng: np.random.Generator
+) -> tuple[np.ndarray, StationCounts]:
+    """Which rows are theirs. They are among those that report in `validation`."""
+    station = np.unique(places, axis=0, return_inverse=True)[1]
+    reporting = np.unique(station[np.concatenate(validation)])
+    count = max(min(round(share * len(reporting)), len(reporting) - 1), 1)
+    return np.isin(station, rng.permutation(reporting)[:count]), StationCounts(
+        int(station.max()) + 1 - count, count
+    )

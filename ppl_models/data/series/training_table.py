@@ -42,7 +42,10 @@ class SeriesRoles(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """`places` are the rows' coordinates in the user's units, and `series` has the rows of each, in order."""
+    """`places` are the rows' coordinates in the user's units, and `series` has the rows of each, in order.
+
+    If it `has_stations`, each series is a frame of one network of them.
+    """
 
     frame: pd.DataFrame
     roles: SeriesRoles
@@ -50,9 +53,12 @@ class TrainingTable:
     axes: list[Coordinate]
     places: np.ndarray
     series: list[np.ndarray]
+    has_stations: bool
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, roles: SeriesRoles, settings: DataSettings) -> Self:
+    def of(
+        cls, frame: pd.DataFrame, roles: SeriesRoles, settings: DataSettings, *, has_stations: bool = False
+    ) -> Self:
         """The rows with a series, a place and a target, in an order that does not depend on the table's."""
         _require_roles(frame, roles)
         axes = [Coordinate.of(frame[name], settings) for name in roles.coordinates]
@@ -86,7 +92,13 @@ class TrainingTable:
                 "--series."
             )
         return cls(
-            frame, roles, settings, axes, places, list(members(frame, roles.series, kept[rows]).values())
+            frame,
+            roles,
+            settings,
+            axes,
+            places,
+            list(members(frame, roles.series, kept[rows]).values()),
+            has_stations,
         )
 
     def encoding(self, span: Span, pieces: list[tuple], model: ModelTraits) -> SeriesEncoding:
@@ -137,7 +149,8 @@ class TrainingTable:
 
     def _input(self, cells: pd.Series, model: ModelTraits) -> Feature | None:
         column = learn_input(cells, self.settings)
-        if not (isinstance(column, Numeric) and model.warps and self.settings.standardize):
+        warps = model.warps and not self.has_stations  # Temperature falls in a straight line with height.
+        if not (isinstance(column, Numeric) and warps and self.settings.standardize):
             return column
         values = column.scaled(column.read(cells, self.settings.real_values))
         is_graded = len(np.unique(values := values[~np.isnan(values)])) > 2

@@ -36,6 +36,7 @@ class GriddedArchitecture(Architecture, frozen=True):
         shared: How many of the latent's channels are pooled over a frame.
         shares: The least and the greatest share of cells in a training context, if that was set.
         others, cycles: How many further context sets and cycles of time a frame has.
+        takes_stations: Whether it was trained on stations too. If not, one counts as its nearest cell.
     """
 
     training_work = 3.7e12  # in forward passes alone; about ten minutes on two cores
@@ -49,28 +50,35 @@ class GriddedArchitecture(Architecture, frozen=True):
     shares: tuple[float, float] | None
     others: int = 0
     cycles: int = 0
+    takes_stations: bool = False
 
     @property
     def trusts_context(self) -> bool:
         return not (self.preset or self.homoskedastic)
 
+    @property
+    def is_widened(self) -> bool:
+        """The thesis's models keep the sds that they were trained to give, as does a latent's noise."""
+        return not (self.preset or self.latent) and self.likelihood in ("gaussian", "student-t")
+
     def assemble(self, seed: int) -> GriddedProcess:
-        head = grid_likelihoods()[self.likelihood].head_type(self.noise_floor, self.homoskedastic)
+        head = grid_likelihoods()[self.likelihood].head_type(
+            self.noise_floor, self.homoskedastic, widening=self.widening
+        )
         assert isinstance(head, GridHead)
         build = self._residual if self.preset else self._unet if self.is_convolutional else self._on_cells
         return GriddedProcess(build(head, np.random.default_rng(seed)), head=head, likelihood=self.likelihood)
 
     def traits(self, network: NeuralProcess) -> ModelTraits:
         assert isinstance(network, GriddedProcess)
-        likelihood = grid_likelihoods()[self.likelihood]
-        example = likelihood.mixture(np.zeros(1), dict.fromkeys(likelihood.parameter_names, np.ones((1, 1))))
         return ModelTraits(
-            extra_summaries=tuple(example.extra_summaries),
+            extra_summaries=self.extra_summaries,
             name=self.describe(),
             has_latent=bool(self.latent),
             splits_sd=bool(self.latent),
             trusts_context=self.trusts_context,
             climatology=self.has_climatology,
+            takes_stations=self.takes_stations,
             stride=network.body.stride,
             reach=network.body.reach,
         )
@@ -107,7 +115,9 @@ class GriddedArchitecture(Architecture, frozen=True):
 
     def _unet(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         widths, outputs = (self.width, 3 * self.width // 2, 2 * self.width), self.targets * head.size
-        inputs = context_channels(self.targets, self.sides, self.has_climatology, self.others, self.cycles)
+        inputs = context_channels(
+            self.targets, self.sides, self.has_climatology, self.others, self.cycles, self.takes_stations
+        )
         network = UNet(inputs, widths, self.depth, self.circular, rng)
         readout = Perceptron([self.width, self.width, outputs], rng, last_gain=0.02)
         decoder = (
@@ -115,7 +125,9 @@ class GriddedArchitecture(Architecture, frozen=True):
         )
         marks = self.targets * (head.surprises + 1)
         guide = Guide(marks, widths[2], self.latent, self.circular, rng) if self.has_guide else None
-        return UNetBody(network, readout, decoder, guide, self.circular, bool(self.others))
+        return UNetBody(
+            network, readout, decoder, guide, self.circular, bool(self.others), self.takes_stations
+        )
 
     def _residual(self, head: GridHead, rng: np.random.Generator) -> GriddedBody:
         first, size, layers, _ = THESIS_SIZES[self.name, self.preset or ""]

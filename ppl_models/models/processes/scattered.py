@@ -65,7 +65,7 @@ class ScatteredArchitecture(Architecture, frozen=True):
     finds_cycles: bool = False
     has_baseline: bool = False
 
-    def assemble(self, seed: int) -> ScatteredProcess:
+    def assemble(self, seed: int) -> NeuralProcess:
         rng = np.random.default_rng(seed)
         convolutional = {None: self._with_unets, "thesis": self._separable}.get(
             self.preset, self._of_table_5_1
@@ -94,12 +94,13 @@ class ScatteredArchitecture(Architecture, frozen=True):
     @property
     def head(self) -> Head:
         kind = process_likelihoods()[self.likelihood].head_type
-        return kind(self.noise_floor, offset=self.offset, classes=self.classes)
+        return kind(self.noise_floor, offset=self.offset, classes=self.classes, widening=self.widening)
 
     def discretisation(self, network: NeuralProcess) -> Discretisation | None:
         """None for a model of sets. Presets keep the thesis's margins, and others stay clear of edges."""
-        assert isinstance(network, ScatteredProcess)
-        if not isinstance(body := network.body, ConvolutionalBody):
+        if not isinstance(network, ScatteredProcess) or not isinstance(
+            body := network.body, ConvolutionalBody
+        ):
             return None
         if self.preset:
             margins = clearance = np.array(self.density) * (1.0 if self.preset == "thesis" else 0.1)
@@ -115,6 +116,7 @@ class ScatteredArchitecture(Architecture, frozen=True):
         cells = self.discretisation(network)
         return ModelTraits(
             name=self.describe(),
+            extra_summaries=self.extra_summaries,
             has_latent=bool(self.latent),
             splits_sd=bool(self.latent or self.rank or self.known_noise or self.classes),
             is_centred=bool(self.level_sd),

@@ -18,9 +18,11 @@ from ppl_models.models.processes.architecture import (
     CONVOLUTIONAL,
     EQUIVARIANT,
     LATENT,
+    MOST_STATIONS,
     Architecture,
 )
 from ppl_models.models.processes.gridded import THESIS_SIZES, GriddedArchitecture
+from ppl_models.models.processes.kriging import KrigingArchitecture
 from ppl_models.models.processes.scattered import ScatteredArchitecture
 from ppl_models.nn.grids.unet import STRIDE
 from ppl_models.nn.set_networks import HEADS
@@ -30,6 +32,7 @@ _MOST_TRAINING_CELLS = 2**14  # in a task, beyond which training would take days
 _THESIS_DENSITY, _THESIS_FIELD = 64.0, 2.0
 _MOST_LAGS = 48  # Each adds a copy of the frames to those that training holds.
 _NOISE_FLOOR = 0.002  # of the target's sd. Without one, the likelihood of a noiseless value has no bound.
+_SIZES = {"tnp": (64, 6), "acnp": (64, 3), "anp": (64, 3), "kriging": (16, 1)}  # width and depth
 _FOR_GRIDS = (
     "train.window",
     "train.mirror",
@@ -58,7 +61,7 @@ class ProcessSettings(Settings):
     takes_context: ClassVar[bool] = True
     place: ClassVar[str]
 
-    name: Literal["cnp", "acnp", "lnp", "anp", "convcnp", "convlnp", "convgnp", "tnp"] = Field(
+    name: Literal["cnp", "acnp", "lnp", "anp", "convcnp", "convlnp", "convgnp", "tnp", "kriging"] = Field(
         "convcnp", description="the model"
     )
     preset: Literal["thesis", "thesis-small", "thesis-xl"] | None = Field(
@@ -116,6 +119,10 @@ class ProcessSettings(Settings):
             "data.group": False,
         }
 
+    def suited_to(self, layout: Layout) -> Self:
+        """With any default that depends on what the data turned out to be."""
+        return self
+
     @abstractmethod
     def traits(self) -> ModelTraits:
         """Those that are known before the network is built."""
@@ -156,8 +163,8 @@ class SeriesSettings(ProcessSettings):
 
     @model_validator(mode="after")
     def _is_in_the_thesis(self) -> Self:
-        if self.preset and (self.name in ("convgnp", "tnp") or self.centre):
-            raise ValueError("the thesis has no convgnp or tnp, and does not centre; leave out the preset")
+        if self.preset and (self.name in ("convgnp", "tnp", "kriging") or self.centre):
+            raise ValueError("the thesis lacks that model, and does not centre; leave out the preset")
         if self._is_gaussian and self.likelihood not in (None, "gaussian", "heteroscedastic"):
             raise ValueError("a preset, convgnp and error bars need Gaussian noise; leave out the likelihood")
         return self
@@ -175,13 +182,19 @@ class SeriesSettings(ProcessSettings):
                 "model.warp": not (self.warp and (self.preset or self.noise_column)),
                 "model.rank": self.name == "convgnp",
                 "model.spacing": convolutional,
-                "model.receptive_field": self.name in EQUIVARIANT and is_sized,
+                "model.receptive_field": self.name in (*CONVOLUTIONAL, "tnp") and is_sized,
                 "model.periods": not self.preset,
                 "model.width": is_sized,
-                "model.depth": is_sized,
+                "model.depth": is_sized and self.name != "kriging",
+                "model.centre": self.name != "kriging",
                 "train.low_noise_share": self.name in LATENT,
             }
         )
+
+    def suited_to(self, layout: Layout) -> Self:
+        """Stations are kriged, unless a setting is about some network."""
+        is_open = self.model_fields_set <= {"likelihood", "warp", "noise_column", "noise_floor"}
+        return self.model_copy(update={"name": "kriging"}) if layout.has_stations and is_open else self
 
     def traits(self) -> ModelTraits:
         """As for a table, a named likelihood keeps the target as it is, unless a warp is asked for too."""
@@ -198,6 +211,7 @@ class SeriesSettings(ProcessSettings):
             warps=not (self.preset or self.noise_column) and warps,
             is_equivariant=self.name in EQUIVARIANT,
             receptive_field=self.receptive_field,
+            most_stations=MOST_STATIONS * (self.name == "kriging"),
         )
 
     def build(self, layout: Layout, objective: str = "ml") -> ScatteredArchitecture:
@@ -212,13 +226,7 @@ class SeriesSettings(ProcessSettings):
         if preset:
             width, depth = (64, 8) if convolutional else (128, 6 if name in LATENT else 3)
         else:
-            width, depth = (
-                (32, 3)
-                if convolutional
-                else (64, 6)
-                if name == "tnp"
-                else (64 if name in ATTENTIVE else 128, 3)
-            )
+            width, depth = (32, 3) if convolutional else _SIZES.get(name, (128, 3))
         width, density = self.width or width, self._density(layout) if convolutional else ()
         latent = (
             (16 if preset else 4 * len(density) + layout.targets - 1)
@@ -230,7 +238,7 @@ class SeriesSettings(ProcessSettings):
         field = _THESIS_FIELD if preset else layout.span[0]
         field = self.receptive_field / layout.unit[0] if self.receptive_field else field
         is_centred = not (preset or layout.is_synthetic) if self.centre is None else self.centre
-        return ScatteredArchitecture(
+        return (KrigingArchitecture if name == "kriging" else ScatteredArchitecture)(
             name=name,
             preset=preset,
             axes=len(layout.span),
@@ -347,6 +355,7 @@ class GridSettings(ProcessSettings):
             lags=self.lags,
             lead=self.lead,
             takes_others=not self.preset,
+            takes_stations=convolutional and not (self.preset or self.homoskedastic or self.lead),
             stride=STRIDE if convolutional and not self.preset else 1,
         )
 
@@ -368,6 +377,7 @@ class GridSettings(ProcessSettings):
             has_climatology=layout.has_climatology,
             others=layout.others,
             cycles=layout.cycles,
+            takes_stations=layout.has_stations,
             likelihood=layout.likelihood,
             noise_floor=self._floor(layout, _NOISE_FLOOR),
             width=self.width or width,

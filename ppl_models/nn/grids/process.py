@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from ppl_models.data.grids.offsets import at_offsets
 from ppl_models.data.task import Cells, Task
 from ppl_models.nn.heads import GridHead
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
@@ -59,6 +60,10 @@ class GriddedProcess(NeuralProcess):
             parameters = tuple(
                 jnp.where(target.known, *pair) for pair in zip(certain, parameters, strict=True)
             )
+        if target.offset is not None:  # Cells that lack a side input, as at sea, have no part in a station.
+            is_known = ~jnp.isnan(target.side).any(axis=-1, keepdims=True)
+            between = (at_offsets(jnp.where(is_known, one, jnp.nan), target.offset) for one in parameters)
+            parameters = tuple(jnp.where(is_known, *pair) for pair in zip(between, parameters, strict=True))
         return Predictive(parameters)
 
 

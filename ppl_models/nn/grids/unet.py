@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ppl_models.data.grids.offsets import at_offsets, from_offsets
 from ppl_models.data.task import Cells, Task
 from ppl_models.nn.dense import Dense, Perceptron, leaky_relu
 from ppl_models.nn.folding import folded, unfolded
@@ -23,9 +24,12 @@ _LATENT_BLOCKS = (
 )
 
 
-def context_channels(targets: int, sides: int, has_climatology: bool, others: int, cycles: int) -> int:
+def context_channels(
+    targets: int, sides: int, has_climatology: bool, others: int, cycles: int, takes_stations: bool
+) -> int:
     of_a_set = 2 + 2 * len(_BLURS)
-    return targets * (of_a_set + 2 * has_climatology + (of_a_set + 2) * others) + 3 * sides + 4 * cycles
+    of_a_target = of_a_set + 2 * has_climatology + (of_a_set + 2) * others + 3 * takes_stations
+    return targets * of_a_target + 3 * sides + 4 * cycles
 
 
 def summarise(context: Cells, head: GridHead, circular: bool) -> tuple[Array, Array]:
@@ -39,8 +43,12 @@ def summarise(context: Cells, head: GridHead, circular: bool) -> tuple[Array, Ar
         level, more = _on_others(head.signal(context.others), level, live, circular)
     if context.phases is not None:
         more.append(flagged(context.phases))
-    scales, residual, smooth = _interpolated(live * (head.signal(context.y) - level), live, circular)
-    parts = [live, flagged(climatology), flagged(context.side), *scales]
+    offset, exact = context.offset, context.exact.astype("float32")
+    departures = live * (head.signal(context.y) - (level if offset is None else at_offsets(level, offset)))
+    scales, residual, smooth = _interpolated(departures, live, circular, offset)
+    if offset is not None:
+        more += [live - exact, 2 * jnp.nan_to_num(offset) * jnp.tile(live, 2)]
+    parts = [exact, flagged(climatology), flagged(context.side), *scales]
     parts += [2 * _contrast(context.side, live, circular), 5 * residual, *more]
     return jnp.concatenate(parts, axis=-1), level + smooth
 
@@ -55,17 +63,18 @@ def _on_others(others: Array, level: Array, context: Array, circular: bool) -> t
     return level + first, [live, *scales, 5 * residual, changes, 2 * _contrast(changes, context, circular)]
 
 
-def _interpolated(values: Array, live: Array, circular: bool) -> tuple[list[Array], Array, Array]:
+def _interpolated(
+    values: Array, live: Array, circular: bool, offset: Array | None = None
+) -> tuple[list[Array], Array, Array]:
     """The density and the detail at each scale, what the `live` values have beyond those, and their sum."""
     scales, smooth = [], 0 * live
+    spread = [maps if offset is None else from_offsets(maps, offset) for maps in (live, values)]
     for index, (width, reach) in enumerate(_BLURS):
-        density, total = jnp.split(
-            blurred(jnp.concatenate([live, values], -1), width, reach, circular), 2, -1
-        )
+        density, total = jnp.split(blurred(jnp.concatenate(spread, -1), width, reach, circular), 2, -1)
         change = (total - density * smooth) / (density + _WEAK)
         scales += [jnp.log1p(2 * density) / (3 - index), change * (3 if index else 1)]
         smooth += change
-    return scales, values - live * smooth, smooth
+    return scales, values - live * (smooth if offset is None else at_offsets(smooth, offset)), smooth
 
 
 def _contrast(maps: Array, live: Array, circular: bool) -> Array:
@@ -180,9 +189,13 @@ class UNetBody(GriddedBody):
     informed: Guide | None
     circular: bool = eqx.field(static=True)
     has_others: bool = eqx.field(static=True)
+    takes_stations: bool = eqx.field(static=True)
 
     def encode(self, task: Task[Cells], head: GridHead) -> Encoded:
-        inputs, smooth = summarise(task.context, head, self.circular)
+        context = task.context
+        if self.takes_stations and context.offset is None:
+            context = context._replace(offset=jnp.tile(context.y + jnp.nan, 2))
+        inputs, smooth = summarise(context, head, self.circular)
         maps = self.network(inputs)
         guess = head.around(smooth, by_target(self.readout(leaky_relu(maps[0])), head))
         if self.decoder is None:
@@ -210,7 +223,7 @@ class UNetBody(GriddedBody):
         if self.circular or (self.decoder is not None and self.decoder.shared):
             return None
         latent = 0 if self.decoder is None else 2 * STRIDE * (_LATENT_BLOCKS + 1)
-        return _BLURS[0][1] * (1 + self.has_others) + self.network.reach + latent
+        return _BLURS[0][1] * (1 + self.has_others) + 3 * self.takes_stations + self.network.reach + latent
 
     @property
     def stride(self) -> int:

@@ -84,8 +84,9 @@ class GriddedPredictor(Amortised):
         """Of new observations or, if `smooth`, of each one's mean given those before it."""
         y, live, given = _by_frame(tasks)
         rngs, means = [np.random.default_rng([task.seed.base, 1]) for task in tasks], y.copy()
-        is_kept = given & (self.architecture.trusts_context or not self.architecture.latent)
-        for context, block in [(given, live)] if self.architecture.latent else self._blocks(tasks):
+        is_kept = np.stack([task.context.exact for task in tasks])
+        is_kept &= self.architecture.trusts_context or not self.architecture.latent
+        for context, block in [(given, live)] if self.architecture.latent else self._in_turn(tasks, is_kept):
             parameters = np.ones((self.network.head.size, 1, y.size), "float32")
             for positions, found in self._parameters(_with(tasks, y, context, live), 1):
                 parameters[..., positions] = found
@@ -97,6 +98,13 @@ class GriddedPredictor(Amortised):
                 y[frame][here] = mixture.sample(rng, np.zeros((1, 1), int)).reshape(here.shape)[here]
                 means[frame][here] = mixture.location.reshape(here.shape)[here]
         return np.where(live, means if smooth else y, np.nan).ravel()
+
+    def _in_turn(self, tasks: Sequence[Task], is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The blocks, and last the cells that hold a station, whose readings are context until then."""
+        _, live, given = _by_frame(tasks)
+        yield from self._blocks(tasks)
+        if (at_stations := live & given & ~is_kept).any():
+            yield given | (live & (self._block_count > 1)), at_stations
 
     def _conditional_joint(self, tasks: Sequence[Task]) -> Joint | None:
         """Each block given those before it. Any targets that the context holds are a block apart."""
@@ -186,7 +194,7 @@ class GriddedPredictor(Amortised):
             return jax.tree.map(lambda *maps: np.stack([one[here] for one in maps]), *sets)
 
         context, target = stack([task.context for task in tasks]), stack([task.target for task in tasks])
-        known = context.live if self.architecture.trusts_context else None
+        known = context.exact if self.architecture.trusts_context else None
         given = None
         if latents := [task.latent for task in tasks if task.latent]:
             context = context._replace(live=np.stack([latent.is_encoded for latent in latents]))
@@ -225,7 +233,7 @@ def _with(tasks: Sequence[Task], y: np.ndarray, context: np.ndarray, targets: np
     return [
         replace(
             task,
-            contexts=(task.target._replace(y=values, live=given),),
+            contexts=(task.context._replace(y=values, live=given),),
             target=task.target._replace(y=values, live=live),
         )
         for task, values, given, live in zip(tasks, y, context, targets, strict=True)
