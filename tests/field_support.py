@@ -17,10 +17,9 @@ SMALL = {"model.width": 8, "model.depth": 1, "train.optimiser": "adam", "train.l
 SMALL |= {"train.window": 16, "train.batch_size": 4}
 
 
-def architecture_of(name, targets=1, sides=0, likelihood="gaussian", **settings):
-    return GridSettings(name=name, **settings).build(
-        Layout(64, targets, sides, likelihood=likelihood), "npvi"
-    )
+def architecture_of(name, targets=1, sides=0, likelihood="gaussian", has_stations=False, **settings):
+    layout = Layout(64, targets, sides, likelihood=likelihood, has_stations=has_stations)
+    return GridSettings(name=name, **settings).build(layout, "npvi")
 
 
 def untrained(name, **settings):
@@ -40,9 +39,9 @@ def random_frames(shape, frames=1, targets=1, sides=0, share=0.2, seed=0):
     return Task((context,), context._replace(live=~context.live))
 
 
-def prepared(data, target, inputs=(), likelihood=None):
+def prepared(data, target, inputs=(), **settings):
     """With its training values, since the files are closed afterwards."""
-    model = GridSettings(likelihood=likelihood).traits()
+    model = GridSettings(**settings).traits()
     with opened(several(data), "data") as sources:
         fields = training_fields(sources, ([target], inputs, ()), model, DataSettings(), share=0.15)
         return fields, fields.read(fields.training.keys, fields.encoding.box)

@@ -1,6 +1,6 @@
 """Frames in time: tomorrow's field beside persistence and an autoregression, and a day wholly under cloud.
 
-No model is fitted to a test day. Each is given the days before the one that it predicts.
+No model is fitted to a test day. Each is given the days around the one that it predicts.
 """
 
 from pathlib import Path
@@ -45,12 +45,14 @@ def cloud(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]]:
     """Every fourth test day is hidden, wholly or but for a few cells, and the days between are clear."""
     data, rows = Weather.of(name, budget), []
     truth = data.test[2::4]
-    for lags in (0, budget["lags"]):
-        run = data.fitted(section(budget, "settings") | ({"model.lags": lags} if lags else {}), out)
+    for lags, lead in ((0, 0), (budget["lags"], 0), (budget["lags"], -1)):
+        run = data.fitted(section(budget, "settings") | {"model.lags": lags, "model.lead": lead}, out)
         for share in (0, 0.01):
             context = data.field.where(~data.field.time.isin(truth.time), data.seen(share))
             context = context if lags else context.sel(time=truth.time)
-            rows.append({"method": f"convcnp, {lags} lags", "seen": share} | of_run(run, truth, context))
+            rows.append(
+                {"method": f"convcnp, {lags} lags, lead {lead}", "seen": share} | of_run(run, truth, context)
+            )
     return rows
 
 

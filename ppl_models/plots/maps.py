@@ -156,6 +156,7 @@ def _context_maps(scene: Scene, keys: list[Key], cells: Cells, box: Box) -> dict
     maps = {"context": np.where(cells.live, own, np.nan)} if cells.live.any() or cells.others is None else {}
     if cells.others is not None:
         first, targets = scene.encoding.others[0], cells.y.shape[-1]
-        name = f"{first.lag} frame(s) before" if first.lag else "coarse context"
+        when = f"{abs(first.lag)} frame(s) {'before' if first.lag > 0 else 'after'}"
+        name = when if first.lag else "coarse context"
         maps[name] = cells.others[..., :targets] - scene.bias(box)[..., :targets]
     return maps

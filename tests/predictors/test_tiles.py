@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from field_support import random_frames, untrained
@@ -12,11 +14,20 @@ pytestmark = pytest.mark.compile_bound
 
 
 @pytest.mark.parametrize(
-    "settings", [{"name": "convcnp"}, {"name": "convlnp"}, slow({"name": "convlnp", "preset": "thesis"})]
+    "settings",
+    [
+        {"name": "convcnp", "has_stations": True},
+        {"name": "convlnp"},
+        slow({"name": "convlnp", "preset": "thesis"}),
+    ],
 )
 def test_tiles_leave_no_seam(settings, monkeypatch):
     trained = untrained(**settings).using(ScoreSettings(estimator="importance", particles=2, blocks=3))
-    tasks = unstacked(random_frames((8, 200), share=0.03))
+    frames = random_frames((8, 200), share=0.03)
+    if trained.traits.takes_stations:
+        offset = np.where(frames.context.live, np.tanh(frames.context.x) / 2, np.float32(np.nan))
+        frames = replace(frames, contexts=(frames.context._replace(offset=offset),))
+    tasks = unstacked(frames)
 
     def results():
         return next(trained.draws(tasks, [0], smooth=True)), trained.joint(tasks).log_density

@@ -93,6 +93,7 @@ def test_a_context_that_a_forecast_cannot_use_is_refused(forecast, data, context
         (OLD[:8], {"model.lags": 5}, "too few"),
         (OLD.rename(time="member").drop_vars("member"), {"model.lead": 1}, "dimension of dates"),
         (OLD, {"model.lags": 1, "model.preset": "thesis"}, "no effect"),
+        (OLD, {"model.lead": -2, "model.lags": 1}, "must reach the target"),
         ([OLD, coarse(NEW)], {}, "share no frame"),
         ([OLD, coarse(OLD).assign_attrs(units="degC")], {}, "units"),
     ],
@@ -127,6 +128,18 @@ def test_a_field_from_a_coarser_one_alone_has_the_times_and_the_projection_of_tr
         "Y",
     )
     np.testing.assert_array_equal(result.time, NEW.time)
+
+
+def test_a_negative_lead_gives_a_frame_the_day_before_it_and_the_day_after():
+    fields, _ = prepared(OLD, "v", lead=-1, lags=2)
+    request, (variable,) = (
+        Request(NEW[[5]], NEW, DataSettings(), ModelTraits(), seed=0),
+        fields.encoding.targets,
+    )
+    with GridPreprocessor(fields.encoding, fields.background, np.array([])).query(request) as query:
+        ((_, cells),) = query.contexts()
+    expected = variable.to_model(NEW[[5, 4, 6]].transpose(..., "time").to_numpy())
+    np.testing.assert_array_equal(np.concatenate([cells.y, cells.others], axis=-1)[0], expected)
 
 
 def test_a_coarser_context_leaves_a_frame_the_edges_that_it_had_in_training():

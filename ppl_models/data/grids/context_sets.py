@@ -77,8 +77,8 @@ def calendar_of(reader: Reader | None) -> str | None:
 
 
 def context_sets(steps: Sequence[Step], lags: int, lead: int) -> tuple[ContextSet, ...]:
-    """Those at the target's own time come first, and then the latest, since a network builds on the first."""
-    earlier = range(max(lead, 1), lead + lags + 1)
+    """Those at the target's own time come first, and then the nearest, as a network builds on the first."""
+    earlier = sorted(set(range(lead, lead + lags + 1)) - {0}, key=lambda lag: (abs(lag), -lag))
     return (*(ContextSet(step=step) for step in steps), *(ContextSet(lag=lag) for lag in earlier))
 
 
@@ -106,12 +106,12 @@ def encoded(
 
 def frame_interval(layer: Layer, model: ModelTraits) -> Interval | None:
     times, calendar = layer.match.labels.get(TIME, set()), layer.parts[0].calendar
-    interval, furthest = Interval.between(times, calendar), model.lags + model.lead
+    interval, furthest = Interval.between(times, calendar), model.lags + max(model.lead, 0)
     timeline = Timeline(times, calendar, interval) if interval and furthest else None
     pairs = sum(bool(timeline.earlier(time, furthest)) for time in times) if timeline else 0
     if furthest and pairs < _FEWEST_PAIRS:
         raise InputError(
-            f"model.lags and model.lead reach {furthest:,} frame(s) back, and {layer.title} has too few that "
+            f"model.lags and model.lead reach over {furthest:,} frame(s), and {layer.title} has too few that "
             "follow each other at even times. Give more, along a dimension of dates, or lower those settings."
         )
     return interval

@@ -70,7 +70,7 @@ class Variable(BaseModel, frozen=True):
 
 
 class ContextSet(BaseModel, frozen=True):
-    """The targets `lag` frames earlier, or on a coarser grid with cells a `step` apart."""
+    """The targets `lag` frames earlier, which may be negative, or on a coarser grid of this `step`."""
 
     lag: int = 0
     step: tuple[float, float] | None = None

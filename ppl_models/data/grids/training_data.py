@@ -156,7 +156,7 @@ def training_fields(
         calendar=calendar,
         interval=frame_interval(targets[0], model),
         others=others,
-        lead=model.lead,
+        lead=max(model.lead, 0),
         cycles=earlier.cycles if earlier else cycles,
         georeference=georeference(targets[0].parts[0].array, lattice.names),
     )

@@ -301,9 +301,8 @@ class GridSettings(ProcessSettings):
     )
     lead: Integer = Field(
         0,
-        ge=0,
         description="on a grid, forecast so many frames ahead. The context is the frame that far back, and "
-        "the lags before it",
+        "the lags before it. Below zero, later frames help to fill a gap",
     )
     global_latent: bool = Field(
         False, description="on a grid, pool part of a convlnp's latent over the frame"
@@ -324,6 +323,10 @@ class GridSettings(ProcessSettings):
     def _is_in_the_thesis(self) -> Self:
         if self.preset and self.name not in CONVOLUTIONAL:
             raise ValueError("on a grid only convcnp and convlnp have presets; leave it out")
+        if self.lags + self.lead < 0:
+            raise ValueError(
+                f"with a lead of {self.lead}, the lags must reach the target; give {-self.lead} or more"
+            )
         return self
 
     def effects(self) -> dict[str, bool]:
@@ -355,7 +358,7 @@ class GridSettings(ProcessSettings):
             lags=self.lags,
             lead=self.lead,
             takes_others=not self.preset,
-            takes_stations=convolutional and not (self.preset or self.homoskedastic or self.lead),
+            takes_stations=convolutional and not (self.preset or self.homoskedastic or self.lead > 0),
             stride=STRIDE if convolutional and not self.preset else 1,
         )
 
