@@ -29,6 +29,7 @@ def measure(name: str, budget: dict[str, Any], out: Path) -> list[dict[str, Any]
     bias = xr.DataArray(errors[~data.is_test]).mean("dim_0").to_numpy()
     stations = data.seen(budget["stations"])[data.is_test]
     stations += np.random.default_rng(2).normal(0, budget["noise"], stations.shape)
+    stations = stations.to_dataframe().dropna().reset_index()
     figure = ppl.plot_fields(run, given, test=data.test, draws=1)
     figure.savefig(out / f"{name}.png", dpi=70)
     return [

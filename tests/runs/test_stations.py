@@ -117,6 +117,11 @@ def test_sensors_go_where_there_are_no_stations(run):
         (None, [NEW, HILLS.rename(elevation="soil")], "takes only"),
         (HILLS.elevation.assign_attrs(units="ft"), NEW, "units 'ft'"),
         (HILLS, None, "no frames"),
+        (None, NEW[:0], "no frames"),
+        (None, NEW.assign(date="2020-01-01"), "several readings"),
+        (None, NEW[:50].assign(date=NEW.date[0] + pd.to_timedelta(range(50), "s")), "single reading"),
+        (None, NEW.rename(columns={"latitude": "longitude", "longitude": "latitude"}), "honest intervals"),
+        (HILLS.where(HILLS.longitude > 1, -9999), NEW, "holds -9999"),
     ],
 )
 def test_what_it_cannot_use_is_refused(run, data, context, message):
@@ -139,6 +144,10 @@ def test_no_held_out_station_or_day_is_trained_on():
         ([OLD.rename(columns={"latitude": "longitude", "longitude": "latitude"}), HILLS], {}, "swapped"),
         ([OLD.assign(time="12:00"), HILLS], {}, "apart from their dates"),
         ([OLD[OLD.station < "S05"], HILLS], {}, "4 station"),
+        ([OLD.assign(temperature=OLD.temperature.where(OLD.station < "S04")), HILLS], {}, "3 station"),
+        ([OLD.rename(columns={"date": "day"}), HILLS], {}, "several readings"),
+        ([OLD.assign(date=OLD.date + pd.to_timedelta(OLD.index, "s")), HILLS], {}, "single reading"),
+        ([OLD, HILLS.where(HILLS.longitude > 1, -9999)], {}, "holds -9999"),
         ([OLD.drop(columns="latitude"), HILLS], {}, "two coordinates"),
         ([OLD, TRUTH, TRUTH.coarsen(latitude=2, longitude=2).mean()], {}, "several grids"),
     ],
@@ -146,6 +155,28 @@ def test_no_held_out_station_or_day_is_trained_on():
 def test_stations_that_cannot_be_trained_on_are_refused(data, roles, message):
     with pytest.raises(ppl.InputError, match=message):
         tasks_of(data, **roles)
+
+
+def test_a_position_given_to_other_digits_is_the_same_station_whatever_its_columns_are_called():
+    rows = OLD.assign(latitude=OLD.latitude + 1e-4 * np.sin(OLD.index)).rename(
+        columns={"latitude": "Site lat"}
+    )
+    tasks = tasks_of([rows[:900], rows[900:], HILLS], coords=["longitude", "Site lat"])
+    assert tasks.stations == (51, 9)
+
+
+def test_a_map_that_is_given_has_the_last_word_or_is_said_to_be_unused(run):
+    first, west = NEW[:50], HILLS.where(HILLS.longitude < 4)
+    assert (run.predict(west, context=first).sd.notnull() == west.elevation.notnull()).all()
+    with pytest.warns(ppl.DataWarning, match="not its 'Band1'"):
+        run.predict(HILLS.rename(elevation="Band1"), context=first)
+    with pytest.warns(ppl.DataWarning, match="not from 'height'"):
+        run.predict(context=first.rename(columns={"elevation": "height"}))
+
+
+def test_a_score_leaves_out_the_context_in_any_precision(run):
+    with pytest.warns(ppl.DataWarning, match="Left out 100 row"):
+        run.score(NEW.astype({"temperature": "f4", "latitude": "f4"}), context=NEW.iloc[::2][:100])
 
 
 def test_a_network_across_the_date_line_is_encoded_as_any_other():
@@ -165,6 +196,8 @@ def test_a_coarse_field_is_a_drift_with_or_without_stations():
         for context in ([NEW, coarse(TRUTH)], coarse(TRUTH))
     )
     assert both < alone < 1.0
+    assert run.score(TRUTH, context=coarse(TRUTH)).rmse == pytest.approx(alone, rel=1e-3)
+    assert len(run.predict(NEW[PLACES][:2], context=coarse(TRUTH))) == 2 * len(TRUTH.time)
 
 
 @pytest.mark.parametrize("likelihood", [slow("hurdle"), slow("bernoulli-gamma"), slow("poisson")])

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.grids.dimensions import Key
 from ppl_models.data.grids.lattice import Box
 from ppl_models.data.grids.layers import Layer
@@ -34,22 +35,34 @@ def interpolated(maps: np.ndarray, corners: Corners) -> np.ndarray:
     return np.sum(weights * np.nan_to_num(values), axis=0) / np.where(total > 0, total, np.nan)
 
 
+def is_within(layer: Layer, points: np.ndarray) -> np.ndarray:
+    """Which points lie less than a cell beyond a layer's edge."""
+    cells, box = layer.lattice.cells(points).round(3), layer.lattice.joined(layer.box(layer.lattice))
+    return np.all((cells > [side.start - 1 for side in box]) & (cells < [side.stop for side in box]), axis=1)
+
+
 def at_places(
-    layer: Layer, keys: Sequence[Key], frames: np.ndarray, points: np.ndarray, *, nearest: bool = False
+    layer: Layer,
+    keys: Sequence[Key],
+    frames: np.ndarray,
+    points: np.ndarray,
+    real_values: Sequence[float],
+    *,
+    nearest: bool = False,
 ) -> np.ndarray:
     """A layer at some points, each in the frame that `frames` picks from `keys`. Past its edge it is NaN."""
     lattice, values = layer.lattice, np.full(len(points), np.nan)
-    cells, known = lattice.cells(points).round(0 if nearest else 3), lattice.joined(layer.box(lattice))
-    is_near = np.all(
-        [(side.start - 1 < at) & (at < side.stop) for side, at in zip(known, cells.T, strict=True)], 0
-    )
-    if not len(rows := np.flatnonzero(is_near & (frames >= 0))):
+    if not len(rows := np.flatnonzero(is_within(layer, points))):
         return values
-    box, rows = Box.holding(cells[rows]), rows[np.argsort(frames[rows], kind="stable")]
+    cells, rows = (
+        lattice.cells(points).round(0 if nearest else 3),
+        rows[np.argsort(frames[rows], kind="stable")],
+    )
+    box = Box.holding(cells[rows])
     starts = range(0, len(keys), size := max(_CELLS_AT_ONCE // box.size, 1))
     for start, some in zip(starts, np.split(rows, np.searchsorted(frames[rows], starts[1:])), strict=True):
+        maps = layer.read(keys[start : start + size], box, lattice)
+        refuse_codes(maps, layer.title, real_values)  # An average would disguise them.
         corners = corners_of(frames[some] - start, cells[some] - [side.start for side in box])
-        values[some] = interpolated(layer.read(keys[start : start + size], box, lattice)[..., None], corners)[
-            :, 0
-        ]
+        values[some] = interpolated(maps[..., None], corners)[:, 0]
     return values

@@ -104,7 +104,9 @@ def target_values(source: Table, frame: pd.DataFrame, target: Any) -> pd.DataFra
 def is_unnamed(source: Table) -> bool:
     """Whether the columns are known by their position alone."""
     unnamed_array = isinstance(source, xr.DataArray) and source.name is None
-    return unnamed_array or (isinstance(source, np.ndarray | list | tuple) and not any(map(is_path, source)))
+    return unnamed_array or (
+        isinstance(source, np.ndarray | list | tuple) and not any(map(_is_table, source))
+    )
 
 
 def require_columns(frame: pd.DataFrame, names: Sequence[str], role: str) -> None:
@@ -117,15 +119,19 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str], role: str) -> Non
 
 
 def _parts(source: Table) -> Sequence[Table]:
-    return source if isinstance(source, list | tuple) and source and all(map(is_path, source)) else [source]
+    return source if isinstance(source, list | tuple) and source and all(map(_is_table, source)) else [source]
+
+
+def _is_table(part: object) -> bool:
+    return is_path(part) or isinstance(part, pd.DataFrame | xr.Dataset | xr.DataArray)
 
 
 def _require_same_columns(first: pd.DataFrame, other: pd.DataFrame, source: Any, part: Table) -> None:
     names = first.columns.symmetric_difference(other.columns)
     if different := [name for name in names if not name.startswith(UNNAMED)]:
+        which = f"{source[0]} and {part}" if is_path(source[0]) and is_path(part) else "The tables"
         raise InputError(
-            f"{source[0]} and {part} do not share the columns {listing(different)}. Give files with the "
-            "same columns."
+            f"{which} do not share the columns {listing(different)}. Give files with the same columns."
         )
 
 

@@ -54,6 +54,11 @@ class SeriesEncoding(BaseModel, frozen=True):
     bounds: tuple[tuple[float, float], ...] = ()
     side_bounds: tuple[tuple[float, float], ...] = ()
 
+    @property
+    def no_points(self) -> Points:
+        sides, y = sum(len(column.features) for column in self.inputs), np.zeros((0, len(self.target.names)))
+        return Points(np.zeros((0, len(self.coordinates))), np.zeros((0, sides)), y, y, y == 0)
+
     def encode(self, frame: pd.DataFrame, settings: DataSettings, *, observed: bool) -> Rows:
         """Unless the targets are `observed`, any in the table are ignored, and every value is live."""
         require_columns(frame, [column.name for column in self.inputs], "input")

@@ -86,11 +86,7 @@ def _points(
     """The table need not name its series."""
     encoding = preprocessor.encoding
     if table is None:
-        sides, y = (
-            sum(len(column.features) for column in encoding.inputs),
-            np.zeros((0, len(encoding.target.names))),
-        )
-        return Points(np.zeros((0, len(encoding.coordinates))), np.zeros((0, sides)), y, y, y == 0)
+        return encoding.no_points
     frame = preprocessor.read_context(table, settings)
     if several := [
         name for name in encoding.series if name in frame and as_labels(frame[name]).nunique() > 1

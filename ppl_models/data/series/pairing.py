@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.spatial import KDTree
 
 from ppl_models.data.series.encoding import Name, Rows, SeriesEncoding
 from ppl_models.data.task import Points, Seed, Task, shifted
 from ppl_models.errors import InputError, listing, warn
+
+_ROUNDING = 1e-4  # in encoded units, by which a row in single precision may differ from itself as text
 
 
 class SeriesTask(NamedTuple):
@@ -36,28 +39,28 @@ def pair_up(encoding: SeriesEncoding, targets: Rows, context: Rows | None, seed:
         task = Task((given,), targets.points.at(rows), Seed(seed, "\0".join(name)))
         whole = SeriesTask(name, encoding.with_baselines(task), rows, np.zeros(len(encoding.coordinates)))
         tasks += [whole] if encoding.window is None else _windows(whole, encoding)
-    absent = [name for name in targets.members if not len(context.members.get(name, ()))]
+    return tasks
+
+
+def warn_of_priors(encoding: SeriesEncoding, tasks: list[SeriesTask], context: Rows | None) -> None:
+    names = dict.fromkeys(series.name[: len(encoding.series)] for series in tasks)
+    absent = [name for name in names if context is None or not len(context.members.get(name, ()))]
     if absent and encoding.series:
-        names = listing(", ".join(name) for name in absent)
-        warn(f"{len(absent)} series have no context, and get the model's prior: {names}.")
+        listed = listing(", ".join(name) for name in absent)
+        warn(f"{len(absent)} series have no context, and get the model's prior: {listed}.")
     elif absent:
         warn("There is no context, so these are the predictions of the model's prior.")
     alone = [series for series in tasks if not len(series.task.context.x)]
     if far := sum(len(series.rows) for series in alone if series.name[: len(encoding.series)] not in absent):
         warn(f"{far} row(s) are further from any context than the model looks, and get its prior.")
-    return tasks
 
 
 def without_repeats(tasks: list[SeriesTask]) -> list[SeriesTask]:
     """Without the targets that are in their context too, since a score on those would flatter."""
-
-    def as_bytes(points: Points) -> list[bytes]:
-        return [row.tobytes() for row in np.hstack([points.x, points.y])]
-
     kept, count = [], 0
     for series in tasks:
-        given = set(as_bytes(series.task.context))
-        is_new = np.array([row not in given for row in as_bytes(series.task.target)], bool)
+        given, asked = (np.hstack([one.x, one.y]) for one in (series.task.context, series.task.target))
+        is_new = KDTree(given).query(asked, p=np.inf, distance_upper_bound=_ROUNDING)[0] == np.inf
         count += int(np.sum(~is_new))
         if is_new.any():
             kept.append(series.at(is_new))

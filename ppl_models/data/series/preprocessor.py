@@ -28,7 +28,13 @@ from ppl_models.data.query import (
 from ppl_models.data.series.encoding import Rows, SeriesEncoding, row_digests, series_digest
 from ppl_models.data.series.imputation import is_far, task_versions
 from ppl_models.data.series.novelty import cut_dense_contexts, familiar
-from ppl_models.data.series.pairing import SeriesTask, pair_up, split_at_random, without_repeats
+from ppl_models.data.series.pairing import (
+    SeriesTask,
+    pair_up,
+    split_at_random,
+    warn_of_priors,
+    without_repeats,
+)
 from ppl_models.data.series.probes import around
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.duplicates import without_copies
@@ -108,6 +114,7 @@ class SeriesPreprocessor(Preprocessor):
     def tasks(self, request: Request, targets: Rows, context: Rows | None) -> list[SeriesTask]:
         """Those that can be scored, or predicted with honest intervals."""
         tasks, model = pair_up(self.encoding, targets, context, request.seed), request.model
+        self.warn_of_priors(tasks, context)
         if request.is_scored:
             return cut_dense_contexts(model, without_repeats(tasks))
         if blank := len(targets.points.x) - sum(len(series.rows) for series in tasks):
@@ -115,6 +122,9 @@ class SeriesPreprocessor(Preprocessor):
         return cut_dense_contexts(
             model, tasks if request.extrapolate else familiar(model, self.encoding, tasks)
         )
+
+    def warn_of_priors(self, tasks: list[SeriesTask], context: Rows | None) -> None:
+        warn_of_priors(self.encoding, tasks, context)
 
     def sites(self, rows: Rows) -> tuple[np.ndarray, np.ndarray] | None:
         """As for `Query.sites`."""

@@ -26,6 +26,7 @@ from ppl_models.data.series.pieces import (
     typical_gap,
 )
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
+from ppl_models.data.series.sites import require_stations, station_index
 from ppl_models.data.series.training_table import SeriesRoles, TrainingTable
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.summary import summary
@@ -231,7 +232,8 @@ def _held_out_stations(
     places: np.ndarray, validation: list[np.ndarray], share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, StationCounts]:
     """Which rows are theirs. They are among those that report in `validation`."""
-    station = np.unique(places, axis=0, return_inverse=True)[1]
+    station = station_index(places)
+    require_stations(station.max() + 1)
     reporting = np.unique(station[np.concatenate(validation)])
     count = max(min(round(share * len(reporting)), len(reporting) - 1), 1)
     return np.isin(station, rng.permutation(reporting)[:count]), StationCounts(

@@ -66,7 +66,10 @@ class MapQuery(Query):
 
     def truth(self) -> list[Layer]:
         units, middle = dict(self.request.settings.units), self.completer.columns.middle
-        found = [Layer.require(name, self.maps, self.axes, "target", middle) for name in self.target.names]
+        found = [
+            Layer.require(name, self.maps, self.completer.columns.grid_axes, "target", middle)
+            for name in self.target.names
+        ]
         for layer in found:
             require_units(layer.units, units.get(layer.name), layer.title)
         return found

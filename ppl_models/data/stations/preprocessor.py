@@ -14,7 +14,7 @@ from ppl_models.data.contexts import sort_sources
 from ppl_models.data.grids.dimensions import find_axis
 from ppl_models.data.grids.layers import Layer
 from ppl_models.data.io.conventions import decoded
-from ppl_models.data.io.dataframes import Table
+from ppl_models.data.io.dataframes import Table, require_columns
 from ppl_models.data.io.netcdf import Source, opened
 from ppl_models.data.preprocessor import ModelTraits, Request, Roles
 from ppl_models.data.query import Query
@@ -22,9 +22,11 @@ from ppl_models.data.series.encoding import Rows
 from ppl_models.data.series.novelty import familiar
 from ppl_models.data.series.pairing import SeriesTask, pair_up, without_repeats
 from ppl_models.data.series.preprocessor import SeriesPreprocessor
+from ppl_models.data.series.sites import require_network
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.stations.columns import Completer, Gridded, StationColumns
 from ppl_models.data.stations.map_query import MapQuery
+from ppl_models.data.stations.templates import frame_names
 from ppl_models.data.stations.tiles import tiles
 from ppl_models.errors import InputError, listing, warn
 
@@ -54,19 +56,27 @@ class StationPreprocessor(SeriesPreprocessor):
         return data if fields or not tables else self.table(data, settings)
 
     def encode(self, frame: pd.DataFrame, settings: DataSettings, *, observed: bool) -> Rows:
+        if not self.columns.frame_columns(frame):
+            require_columns(frame, self.encoding.series, "series")
         return self.encoding.encode(self.completer(frame, settings), settings, observed=observed)
+
+    def warn_of_priors(self, tasks: list[SeriesTask], context: Rows | None) -> None:
+        if not self.completer.coarse:
+            super().warn_of_priors(tasks, context)
 
     def tasks(self, request: Request, targets: Rows, context: Rows | None) -> list[SeriesTask]:
         """Kriging takes the nearest stations however far they are, and knows what that distance costs."""
         if not (most := request.model.most_stations):
             return super().tasks(request, targets, context)
         tasks = pair_up(self.encoding.model_copy(update={"window": None}), targets, context, request.seed)
+        self.warn_of_priors(tasks, context)
         if request.is_scored:
             tasks = without_repeats(tasks)
         elif blank := len(targets.points.x) - sum(len(frame.rows) for frame in tasks):
             warn(f"{blank} row(s) lack a date or a coordinate, so their predictions are empty.")
         if not (request.extrapolate or request.is_scored):
-            tasks = familiar(replace(request.model, span=(np.finfo(float).max,) * 2), self.encoding, tasks)
+            extent = max((axis.high - axis.low) / axis.unit for axis in self.encoding.coordinates)
+            tasks = familiar(replace(request.model, span=(2 * extent,) * 2), self.encoding, tasks)
         return [tile for frame in tasks for tile in tiles(frame, most)]
 
     def sites(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -85,14 +95,15 @@ class StationPreprocessor(SeriesPreprocessor):
             ]
             completer = self._completer(maps, others)
             bound, is_map = replace(self, completer=completer), self.is_gridded and not places
-            context = bound.encode_context(stations, settings) if stations else None
+            context = bound._context(stations, settings)
             if request.data is request.context:
                 yield bound.query_of(bound.read_context(stations, settings), context, request)
             elif is_map:
                 yield bound._map_query(maps, context, request)
             else:
-                rows = places or fields
-                frame = bound._in_every_frame(bound.table(rows if rows[1:] else rows[0], settings), context)
+                frame = bound._in_every_frame(
+                    bound.table(places[0] if len(places) == 1 else places or fields, settings), context
+                )
                 bound._require_shared(bound.columns.placed(frame, settings), context)
                 yield bound.query_of(frame, context, request)
 
@@ -119,6 +130,14 @@ class StationPreprocessor(SeriesPreprocessor):
         stored = [Source("the training data", one) for one in maps]
         return cls(series.encoding, series.digests, completer=Completer(columns, stored))
 
+    def _context(self, stations: list[Table], settings: DataSettings) -> Rows | None:
+        """Beside a field of the target, no stations are a context too."""
+        if not stations:
+            return Rows(self.encoding.no_points, {}) if self.completer.coarse else None
+        rows = self.encode_context(stations, settings)
+        require_network(rows.points.x, list(rows.members.values()), may_repeat=self.columns.has_replicates)
+        return rows
+
     def _is_readings(self, source: Source) -> bool:
         """Whether a field in the context stands for a station in each cell."""
         held = set(self.target.names) & set(source.dataset.data_vars)
@@ -138,7 +157,7 @@ class StationPreprocessor(SeriesPreprocessor):
         columns, held = self.columns, dict.fromkeys(name for one in sources for name in one.dataset.data_vars)
         grids = list(columns.grids)
         for name in set(columns.inputs) - {grid.name for grid in grids}:
-            if layer := Layer.find(find_axis(name, held) or "", sources, columns.axes, columns.middle):
+            if layer := Layer.find(find_axis(name, held) or "", sources, columns.grid_axes, columns.middle):
                 grids.append(Gridded.of(name, layer, is_static=len(layer.frames) == 1))
         return Completer(
             columns.model_copy(update={"grids": tuple(grids)}), self.completer.stored, sources, context
@@ -146,9 +165,12 @@ class StationPreprocessor(SeriesPreprocessor):
 
     def _in_every_frame(self, places: pd.DataFrame, context: Rows | None) -> pd.DataFrame:
         """Places that name no frame stand for each one of the context."""
-        if context is None or not self.columns.frames or self.columns.frame_columns(places):
+        if not self.columns.frames or self.columns.frame_columns(places):
             return places
-        return pd.DataFrame(list(context.members), columns=list(self.columns.frames)).merge(places, "cross")
+        names = frame_names(self.completer, context)
+        return (
+            pd.DataFrame(names, columns=list(self.columns.frames)).merge(places, "cross") if names else places
+        )
 
     def _require_shared(self, placed: pd.DataFrame, context: Rows | None) -> None:
         if context is None or not context.members or not self.columns.is_dated or not len(placed):
@@ -160,15 +182,27 @@ class StationPreprocessor(SeriesPreprocessor):
                 f"{asked.iloc[0]} and so on. A frame is predicted from its own stations, so give times that "
                 "match exactly."
             )
+        days = {time[:10] for time in asked.unique()}
+        if unused := sorted({name for (name,) in context.members if name[:10] in days} - set(asked.unique())):
+            warn(
+                f"The context has rows at other hours than the targets, such as {unused[0]}. They are unused."
+            )
 
     def _map_query(self, maps: list[Source], context: Rows | None, request: Request) -> MapQuery:
-        if request.is_scored and context is None and not self.completer.context:
+        if request.is_scored and context is None:
             raise InputError("A map is scored on what the stations say of it. Give them with --context.")
         if unmapped := self.columns.unmapped:
             raise InputError(
                 f"A map needs {listing(unmapped)} at every cell, and only the stations have that. "
                 "Give a field that holds it, or predict at a table of places."
             )
+        usable = [*self.target.names, *self.columns.inputs]
+        for source in maps if self.columns.inputs else ():
+            if (held := source.dataset.data_vars) and not any(find_axis(name, held) for name in usable):
+                warn(
+                    f"Only the grid of {source.name} is used, and not its {listing(held)}. If that is "
+                    f"{listing(self.columns.inputs)}, rename it."
+                )
         query = MapQuery(self, self.completer, request, maps, context)
         self._require_shared(query.labels, context)
         return query

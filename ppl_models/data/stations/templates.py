@@ -7,7 +7,7 @@ import xarray as xr
 from ppl_models.data.grids.dimensions import TIME, find_axis
 from ppl_models.data.grids.template import Template
 from ppl_models.data.io.netcdf import Source
-from ppl_models.data.series.encoding import Rows, SeriesEncoding
+from ppl_models.data.series.encoding import Name, Rows, SeriesEncoding
 from ppl_models.data.stations.columns import MIDNIGHT, Completer, StationColumns
 from ppl_models.errors import InputError, listing
 
@@ -29,13 +29,14 @@ def map_template(
         if any(find_axis(name, source.dataset.data_vars) for name in columns.bends)
     ]
     sources = maps or [*static, *completer.stored, _even_grid(columns, encoding)][:1]
-    template = Template.of(sources, encoding.target.names, columns.axes, columns.middle)
+    template = Template.of(sources, encoding.target.names, columns.grid_axes, columns.middle)
     dims = [TIME] if columns.is_dated else list(columns.frames)
-    if set(dims) <= set(template.layer.match.labels) and (maps or not dims):
+    is_static = any(
+        grid.is_static and find_axis(grid.variable, [template.layer.name]) for grid in columns.grids
+    )
+    if not dims or (maps and not is_static and set(dims) <= set(template.layer.match.labels)):
         return template
-    labels = [name for (name, *_) in context.members] if context else []
-    for layers in completer.layers.values() if context is None and dims else ():
-        labels = labels or sorted(label for layer in layers for label in layer.match.labels.get(dims[0], ()))
+    labels = [name for name, *_ in frame_names(completer, context)]
     if not labels or dims[1:]:
         raise InputError(
             f"The map has no dimension {listing(dims)}, and so no frames. Give it one"
@@ -45,6 +46,20 @@ def map_template(
         return template.at_times(np.array(labels, "datetime64[s]"))
     is_number = pd.to_numeric(pd.Index(labels), errors="coerce").notna().all()
     return template.at_times(np.sort(pd.to_numeric(labels)) if is_number else np.array(labels), dims[0])
+
+
+def frame_names(completer: Completer, context: Rows | None) -> list[Name]:
+    """Those of the context's stations, or else of its fields."""
+    if context and context.members:
+        return list(context.members)
+    dims = [TIME] if completer.columns.is_dated else completer.columns.frames
+    varying = [
+        one for grid in completer.columns.grids if not grid.is_static for one in completer.layers[grid.name]
+    ]
+    keys = [dict(key) for layer in varying for key in layer.frames]
+    return sorted(
+        {tuple(key[dim].removesuffix(MIDNIGHT) for dim in dims) for key in keys if set(dims) <= set(key)}
+    )
 
 
 def frame_labels(template: Template, columns: StationColumns) -> pd.DataFrame:
@@ -59,8 +74,8 @@ def frame_labels(template: Template, columns: StationColumns) -> pd.DataFrame:
 
 def _even_grid(columns: StationColumns, encoding: SeriesEncoding) -> Source:
     coordinates, axes = {axis.name: axis for axis in encoding.coordinates}, {}
-    for name, gap in zip(columns.axes, columns.gap, strict=True):
-        low, high = coordinates[name].low - gap, coordinates[name].high + gap
+    for column, name, gap in zip(columns.axes, columns.grid_axes, columns.gap, strict=True):
+        low, high = coordinates[column].low - gap, coordinates[column].high + gap
         step = float(f"{max(gap / _CELLS_TO_A_GAP, (high - low) / _MOST_CELLS):.1g}")
         values, about = step * np.arange(low // step, high // step + 2), {}
         if standard := find_axis(name, _CF_AXES):

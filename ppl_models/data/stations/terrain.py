@@ -1,11 +1,13 @@
 """What a static map, such as the elevation, says of the land around a place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 
+from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.grids.lattice import Lattice
 from ppl_models.data.grids.layers import Layer
 
@@ -29,10 +31,12 @@ class Terrain:
     block: np.ndarray
 
     @classmethod
-    def of(cls, layer: Layer, bend: float, gap: tuple[float, float]) -> Self:
+    def of(cls, layer: Layer, bend: float, gap: tuple[float, float], real_values: Sequence[float]) -> Self:
         """A gap in the map counts as the sea."""
         lattice = layer.lattice
-        heights = np.nan_to_num(layer.read(list(layer.frames), layer.box(lattice), lattice)[0], copy=False)
+        heights = layer.read(list(layer.frames), layer.box(lattice), lattice)[0]
+        refuse_codes(heights, layer.title, real_values)
+        heights = np.nan_to_num(heights, copy=False)
         widths = np.outer(_WIDTHS, np.divide(gap, lattice.step))
         block = np.maximum(widths[0] // 2, 1).astype(int)
         heights = np.pad(heights, [(0, extra) for extra in -np.array(heights.shape) % block], mode="edge")
