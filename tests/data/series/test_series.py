@@ -6,8 +6,8 @@ import pytest
 from ppl_models import DataWarning, InputError, example
 from ppl_models.data.preprocessor import ModelTraits, Roles
 from ppl_models.data.series.pairing import pair_up
-from ppl_models.data.series.training_data import series_tasks
 from ppl_models.data.settings import DataSettings
+from ppl_models.data.stations.training_data import scattered_tasks
 from ppl_models.data.training_tasks import TaskSettings
 
 VISITS = example("visits").query("patient <= 30")
@@ -18,7 +18,7 @@ def prepared(frame, series=("patient",), coordinates=("day",), field=None, **set
         Roles("marker", None, series, coordinates),
         ModelTraits(is_centred=True, is_equivariant=True, receptive_field=field),
     )
-    with series_tasks(
+    with scattered_tasks(
         frame, roles, DataSettings(**settings), TaskSettings(validation_share=0.2), model, 0
     ) as tasks:
         return tasks
