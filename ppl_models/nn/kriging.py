@@ -51,7 +51,9 @@ class Covariance(eqx.Module):
 
     def __call__(self, first: Points, second: Points) -> Array:
         """Of the function, and so without the nugget."""
-        (one, loadings, drift), (other, others, drifts) = self._features(first), self._features(second)
+        centre = jnp.asarray(first.x)[jnp.argmax(first.live[:, 0])]  # Single precision is finest near zero.
+        features = (self._features(points._replace(x=points.x - centre)) for points in (first, second))
+        (one, loadings, drift), (other, others, drifts) = features
         squares = sum((a[..., None] - b[:, None]) ** 2 for a, b in zip(one, other, strict=True))
         distance = jnp.sqrt(squares + 1e-12)
         return jnp.sum((1 + distance) * jnp.exp(-distance) * (loadings @ others.mT), 0) + drift @ drifts.T

@@ -95,4 +95,4 @@ def test_a_field_goes_from_a_zarr_store_to_a_netcdf_file_and_replaces_only_a_pre
         "example weather --out gappy.nc",
     ):
         assert "would be lost" in ppl(line).err
-    assert "mix a grid with a table" in ppl("fit weather.nc rows.csv --target temperature --out other.nc").err
+    assert "two coordinates" in ppl("fit weather.nc rows.csv --target temperature --out other.nc").err

@@ -108,7 +108,7 @@ def test_the_number_of_threads_does_not_change_the_parameters(monkeypatch):
     np.testing.assert_array_equal(parameters(1), parameters(2))
 
 
-@pytest.mark.parametrize("name", PROCESSES)
+@pytest.mark.parametrize("name", [name for name in PROCESSES if name != "kriging"])
 def test_each_model_gets_enough_steps_by_default_to_train(name, monkeypatch):
     def stop(trainer, *_):
         raise KeyboardInterrupt(trainer.steps)

@@ -37,7 +37,8 @@ class Axes(NamedTuple):
         usual = [[find_axis(name, frame.columns) or "" for name in pair] for pair in GRIDS]
         if len(names := given or next(filter(all, usual), ())) != 2:
             raise InputError(
-                "Stations have two coordinates. Name their columns, as in --coords latitude,longitude."
+                "A table beside a field, or for kriging, is of stations, which have two coordinates. Name "
+                "their columns, as in --coords latitude,longitude."
             )
         require_columns(frame, names, "coordinate")
         for (grid, patterns), pair in product(_NAMES.items(), ((names[0], names[1]), (names[1], names[0]))):

@@ -12,10 +12,12 @@ from ppl_models.data.grids import windows
 from ppl_models.data.grids.layers import Part
 from ppl_models.data.io.dataframes import as_frame
 from ppl_models.data.io.netcdf import opened
+from ppl_models.data.preprocessor import ModelTraits
 from ppl_models.data.settings import DataSettings
 
 WEATHER = example("weather")
 INPUTS = ("elevation", "rain")
+EXACT = ModelTraits(trusts_context=True)
 
 
 def assert_same(data, atol=1e-5):
@@ -130,7 +132,7 @@ def test_a_single_frame_holds_out_patches_and_has_no_sea():
     assert not (fields.training.visible & fields.validation.scored).any()
     assert fields.background.domain.all()
     assert not fields.background.climatology.size
-    pool = windows.pool(fields, fields.training, (24, 32), np.random.default_rng(0), None, False, False)
+    pool = windows.pool(fields, fields.training, (24, 32), np.random.default_rng(0), None, EXACT, False)
     assert np.isnan(pool.y[0][fields.validation.scored]).all()
 
 
@@ -142,7 +144,7 @@ def test_a_large_field_is_read_in_patches_that_line_up(monkeypatch):
     monkeypatch.setattr(windows, "WHOLE_POOL", 2**16)
     monkeypatch.setattr(windows, "_PARTIAL_POOL", 2**19)
     monkeypatch.setattr(Part, "read", lambda *given: (sizes.append((found := read(*given)).size), found)[1])
-    pool = windows.pool(fields, fields.training, (16, 16), np.random.default_rng(0), None, False, True)
+    pool = windows.pool(fields, fields.training, (16, 16), np.random.default_rng(0), None, EXACT, True)
     task = jax.jit(lambda key: pool.draw(key, 64))(jax.random.key(0))
     frames = task.context
     assert sum(sizes) < data.v.size / 3
