@@ -8,7 +8,7 @@ import numpy as np
 from ppl_models.data.task import Points, Seed, Task, stacked
 from ppl_models.data.training_tasks import Layout
 from ppl_models.models.processes.settings import SeriesSettings
-from ppl_models.predictors.amortised.scattered import ScatteredPredictor
+from ppl_models.predictors.registry import amortised
 from ppl_models.predictors.settings import ScoreSettings
 
 
@@ -21,7 +21,7 @@ def untrained(name, axes=1, targets=1, sides=0, objective="ml", **settings):
     shaken = jax.tree.map(
         lambda leaf: (leaf + 0.1 * rng.normal(size=leaf.shape)).astype("f"), architecture.assemble(0)
     )
-    return ScatteredPredictor(architecture=architecture, network=shaken)
+    return amortised(architecture)(architecture=architecture, network=shaken)
 
 
 def random_task(context, targets, seed=0, axes=1, columns=1, sides=0):

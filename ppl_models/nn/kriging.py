@@ -142,7 +142,11 @@ class Column(eqx.Module):
         noise = jnp.where(live, covariance.nugget(context) + context.error[:, 0] ** 2, 1)
         root = jnp.linalg.cholesky(covariance(context, context) * live * live[:, None] + jnp.diag(noise))
         whitening = jax.scipy.linalg.solve_triangular(root, jnp.diag(live.astype(root.dtype)), lower=True)
-        shared, ones = whitening @ covariance(context, target), whitening.sum(axis=1)
+        # As a product with `whitening`, JAX 0.10 compiles this wrongly on a CPU if it is large and square.
+        shared = jax.scipy.linalg.solve_triangular(
+            root, live[:, None] * covariance(context, target), lower=True
+        )
+        ones = whitening.sum(axis=1)
         doubt, left = 1 / (ones @ ones + jnp.exp(-2 * self.log_level_sd)), 1 - ones @ shared
         variance = jnp.maximum(covariance.variance(target) - jnp.sum(shared**2, axis=0), 0)
         return Weights(whitening, shared, ones, doubt, left, variance + doubt * left**2)
@@ -216,10 +220,14 @@ class Kriging(NeuralProcess):
         signal = jnp.stack([self.head.signal(context.y), *self.head.indicators(context.y)], axis=-1)
 
         def of_column(points: Points, index: int) -> Points:
-            return points._replace(live=points.live[..., [index]], error=points.error[..., [index]])
+            """In the finest precision that JAX is set to."""
+            x, side = (jnp.asarray(values, float) for values in (points.x, points.side))
+            return points._replace(
+                x=x, side=side, live=points.live[..., [index]], error=points.error[..., [index]]
+            )
 
         def results(index: int, column: Column) -> Any:
-            given = of_column(context, index)._replace(y=signal[..., index, :])
+            given = of_column(context, index)._replace(y=signal[..., index, :].astype(float))
             arguments = given, of_column(target, index), *(each[:, index] for each in keys)
             return jax.lax.map(lambda one: method(column, *one), arguments)  # JAX 0.10 can hang on a batch.
 

@@ -8,7 +8,7 @@ from ppl_models.data.task import Points
 from ppl_models.nn.heads import GaussianHead
 from ppl_models.nn.kriging import Column
 
-pytestmark = [pytest.mark.compile_bound, pytest.mark.usefixtures("no_tf32")]
+pytestmark = pytest.mark.usefixtures("no_tf32")
 
 RNG, LEVEL_SD = np.random.default_rng(0), 3.0
 COLUMN = Column((2, 1, 4), LEVEL_SD, GaussianHead(), RNG)
@@ -41,6 +41,13 @@ def test_marginals_and_correlations_are_exact_whatever_the_padding_holds(exact):
     np.testing.assert_allclose(jax.jit(Column.marginals)(COLUMN, context, TARGET)[:2], [mean, sd], atol=2e-3)
     correlation = jax.jit(Column.correlation)(COLUMN, context, TARGET)
     np.testing.assert_allclose(correlation, covariance / np.outer(sd, sd), atol=2e-3)
+
+
+def test_as_many_targets_as_stations_get_what_fewer_do():
+    """XLA has fused large square matrices wrongly."""
+    context, target = (jax.tree.map(jax.numpy.asarray, points(200)) for _ in range(2))
+    square, oblong = (jax.jit(Column.marginals)(COLUMN, context, target.at(slice(n)))[0] for n in (200, 9))
+    np.testing.assert_allclose(square[:9], oblong, atol=5e-3)
 
 
 def test_draws_have_that_covariance_and_do_not_depend_on_the_other_targets(exact):

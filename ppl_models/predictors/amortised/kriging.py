@@ -27,6 +27,7 @@ _TAIL = 1e-12  # No probability is nearer to 0 or 1, which is seven sds out.
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KrigingPredictor(ScatteredPredictor):
     kind, architecture_type = "kriging", KrigingArchitecture
+    in_double_precision = True  # Close stations with little noise need it, as do a thousand correlations.
 
     def draws(self, tasks: Sequence[Task], numbers: Sequence[int], smooth: bool) -> Iterator[np.ndarray]:
         """Tasks with the same seed draw the same function, so the tiles of a map join up."""
@@ -65,14 +66,13 @@ class KrigingPredictor(ScatteredPredictor):
             )
             if is_exact and isinstance(mixture, NumericMixture):
                 normal[positions] = ndtri(mixture.cdf(y[positions]).clip(_TAIL, 1 - _TAIL))
-        with jax.enable_x64(True):
-            for index, correlations in self._each(_correlations, tasks, copies=16) if is_exact else ():
-                columns = normal[ends[index] : ends[index + 1]].reshape(tasks[index].target.y.shape).T
-                for correlation, z in zip(correlations, columns, strict=True):
-                    live = np.flatnonzero(~np.isnan(z))
-                    root = np.linalg.cholesky(correlation[np.ix_(live, live)])
-                    white = solve_triangular(root, z[live], lower=True)
-                    totals[index] += (z[live] @ z[live] - white @ white) / 2 - np.log(np.diag(root)).sum()
+        for index, correlations in self._each(_correlations, tasks, copies=16) if is_exact else ():
+            columns = normal[ends[index] : ends[index + 1]].reshape(tasks[index].target.y.shape).T
+            for correlation, z in zip(correlations, columns, strict=True):
+                live = np.flatnonzero(~np.isnan(z))
+                root = np.linalg.cholesky(correlation[np.ix_(live, live)])
+                white = solve_triangular(root, z[live], lower=True)
+                totals[index] += (z[live] @ z[live] - white @ white) / 2 - np.log(np.diag(root)).sum()
         return Joint.without_error("exact" if is_exact else "independent", totals)
 
 
@@ -82,6 +82,4 @@ def _errors(network: Kriging, batch: TaskBatch, count: int) -> tuple[Array, Arra
 
 
 def _correlations(network: Kriging, batch: TaskBatch) -> Array:
-    """In double precision, without which a thousand of them are not positive definite."""
-    task = jax.tree.map(lambda leaf: leaf if leaf.dtype == bool else leaf.astype("float64"), batch.task)
-    return network.each(Column.correlation, task.context, task.target)
+    return network.each(Column.correlation, batch.task.context, batch.task.target)

@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,7 @@ _CELLS_AT_ONCE = 2**13  # on a CPU, so that a batch's activations stay in its ca
 class ScatteredPredictor(Amortised):
     kind, architecture_type = "neural_process", ScatteredArchitecture
     particles = {"ml": 512, "importance": 512, "annealed": 16}  # noqa: RUF012
+    in_double_precision: ClassVar[bool] = False
 
     architecture: ScatteredArchitecture
 
@@ -197,7 +199,8 @@ class ScatteredPredictor(Amortised):
                 batch = TaskBatch(
                     Task((context,), target), keys, grids[shape], np.stack(latents) if latents else None
                 )
-                with jax.default_matmul_precision("highest"):
+                precision = jax.enable_x64(True) if self.in_double_precision else nullcontext()
+                with jax.default_matmul_precision("highest"), precision:
                     results = compiled(network, batch, *options)
                 results = jax.device_get(results)
                 for row, index in enumerate(indices):
