@@ -167,10 +167,12 @@ class StationPreprocessor(SeriesPreprocessor):
         """Places that name no frame stand for each one of the context."""
         if not self.columns.frames or self.columns.frame_columns(places):
             return places
-        names = frame_names(self.completer, context)
-        return (
-            pd.DataFrame(names, columns=list(self.columns.frames)).merge(places, "cross") if names else places
-        )
+        if not (names := frame_names(self.completer, context)):
+            raise InputError(
+                f"The places have no {listing(self.columns.frames)}, and the context has no reading that "
+                "gives one. Add that column, or give the stations' readings as the context."
+            )
+        return pd.DataFrame(names, columns=list(self.columns.frames)).merge(places, "cross")
 
     def _require_shared(self, placed: pd.DataFrame, context: Rows | None) -> None:
         if context is None or not context.members or not self.columns.is_dated or not len(placed):
