@@ -45,7 +45,7 @@ def one_series(
         )
     task, xp = Task((given,), target), jnp if isinstance(target.x, jax.core.Tracer) else np
     middle = (xp.min(target.x, axis=0) + xp.max(target.x, axis=0)) / 2
-    if encoding.window is not None:
+    if encoding.window is not None and not model.most_stations:
         task = _in_a_window(encoding.with_baselines(task), span)
     elif model.is_equivariant and len(given.x):
         task = shifted(task, given.x.min(axis=0))
