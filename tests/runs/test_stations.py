@@ -99,6 +99,7 @@ def test_the_plot_has_the_stations_and_the_map(run, mapped):
     np.testing.assert_allclose(mean.collections[0].get_array(), mapped["mean"][0], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_sensors_go_where_there_are_no_stations(run):
     sites = ppl.suggest(run, HILLS, context=NEW[NEW.longitude < 4], n=2)
     assert (sites.longitude > 5).all()
