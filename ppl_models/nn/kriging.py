@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.data.task import Points, Task
 from ppl_models.nn.dense import Parameter, Perceptron, filled
-from ppl_models.nn.heads import Head
+from ppl_models.nn.heads import GaussianHead, Head
 from ppl_models.nn.neural_process import Encoded, NeuralProcess, Predictive
 from ppl_models.nn.set_convolution import Grid
 
@@ -121,12 +121,17 @@ class Weights(NamedTuple):
 
 
 class Column(eqx.Module):
-    """The model of one target column. Its methods take one task, with that column alone."""
+    """The model of one target column. Its methods take one task, with that column alone.
+
+    The perceptron `takes_mean` if the likelihood has zeros or counts. In any other it would only tell places
+    apart.
+    """
 
     covariance: Covariance
     trend: Parameter
     log_level_sd: Parameter
     calibration: Perceptron
+    takes_mean: bool = eqx.field(static=True)
 
     def __init__(
         self, sizes: tuple[int, int, int], level_sd: float, head: Head, rng: np.random.Generator
@@ -136,6 +141,7 @@ class Column(eqx.Module):
         self.covariance, self.trend = Covariance(*sizes[:2]), filled(sizes[1])
         self.log_level_sd = filled(1, np.log(level_sd))
         self.calibration = Perceptron([3 + 2 * marks, sizes[2], head.size], rng, last_gain=0.01)
+        self.takes_mean = marks > 0 or not isinstance(head, GaussianHead)
 
     def weights(self, context: Points, target: Points) -> Weights:
         live, covariance = context.live[:, 0], self.covariance
@@ -157,11 +163,9 @@ class Column(eqx.Module):
         kriged, white = weights.kriged(context.y.at[:, 0].add(-context.side @ self.trend))
         mean, marks = kriged[:, 0] + target.side @ self.trend, kriged[:, 1:]
         sd = jnp.sqrt(weights.variance + self.covariance.nugget(target))
-        roughness = (
-            jnp.log((jnp.sum(white**2, axis=0) + 4) / (count + 4)) / 2
-        )  # of this frame, against the usual
-        # The mean matters to a likelihood with zeros or counts. In any other it would only tell places apart.
-        level = jnp.arcsinh(mean) * (len(self.calibration.layers[-1].bias) != 2 or marks.size > 0)
+        # How rough this frame is, against the usual.
+        roughness = jnp.log((jnp.sum(white**2, axis=0) + 4) / (count + 4)) / 2
+        level = jnp.arcsinh(mean) * self.takes_mean
         features = [jnp.log(sd)[:, None], level[:, None], 2 * marks - 1, roughness + 0 * kriged]
         return mean, sd, self.calibration(jnp.concatenate(features, axis=1))
 

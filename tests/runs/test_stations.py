@@ -201,10 +201,14 @@ def test_a_coarse_field_is_a_drift_with_or_without_stations():
     assert len(run.predict(NEW[PLACES][:2], context=coarse(TRUTH))) == 2 * len(TRUTH.time)
 
 
-@pytest.mark.parametrize("likelihood", [slow("hurdle"), slow("bernoulli-gamma"), slow("poisson")])
+@pytest.mark.parametrize(
+    "likelihood", [slow("hurdle"), slow("bernoulli-gamma"), slow("poisson"), slow("negative-binomial")]
+)
 def test_rain_and_counts_stay_within_their_support(likelihood):
     old, new = (
-        rows.assign(rain=np.maximum(14 - rows.temperature, 0).round(0 if likelihood == "poisson" else 1))
+        rows.assign(
+            rain=np.maximum(14 - rows.temperature, 0).round(int(likelihood in ("hurdle", "bernoulli-gamma")))
+        )
         for rows in (OLD, NEW)
     )
     run = ppl.fit([old, HILLS], "rain", inputs="elevation", settings={"model.likelihood": likelihood})
