@@ -203,7 +203,9 @@ def _revived(saved: Any, like: Any) -> Any:
         rng.bit_generator.state = saved
         return rng
     if isinstance(like, jax.Array):
-        return jax.random.wrap_key_data(saved) if _is_key(like) else jax.device_put(saved)
+        if _is_key(like):
+            return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(like))
+        return jax.device_put(saved)
     return GrowingList(saved) if isinstance(like, GrowingList) else saved
 
 

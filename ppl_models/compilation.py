@@ -7,18 +7,23 @@ from typing import Any
 
 import jax
 
+# XLA's older CPU code generator, where it still exists, compiles a sampler in half the time. But it leaves a
+# loop that works in place unvectorised, which costs a neural process's training step up to a third.
+_OLDER_GENERATOR = "xla_cpu_use_fusion_emitters"
 _PREFERRED = {
-    # XLA's older CPU code generator, where it still exists, compiles these loops in half the time.
-    "xla_cpu_use_fusion_emitters": False,
+    _OLDER_GENERATOR: False,
     "xla_cpu_prefer_vector_width": 512,
     # Or a GPU adds in any order and picks kernels by timing them, so that one seed gives different numbers.
     "xla_gpu_deterministic_ops": True,
 }
 
 
-def jit(function: Callable[..., Any], **arguments: Any) -> Any:
+def jit(function: Callable[..., Any], *, for_training: bool = False, **arguments: Any) -> Any:
     """Call this where the function is used, not as a decorator: it starts JAX."""
-    return jax.jit(function, compiler_options=_options(), **arguments)
+    options = {
+        name: value for name, value in _options().items() if not (for_training and name == _OLDER_GENERATOR)
+    }
+    return jax.jit(function, compiler_options=options, **arguments)
 
 
 @cache

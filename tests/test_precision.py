@@ -31,9 +31,9 @@ def compiled(tmp_path):
     jax.config.update("jax_dump_ir_to", before)
 
 
-@pytest.mark.parametrize("inference", ["map", "laplace"])
-def test_a_network_is_fitted_and_predicts_without_it(inference, compiled):
-    model = {"width": 7, "likelihood": "heteroscedastic", "weight_scale": 2.0, "bias_scale": 1.0}
+@pytest.mark.parametrize(("inference", "width"), [("map", 7), ("laplace", 9)])
+def test_a_network_is_fitted_and_predicts_without_it(inference, width, compiled):
+    model = {"width": width, "likelihood": "heteroscedastic", "weight_scale": 2.0, "bias_scale": 1.0}
     settings = {f"inference.{inference}.max_steps": 100}
     ppl.fit(sine_table(23), "y", model=model, inference=inference, settings=settings).predict(sine_table(3))
     rounded, exact = products(compiled())

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from ppl_models.audits.answers import EXTERNAL, read_answer
 from ppl_models.audits.comparison import Comparison
@@ -137,7 +137,7 @@ def measure(
     left_out = None if test is not None else leave_one_out(reference)
     reference_score, *scores = _scores(reference, runs, test, left_out)
     assessments = [basis.assess(run, score) for run, score in zip(runs, scores, strict=True)]
-    ranks = rankdata([assessment.distance for assessment in assessments], "ordinal").tolist()
+    ranks = scipy.stats.rankdata([assessment.distance for assessment in assessments], "ordinal").tolist()
     return Comparison(
         reference=reference.check(),
         reference_score=reference_score,

@@ -1,8 +1,10 @@
 """Fitting the methods that are to be judged to the model of their reference."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from ppl_models.concurrency import side_by_side
 from ppl_models.errors import FitError
 from ppl_models.runs.fit_network import Problem
 from ppl_models.runs.run import PosteriorRun
@@ -22,13 +24,19 @@ def fit_methods(
     checkpoint: Path | None = None,
 ) -> list[PosteriorRun]:
     """Those that are not `skipped`, to which any that fails is added."""
-    runs = []
-    for label in [label for label in labels if label not in skipped]:
+
+    def attempt(label: str) -> PosteriorRun | FitError:
         try:
-            runs.append(_fit(problem, reference, label, notes, checkpoint))
+            return _fit(problem, reference, label, notes, checkpoint)
         except FitError as error:
-            skipped[label] = f"The fit failed. {error}"
-    return runs
+            return error
+
+    labels = [label for label in labels if label not in skipped]
+    results = dict(zip(labels, side_by_side([partial(attempt, label) for label in labels]), strict=True))
+    skipped |= {
+        label: f"The fit failed. {one}" for label, one in results.items() if isinstance(one, FitError)
+    }
+    return [one for one in results.values() if not isinstance(one, FitError)]
 
 
 def _fit(

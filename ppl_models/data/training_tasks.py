@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Protocol, Self
 
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 from pydantic import Field, model_validator
 
@@ -12,6 +13,7 @@ from ppl_models.compilation import jit
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.task import Task
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count, Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -136,6 +138,11 @@ class TrainingTasks:
 
 def held_out_tasks(sampler: TaskSampler, count: int, seed: int, purpose: int) -> Task:
     """A batch for `VALIDATION_KEY` or `TEST_KEY`, from a key that no training step has."""
-    key = jax.random.fold_in(jax.random.key(seed), 2**31 + purpose)
     with jax.enable_x64(sampler.needs_double_precision):
-        return jax.device_get(jit(lambda sampler: sampler.draw(key, count))(sampler))
+        return jax.device_get(
+            jit(_held_out, static_argnums=1)(sampler, count, jax.random.key(seed), np.uint32(2**31 + purpose))
+        )
+
+
+def _held_out(sampler: TaskSampler, count: int, key: PRNGKeyArray, number: np.uint32) -> Task:
+    return sampler.draw(jax.random.fold_in(quick_key(key), number), count)

@@ -1,11 +1,12 @@
 """Whether chains agree about the function. Weights are never judged: hidden units permute."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
+import scipy
 from scipy.special import chdtri, ndtri
-from scipy.stats import rankdata
 
 R_HAT_AIM, ESS_AIM = 1.01, 400  # as Vehtari et al. (2021) advise
 _MOST_DIVERGENCES = 0.05  # of transitions; more may hide part of the posterior, even if they leave f unmoved
@@ -33,6 +34,11 @@ class Mixing:
     ess_bulk: float
     ess_tail: float
     r_hat_limit: float
+
+    @classmethod
+    def of(cls, found: np.ndarray, r_hat_limit: float) -> Self:
+        """From what `probe_mixing` gives."""
+        return cls(float(found[0].max()), float(found[1].min()), float(found[2].min()), r_hat_limit)
 
     @classmethod
     def worst(cls, parts: list[Self]) -> Self:
@@ -63,19 +69,28 @@ def probe_r_hat(f: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(r_hat), r_hat, np.inf).reshape(f.shape[2], -1).max(axis=1)
 
 
-def mixing_by_region(f: np.ndarray, region: np.ndarray) -> dict[str, Mixing]:
-    """Judge chains × draws × probes, and any further axis of outputs, in each region that has probes."""
+def probe_mixing(f: np.ndarray) -> np.ndarray:
+    """R-hat, the bulk ESS and the tail ESS, as 3 × probes. Each is the worst over any outputs."""
+    return _probe_mixing(np.asarray(f, float).tobytes(), f.shape)
+
+
+@lru_cache(maxsize=3)
+def _probe_mixing(content: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    """It is slow, and the sampler, the run's check and an audit all ask it of the same draws."""
     from arviz_stats.base import array_stats
 
-    r_hat, limit, f = probe_r_hat(f), r_hat_limit(f[0, 0].size, f.shape[0]), _unsaturated(f)
+    f = np.frombuffer(content).reshape(shape)
+    r_hat, f = probe_r_hat(f), _unsaturated(f)
     with np.errstate(all="ignore"):
-        bulk = np.nan_to_num(array_stats.ess(f, chain_axis=0, draw_axis=1, method="bulk"))
-        tail = np.nan_to_num(array_stats.ess(f, chain_axis=0, draw_axis=1, method="tail", prob=(0.05, 0.95)))
-    members = {str(name): region == name for name in np.unique(region)}
-    return {
-        name: Mixing(float(r_hat[here].max()), float(bulk[here].min()), float(tail[here].min()), limit)
-        for name, here in members.items()
-    }
+        bulk = array_stats.ess(f, chain_axis=0, draw_axis=1, method="bulk")
+        tail = array_stats.ess(f, chain_axis=0, draw_axis=1, method="tail", prob=(0.05, 0.95))
+    return np.stack([r_hat, *np.nan_to_num([bulk, tail]).reshape(2, shape[2], -1).min(axis=2)])
+
+
+def mixing_by_region(f: np.ndarray, region: np.ndarray) -> dict[str, Mixing]:
+    """Judge chains × draws × probes, and any further axis of outputs, in each region that has probes."""
+    found, limit = probe_mixing(f), r_hat_limit(f[0, 0].size, f.shape[0])
+    return {str(name): Mixing.of(found[:, region == name], limit) for name in np.unique(region)}
 
 
 def _unsaturated(f: np.ndarray) -> np.ndarray:
@@ -127,7 +142,9 @@ def _lie_apart(f: np.ndarray, diverged: np.ndarray) -> bool:
     """
     f = f[:, : diverged.shape[1]].reshape(diverged.size, -1)
     weights = diverged.ravel() / diverged.sum()
-    scores = ndtri((rankdata(np.hstack([f, np.abs(f - np.median(f, axis=0))]), axis=0) - 0.5) / len(f))
+    scores = ndtri(
+        (scipy.stats.rankdata(np.hstack([f, np.abs(f - np.median(f, axis=0))]), axis=0) - 0.5) / len(f)
+    )
     return bool(np.abs(weights @ scores).max() > max(_APART, _STANDARD_ERRORS * np.linalg.norm(weights)))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
@@ -65,7 +65,7 @@ class Geometry:
         hull = np.vstack([self.tree.data.T, np.ones(len(self.x))])
         region = np.full(len(x), "at_data")
         for index in np.flatnonzero(self._distance(x) > self.spacing):
-            residual = nnls(hull, np.append(x[index] / self.unit, 1.0))[1]
+            residual = scipy.optimize.nnls(hull, np.append(x[index] / self.unit, 1.0))[1]
             region[index] = "between" if residual < 1e-6 else "outside"
         return Probes(x, region)
 

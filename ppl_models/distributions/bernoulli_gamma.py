@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
-from scipy.optimize import elementwise
 from scipy.special import expit, gammainc, gammaincinv, gammaln, log_expit, logit, xlogy
 
 from ppl_models.distributions.likelihood import Arrays, Parameters, ProcessLikelihood
@@ -74,6 +73,8 @@ class RainMixture(NumericMixture):
         return np.where(y > 0, at_most, 0.0), at_most
 
     def quantile(self, probability: Probability) -> np.ndarray:
+        from scipy.optimize import elementwise
+
         values, is_wet = np.zeros(self.p_dry.shape), self.p_dry < probability
         shape, amount = self.concentration[:, is_wet], self.amount[:, is_wet]
         mass, level = (np.exp(self.log_weight) * self._p_wet)[:, is_wet], (probability - self.p_dry)[is_wet]

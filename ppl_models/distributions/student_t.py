@@ -7,9 +7,9 @@ from functools import cached_property
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import scipy
 from jaxtyping import Array, ArrayLike
 from scipy.special import gammaln, stdtr, stdtrit
-from scipy.stats import t
 
 from ppl_models.distributions.gaussian import location_scale_coordinates
 from ppl_models.distributions.likelihood import (
@@ -92,5 +92,5 @@ class StudentT(TableLikelihood, ProcessLikelihood):
         )
 
     def match_moments(self, y: np.ndarray, head: Head) -> dict[str, float]:
-        df, location, scale = t.fit(y, fdf=_USUAL_DF) if np.ptp(y) else (_USUAL_DF, y[0], 0.0)
+        df, location, scale = scipy.stats.t.fit(y, fdf=_USUAL_DF) if np.ptp(y) else (_USUAL_DF, y[0], 0.0)
         return {"location": location, "scale": max(scale, 0.1 * y.std(), 1e-3), "df": df}

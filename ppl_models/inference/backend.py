@@ -94,7 +94,7 @@ def sized_for(model: Model, settings: Settings) -> Settings:
         return settings
     total = max(_STORED_WEIGHTS / model.weight_count, _FEWEST_DRAWS)
     draws = max(int(total / chain_count(settings)), 50)
-    return settings.model_copy(update={"draws": min(draws, settings.draws)})
+    return settings.model_copy(update={"draws": draws}) if draws < settings.draws else settings
 
 
 def beyond_memory(size: float, what: str, alternatives: str) -> str | None:

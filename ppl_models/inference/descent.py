@@ -20,6 +20,7 @@ from ppl_models import checkpoints
 from ppl_models.budget import Budget
 from ppl_models.checkpoints import GrowingList, strongly_typed
 from ppl_models.compilation import jit
+from ppl_models.concurrency import call_compiled
 from ppl_models.devices import current_mesh, gathered, shared_out
 from ppl_models.errors import FitError
 from ppl_models.inference.backend import Data
@@ -27,6 +28,7 @@ from ppl_models.inference.batches import Batch, BatchSettings, batch_size, bucke
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Model
 from ppl_models.progress import progress_bar
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count, Positive
 
 WINDOW = 1000  # steps in one compiled call; the objective's mean over fewer would be too noisy to judge
@@ -66,9 +68,9 @@ class Descent(NamedTuple):
         }
 
 
-def adam(settings: DescentSettings) -> optax.GradientTransformation:
+def adam(learning_rate: float) -> optax.GradientTransformation:
     # A short memory for the gradients' size, or the huge first ones hold the steps back for thousands more.
-    return optax.inject_hyperparams(optax.adam)(settings.learning_rate, b2=0.99)
+    return optax.inject_hyperparams(optax.adam)(learning_rate, b2=0.99)
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,14 @@ class _AdamStep:
     """A step of Adam on one vector of all the parameters, which compiles faster than a tree of them."""
 
     loss: Loss
-    settings: DescentSettings
+    learning_rate: float
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
 
     def __call__(self, state: Any, batch: Batch, key: PRNGKeyArray) -> tuple[Any, Array]:
         value, gradient = jax.value_and_grad(self.loss)(self.as_tree(state[0]), batch, key)
         flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
-        updates, moments = adam(self.settings).update(flat, state[1])
+        updates, moments = adam(self.learning_rate).update(flat, state[1])
         return (state[0] + updates, moments), value
 
     def as_tree(self, vector: Array | np.ndarray) -> Any:
@@ -102,16 +104,22 @@ def minimise(
     *,
     title: str,
     objective: str = ELBO,
+    is_near: bool = False,
 ) -> Descent:
     """`loss(parameters, batch, key)` estimates minus the whole table's objective.
 
+    If the `start` `is_near` the optimum, the learning rate is at its lowest from the first step.
     A later fit whose `loss` is equal, on about as many rows, needs no compilation.
     """
     leaves, structure = jax.tree.flatten(start)
-    step = _AdamStep(loss, settings, structure, tuple(map(np.shape, leaves)))
-    state = jit(_first_state, static_argnums=0)(settings, np.concatenate(list(map(np.ravel, leaves))))
+    step = _AdamStep(loss, settings.learning_rate, structure, tuple(map(np.shape, leaves)))
+    state = jit(_first_state, static_argnums=0)(
+        settings.learning_rate, np.concatenate(list(map(np.ravel, leaves)))
+    )
     pads = isinstance(model, HasPriorScales)
-    descent = descend(step, _VECTOR, state, model, data, key, settings, title, objective, pads=pads)
+    descent = descend(
+        step, _VECTOR, state, model, data, key, settings, title, objective, pads=pads, is_near=is_near
+    )
     return descent._replace(parameters=jax.device_put(step.as_tree(np.asarray(descent.parameters))))
 
 
@@ -127,6 +135,7 @@ def descend(
     objective: str = ELBO,
     *,
     pads: bool = False,
+    is_near: bool = False,
 ) -> Descent:
     """Repeat `state, loss = step(state, batch, key)`, where `state` holds that of `adam`.
 
@@ -145,11 +154,19 @@ def descend(
         """Judged over two windows, which halves the noise in the gain, and only at one learning rate."""
         return len(history) - last_plateau >= 3 and (history[-1] - history[-3]) / 2 < least_gain
 
-    first = strongly_typed((state, parameters_of(state), GrowingList(), 0, 0))
+    def slowed(state: Any, plateaus: int) -> Any:
+        dtype = optax.tree_utils.tree_get(state, "learning_rate").dtype
+        rate = jax.device_put(np.asarray(settings.learning_rate / 3**plateaus, dtype))
+        return optax.tree_utils.tree_set(state, learning_rate=rate)
+
+    plateaus = (_PLATEAUS - 1) * (is_near and settings.stop_early)
+    first = strongly_typed((slowed(state, plateaus), parameters_of(state), GrowingList(), plateaus, 0))
     state, average, history, plateaus, last_plateau = checkpoints.restore(title, first)
     with progress_bar(title, settings.max_steps) as update:
         while (steps := window * len(history)) < settings.max_steps and plateaus < _PLATEAUS:
-            (state, average), losses = strongly_typed(run_window(state, rows, key, steps + window))
+            (state, average), losses = strongly_typed(
+                call_compiled(run_window, state, rows, key, steps + window)
+            )
             history.append(-float(np.mean(np.asarray(losses), dtype=float)))
             if not np.isfinite(history[-1]):
                 raise FitError(
@@ -158,8 +175,7 @@ def descend(
                 )
             if settings.stop_early and has_stalled():
                 plateaus, last_plateau = plateaus + 1, len(history)
-                rate = jnp.asarray(settings.learning_rate / 3**plateaus, losses.dtype)
-                state = optax.tree_utils.tree_set(state, learning_rate=rate)
+                state = slowed(state, plateaus)
             checkpoints.save(title, (state, average, history, plateaus, last_plateau))
             update(steps + window, f"{objective} {history[-1]:.1f}")
     levelled = plateaus == _PLATEAUS if settings.stop_early else has_stalled()
@@ -177,11 +193,11 @@ def _window(
             average = jax.tree.map(lambda mean, new: mean + new / length, carry[1], parameters_of(state))
             return (state, average), loss
 
-        keys = jax.random.split(jax.random.fold_in(key, index), (length, 2))
+        keys = jax.random.split(jax.random.fold_in(quick_key(key), index), (length, 2))
         return jax.lax.scan(body, (state, jax.tree.map(jnp.zeros_like, parameters_of(state))), keys)
 
     return jit(run)
 
 
-def _first_state(settings: DescentSettings, start: Array) -> tuple[Array, optax.OptState]:
-    return start, adam(settings).init(start)
+def _first_state(learning_rate: float, start: Array) -> tuple[Array, optax.OptState]:
+    return start, adam(learning_rate).init(start)

@@ -13,6 +13,7 @@ from itertools import product
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
 
 from ppl_models.models.capabilities import HasLayers
@@ -135,10 +136,8 @@ def _logistic_mixture(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     The scale is twice a Kolmogorov variable (Andrews and Mallows 1974). These are the Gauss nodes of its
     logarithm: the eigenvalues of multiplication in a basis of orthonormal polynomials.
     """
-    from scipy.stats import kstwobign
-
     grid = np.linspace(-2.0, 2.0, 2001)
-    mass = kstwobign.pdf(np.exp(grid)) * np.exp(grid)
+    mass = scipy.stats.kstwobign.pdf(np.exp(grid)) * np.exp(grid)
     basis, _ = np.linalg.qr(np.vander(grid, nodes, increasing=True) * np.sqrt(mass)[:, None])
     points, vectors = np.linalg.eigh(basis.T @ (grid[:, None] * basis))
     return 2 * np.exp(points), vectors[0] ** 2

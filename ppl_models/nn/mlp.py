@@ -25,7 +25,9 @@ class Layer(eqx.Module):
     bias: Float[Array, " fan_out"]
 
     def __call__(self, units: Float[Array, "fan_in rows"]) -> Float[Array, "fan_out rows"]:
-        return self.weight @ units + self.bias[:, None]
+        # The reversals cancel. They keep XLA from running the next loop in place, which on a CPU it does not
+        # vectorise: the gradient of an activation took five times as long.
+        return (self.weight[::-1] @ units + self.bias[::-1, None])[::-1]
 
 
 class MLP(eqx.Module):

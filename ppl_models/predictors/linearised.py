@@ -67,8 +67,9 @@ class Linearised(WeightDraws):
             tree, gaussian=BlockGaussian(arrays["mean"], blocks), vectors=arrays.get("vectors"), **common
         )
 
-    def _parameters(self, x: np.ndarray) -> dict[str, Array]:
-        return jit(_linear_parameters)(FlatModel(self.model), self.gaussian.mean, self._offsets, x)
+    def _parameters(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        arguments = FlatModel(self.model), self.gaussian.mean, self._offsets, x
+        return jax.device_get(jit(_linear_parameters)(*arguments))
 
     @cached_property
     def _offsets(self) -> Array:

@@ -19,6 +19,7 @@ from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.posterior import Posterior, padded, row_blocks
 
 _WORK_AT_ONCE = 10**9  # Multiplications in a batch of draws: more keep an accelerator busy, and take memory.
+_DRAW_BLOCK = 100  # in each call on a CPU, so that one program serves any number of draws
 _LEAST_SPREAD = 0.75  # of raw weights, whose prior sd is 1
 
 
@@ -39,12 +40,9 @@ class WeightDraws(Posterior):
 
     def by_draw(self, x: np.ndarray) -> Mixture:
         """The mixture with one component for each draw."""
-        blocks = []
         with jax.enable_x64(True):
-            for rows in row_blocks(len(x)):
-                values = jax.device_get(self._parameters(padded(x[rows])))
-                blocks.append({name: value[:, : len(x[rows])] for name, value in values.items()})
-        joined = {name: np.concatenate([block[name] for block in blocks], axis=1) for name in blocks[0]}
+            blocks = [self._parameters(padded(x[rows])) for rows in row_blocks(len(x))]
+        joined = jax.tree.map(lambda *leaves: np.hstack(leaves)[:, : len(x)], *blocks)
         return self.model.family.mixture(self._log_weight, joined)
 
     def draws_at(self, x: np.ndarray) -> np.ndarray:
@@ -106,8 +104,11 @@ class WeightDraws(Posterior):
 
         return cls(sites=arrays("posterior"), stats=arrays("sample_stats"), **common)
 
-    def _parameters(self, x: np.ndarray) -> dict[str, Array]:
-        return jit(_evaluate, static_argnums=0)(self.model, self._flat_sites, x)
+    def _parameters(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        evaluate, rows = jit(_evaluate, static_argnums=0), jax.device_put(x)
+        with jax.default_matmul_precision("highest"):
+            parts = [evaluate(self.model, draws, rows) for draws in self._draw_blocks]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(self._log_weight)], *parts)
 
     def _only(self, kept: np.ndarray) -> Self:
         """With some draws alone, equally weighted."""
@@ -138,8 +139,15 @@ class WeightDraws(Posterior):
         )
 
     @cached_property
-    def _flat_sites(self) -> dict[str, Array]:
-        return {name: jax.device_put(np.concatenate(value)) for name, value in self.sites.items()}
+    def _draw_blocks(self) -> list[dict[str, Array]]:
+        """All of one size, the last being filled up with repeats."""
+        flat, count = (
+            {name: np.concatenate(value) for name, value in self.sites.items()},
+            len(self._log_weight),
+        )
+        size = count if on_accelerator() else min(count, _DRAW_BLOCK)
+        places = np.resize(np.arange(count), (-(-count // size), size))
+        return jax.device_put([{name: value[block] for name, value in flat.items()} for block in places])
 
     @cached_property
     def _log_weight(self) -> np.ndarray:
@@ -153,7 +161,6 @@ class WeightDraws(Posterior):
         return resampled(self._log_weight)
 
 
-@jax.default_matmul_precision("highest")
 def _evaluate(model: Model, draws: Sites, x: Array) -> dict[str, Array]:
     """Weights are stored in float32, so a built-in network loses little by running in it."""
     inner = "float32" if isinstance(model, HasLayers) and not model.needs_double_precision else x.dtype

@@ -9,10 +9,11 @@ from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.columns.warps import Warp
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.query import SUMMARIES, Columns
-from ppl_models.data.task import Task, starts
+from ppl_models.data.task import Task, starts, table_task
 from ppl_models.distributions.mixtures import Mixture, NumericMixture
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.predictors.predictor import Marginals, Predictor
+from ppl_models.runs import many_rows
 
 _IMPUTED_DRAWS = 256  # of a posterior, for each version. Such a row then costs as much as eight or so others.
 
@@ -37,6 +38,20 @@ def summaries(
     predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task], level: float | None
 ) -> Columns:
     """By position. Any that cannot be given is NaN, and so are the bounds if there is no `level`."""
+    if not (level and many_rows.are_many(predictor, tasks)):
+        return _exact_summaries(predictor, preprocessor, tasks, level)
+
+    def exact(x: np.ndarray) -> Columns:
+        return _exact_summaries(predictor, preprocessor, [table_task(x, seed=tasks[0].seed.base)], level)
+
+    return many_rows.summaries(
+        predictor, preprocessor.target.warp, np.asarray(tasks[0].target.x, float), exact
+    )
+
+
+def _exact_summaries(
+    predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task], level: float | None
+) -> Columns:
     size, found = starts(tasks)[-1], dict[str, np.ndarray]()
     precision = np.float32 if tasks and tasks[0].target.y.dtype == np.float32 else float
     for positions, mixture in marginals(predictor, preprocessor, tasks):

@@ -7,9 +7,9 @@ import json
 from dataclasses import asdict
 
 import numpy as np
+import scipy
 import xarray as xr
 from pydantic import TypeAdapter
-from scipy.stats import iqr
 
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.diagnostics.check import Check
@@ -54,7 +54,7 @@ def rounded(tree: xr.DataTree) -> xr.DataTree:
         if path.partition("/")[0] in tree.children and tree[path].size > _FEWEST_COMPRESSED:
             variable, values = tree[path].variable, tree[path].to_numpy()
             with np.errstate(all="ignore"):
-                step = 2 ** np.floor(np.log2(iqr(values, axis=(0, 1)) / _STEPS))
+                step = 2 ** np.floor(np.log2(scipy.stats.iqr(values, axis=(0, 1)) / _STEPS))
                 near = np.round(values / step) * step
             variable.data = np.where(np.isfinite(near), near, values).astype(values.dtype)
             variable.encoding["chunksizes"] = (*values.shape[:2], *[1] * (values.ndim - 2))

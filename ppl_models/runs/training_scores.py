@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import kstest
+import scipy
 
 from ppl_models.data.query import LEAVE_ONE_OUT, Batch
 from ppl_models.data.tables.imputation import marked_gaps
@@ -82,6 +82,6 @@ def with_imputation(posterior: Posterior, preprocessor: TablePreprocessor) -> Ta
         [
             name
             for name, p in tested.items()
-            if not p.size or kstest(p, "uniform").pvalue.min() > _SIGNIFICANCE
+            if not p.size or scipy.stats.kstest(p, "uniform").pvalue.min() > _SIGNIFICANCE
         ]
     )

@@ -74,10 +74,10 @@ def train(
             until = np.int32(min(int(progress.state.step) + max(math.ceil(steps / _VALIDATIONS), 10), steps))
             part = sampler(len(progress.history)) if callable(sampler) else sampler
             state, objective = advance(trainer, progress.state, part, key, until)
-            row = [int(state.step), objective, float(validate(trainer, state.average, validation))]
+            row = [int(state.step), objective, float(validate(trainer, average := state.average, validation))]
             progress = Progress(state, progress.best, np.vstack([progress.history, row]))
             if (best := progress.best_row(trainer.architecture)) == len(progress.history) - 1:
-                progress = progress._replace(best=state.average)
+                progress = progress._replace(best=average)
             checkpoint.save("training", progress)
             update(row[0], f"validation {row[2]:.3f}, best {progress.history[best, 2]:.3f}")
     return jax.device_get(progress)

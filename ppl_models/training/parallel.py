@@ -15,7 +15,6 @@ from ppl_models.compilation import jit
 from ppl_models.data.task import Task
 from ppl_models.data.training_tasks import TaskSampler
 from ppl_models.devices import thread_count
-from ppl_models.nn.neural_process import NeuralProcess
 from ppl_models.training.trainer import State, Trainer
 
 Parts = tuple[Task, PRNGKeyArray]  # some parts of a batch, and their keys, along a first axis
@@ -27,7 +26,9 @@ def advance(
     """Take steps up to number `until`. Also returns their mean objective, for each target value."""
     is_divided = trainer.mesh is None and trainer.part_count(trainer.settings.batch_size) > 1
     with jax.enable_x64(sampler.needs_double_precision), threadpool_limits(1):
-        last, total = (_in_threads if is_divided else jit(_in_a_loop))(trainer, state, sampler, key, until)
+        last, total = (_in_threads if is_divided else jit(_in_a_loop, for_training=True))(
+            trainer, state, sampler, key, until
+        )
         return last, float(total) / max(int(last.step) - int(state.step), 1)
 
 
@@ -37,7 +38,7 @@ def _in_a_loop(
     def step(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, total = carry
         loss, gradient = trainer.loss_and_gradient(state.network, *trainer.draw(sampler, key, state.step))
-        return trainer.update(state, loss, gradient), total - loss
+        return trainer.update(state, loss, state.packing.pack(gradient)), total - loss
 
     return jax.lax.while_loop(
         lambda carry: carry[0].is_finite & (carry[0].step < until), step, (state, jnp.float32(0))
@@ -51,14 +52,14 @@ def _in_threads(
     (state, sampler), total = jax.device_put((state, sampler)), 0.0
     count = trainer.part_count(trainer.settings.batch_size)
     threads = max(number for number in range(1, thread_count(count) + 1) if not count % number)
-    divided, joined = jit(_divided, static_argnums=4), jit(_joined)
+    divided, joined = jit(_divided, static_argnums=4), jit(_joined, for_training=True)
     lanes, *shared = divided(trainer, sampler, key, state.step, threads)
     # NumPyro's handlers cannot be traced from two threads.
-    compiled = jit(_shares).lower(trainer, state.network, lanes[0], *shared).compile()
+    compiled = jit(_shares, for_training=True).lower(trainer, state, lanes[0], *shared).compile()
 
     def shares(lane: Parts) -> Array:
         with jax.enable_x64(sampler.needs_double_precision):
-            return jax.block_until_ready(compiled(trainer, state.network, lane, *shared))
+            return jax.block_until_ready(compiled(trainer, state, lane, *shared))
 
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(int(state.step), int(until)):
@@ -80,11 +81,17 @@ def _divided(
     return [jax.tree.map(itemgetter(place), parts) for place in places], count, noise_cap
 
 
-def _shares(trainer: Trainer, network: NeuralProcess, parts: Parts, count: Array, noise_cap: Array) -> Array:
+def _shares(trainer: Trainer, state: State, parts: Parts, count: Array, noise_cap: Array) -> Array:
     """A row for each part: its loss, and then its gradient."""
-    return jax.lax.map(lambda part: ravel_pytree(trainer.share(network, part, count, noise_cap))[0], parts)
+    network = state.network
+
+    def row(part: Parts) -> Array:
+        loss, gradient = trainer.share(network, part, count, noise_cap)
+        return ravel_pytree((loss, state.packing.pack(gradient)))[0]
+
+    return jax.lax.map(row, parts)
 
 
 def _joined(trainer: Trainer, state: State, lanes: list[Array]) -> tuple[State, Array]:
     total = reduce(jnp.add, (row for lane in lanes for row in lane))
-    return trainer.update(state, total[0], ravel_pytree(state.network)[1](total[1:])), total[0]
+    return trainer.update(state, total[0], ravel_pytree(state.parameters)[1](total[1:])), total[0]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,22 +16,32 @@ from ppl_models.data.training_tasks import TaskSampler
 from ppl_models.devices import current_mesh, on_accelerator, shared_out
 from ppl_models.models.processes.architecture import Architecture
 from ppl_models.nn.neural_process import NeuralProcess
+from ppl_models.random_keys import quick_key
 from ppl_models.training.objectives import objective
+from ppl_models.training.packing import VECTORS, Packed, Packing
 from ppl_models.training.settings import TrainSettings
 
 _LOW_NOISE = 0.01  # the cap on the noise sd during `train.low_noise_share`, as in the thesis
 _LONGEST_MEMORY = 200  # steps in the running average of the parameters. More would lag behind training.
-_THINNEST_MATRIX = 16  # Muon orthogonalises an update, which suits hidden layers and not the thin outer ones.
 
 
 class State(NamedTuple):
-    """`average` is a running average of `network`. Once a step is not finite, nothing changes any more."""
+    """`averaged` is a running average of the `parameters`. Once a step is not finite, nothing changes."""
 
-    network: NeuralProcess
-    average: NeuralProcess
+    packing: Packing
+    parameters: Packed
+    averaged: Packed
     moments: optax.OptState
     step: Array
     is_finite: Array
+
+    @property
+    def network(self) -> NeuralProcess:
+        return self.packing.unpack(jax.device_get(self.parameters))
+
+    @property
+    def average(self) -> NeuralProcess:
+        return self.packing.unpack(jax.device_get(self.averaged))
 
 
 @jax.tree_util.register_static
@@ -53,11 +63,13 @@ class Trainer:
 
     @jax.jit
     def start(self, network: NeuralProcess) -> State:
-        return State(network, network, self._optimiser.init(network), jnp.int32(0), jnp.bool(True))
+        packing = Packing.of(network, stacks=self.settings.optimiser == "muon")
+        packed = packing.pack(network)
+        return State(packing, packed, packed, self._optimiser.init(packed), jnp.int32(0), jnp.bool(True))
 
     def draw(self, sampler: TaskSampler, key: PRNGKeyArray, step: Array) -> tuple[Task, PRNGKeyArray, Array]:
         """A step's tasks, its key and its cap on the noise."""
-        task_key, step_key = jax.random.split(jax.random.fold_in(key, step))
+        task_key, step_key = jax.random.split(jax.random.fold_in(quick_key(key), step))
         low = step < self.settings.low_noise_share * self.steps
         cap = jnp.where(low, np.float32(_LOW_NOISE), np.float32(np.inf))
         return sampler.draw(task_key, self.settings.batch_size), step_key, cap
@@ -98,23 +110,23 @@ class Trainer:
         each = jax.vmap(share)(shared_out(parts, self.mesh))
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
-    def update(self, state: State, loss: Array, gradient: NeuralProcess) -> State:
-        updates, moments = self._optimiser.update(gradient, state.moments, state.network)
-        network = optax.apply_updates(state.network, updates)
+    def update(self, state: State, loss: Array, gradient: Packed) -> State:
+        updates, moments = self._optimiser.update(gradient, state.moments, state.parameters)
+        parameters: Any = optax.apply_updates(state.parameters, updates)
         # The average remembers a twentieth of the steps so far, so it soon forgets the first parameters.
         rate = 1 / jnp.minimum(1 + state.step.astype("float32") / 20, _LONGEST_MEMORY)
-        average = optax.incremental_update(network, state.average, rate)
-        is_finite = jnp.isfinite(loss + optax.tree.norm(network))
+        averaged: Any = optax.incremental_update(parameters, state.averaged, rate)
+        is_finite = jnp.isfinite(loss + optax.tree.norm(parameters))
         return jax.tree.map(
             lambda new, old: jnp.where(is_finite, new, old).astype(jnp.result_type(old)),
-            State(network, average, moments, state.step + 1, jnp.bool(True)),
+            State(state.packing, parameters, averaged, moments, state.step + 1, jnp.bool(True)),
             state._replace(is_finite=jnp.bool(False)),
         )
 
     def validate(self, network: NeuralProcess, tasks: Task) -> Array:
         """The objective for each target value, with the same random numbers at every call."""
         batches = _in_batches(tasks, min(self.architecture.tasks_at_once, 16))
-        keys = jax.random.split(jax.random.key(0), len(batches.target.x))
+        keys = jax.random.split(quick_key(0), len(batches.target.x))
         totals = jax.lax.map(lambda part: self.objective(network, part[0], part[1], np.inf), (batches, keys))
         return totals.sum() / _live_values(tasks)
 
@@ -150,16 +162,12 @@ def _in_batches(task: Task, size: int) -> Task:
     return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // size, size, *leaf.shape[1:]), task)
 
 
-def _weights(network: NeuralProcess) -> NeuralProcess:
-    return jax.tree.map(lambda leaf: leaf.ndim > 1, network)
+def _weights(packed: Packed) -> Packed:
+    return {name: name != VECTORS for name in packed}
 
 
-def _matrices(network: NeuralProcess) -> NeuralProcess:
-    """Muon takes the weights of hidden layers, as inputs × outputs, and leaves the rest to Adam."""
-
-    def axes(leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
-        if leaf.ndim < 2 or min(leaf.shape[-2:]) < _THINNEST_MATRIX:
-            return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
-
-    return jax.tree.map(axes, network)
+def _matrices(packed: Packed) -> Packed:
+    """Muon takes the stacks, and leaves the rest to Adam."""
+    return jax.tree.map(
+        lambda array: optax.contrib.MuonDimensionNumbers(1, 2) if array.ndim > 1 else None, packed
+    )

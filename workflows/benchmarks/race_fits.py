@@ -38,7 +38,7 @@ def beside_bde(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 break
         effort = f"{chains} chains of {cap:,} gradients"
         answer = f"{ours['log_likelihood']:.2f} from {effort}; theirs {theirs['log_likelihood']:.2f}"
-        yield [Result(work, ours["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"], 3)]
+        yield [Result(work, ours["seconds"], answer, is_there, "`sklearn-contrib-bde`", theirs["seconds"])]
 
 
 def laplace(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
@@ -55,8 +55,8 @@ def laplace(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             answer = (
                 f"test log-likelihood {ours['log_likelihood']:.2f}; theirs {theirs['log_likelihood']:.2f}"
             )
-            is_right = ours["log_likelihood"] > theirs["log_likelihood"] - theirs["standard_error"]
-            yield [Result(work, ours["in_all"], answer, is_right, "`laplace-torch`", theirs["seconds"], 3)]
+            is_right = ours["log_likelihood"] >= theirs["log_likelihood"]
+            yield [Result(work, ours["in_all"], answer, is_right, "`laplace-torch`", theirs["seconds"])]
 
 
 def our_elbos(name: str, depth: int, seed: int, steps: int) -> tuple[float, np.ndarray]:
@@ -105,6 +105,6 @@ def variational(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 f"ELBO {reached[-1]:.1f}; theirs {level:.1f}",
                 f"NumPyro SVI, {particles} draw(s)",
             )
-            times = seconds[np.argmax(theirs >= level)], {1: 20, 2: 5}[depth]
-            results.append(Result(work, our_seconds, answer, bool(reached[-1] >= level), beside, *times))
+            taken = seconds[np.argmax(theirs >= level)]
+            results.append(Result(work, our_seconds, answer, bool(reached[-1] >= level), beside, taken))
         yield results

@@ -105,4 +105,4 @@ def kernels(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         if work not in done:
             taken, ideal, count, is_finite = in_fresh_process(timed, *case)
             answer = f"{count / taken / 1e9:.0f} of {count / ideal / 1e9:.0f} GFLOP/s"
-            yield [Result(work, 1000 * taken, answer, is_finite, "a matrix product", 1000 * ideal, 0.5, "ms")]
+            yield [Result(work, 1000 * taken, answer, is_finite, "a matrix product", 1000 * ideal, "ms")]

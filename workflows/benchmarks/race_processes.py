@@ -1,8 +1,8 @@
 """Neural processes beside `neuralprocesses` on PyTorch.
 
 A step is Adam's, on 16 tasks of up to 50 context points and 50 targets, with 64 cells to a unit and 64
-channels; or on 16 images of 28 × 28, where the peer is the thesis's network in plain PyTorch. Ours include
-drawing the tasks, and the peer's do not.
+channels; or on 16 images of 28 × 28, where, as for `tnp`, the peer is the same network in plain PyTorch.
+Ours include drawing the tasks, and the peer's do not.
 """
 
 import time
@@ -29,14 +29,14 @@ from ppl_models.training.settings import TrainSettings
 from ppl_models.training.trainer import Trainer
 
 PROCESS = Process("matern", noise_variance=0.05)
-# The settings of ours, and the target.
 NETWORKS = {
-    "separable": ({"preset": "thesis"}, 4),
-    "separable latent": ({"name": "convlnp", "preset": "thesis"}, 4),
-    "unet": ({"width": 64, "spacing": 1 / 64}, 1.5),
-    "attention": ({"name": "acnp", "width": 128, "depth": 3}, 1.5),
-    "images": ({}, 1.5),
+    "separable": {"preset": "thesis"},
+    "separable latent": {"name": "convlnp", "preset": "thesis"},
+    "unet": {"width": 64, "spacing": 1 / 64},
+    "attention": {"name": "acnp", "width": 128, "depth": 3},
+    "tnp": {"name": "tnp", "width": 64, "depth": 3},
 }
+IN_PLAIN_PYTORCH = {"images": "image_convcnp", "tnp": "tnp"}
 ADAM = {"optimiser": "adam", "learning_rate": 3e-4}
 PARTICLES = 20
 
@@ -47,7 +47,7 @@ _GAP = 0.02  # nats a point
 def trainer_of(name: str, steps: int) -> tuple[Trainer, TaskSampler]:
     if name == "images":
         return on_images(steps)
-    architecture = SeriesSettings(**NETWORKS[name][0]).build(process_layout(PROCESS))
+    architecture = SeriesSettings(**NETWORKS[name]).build(process_layout(PROCESS))
     return Trainer(architecture, TrainSettings(**ADAM, particles=PARTICLES), steps), PROCESS
 
 
@@ -81,9 +81,8 @@ def steps(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             continue
         count = max(budget["steps"] // (10 if "latent" in name else 1), 1)
         ours, theirs = in_fresh_process(our_steps, name, count, seed), {"ms": np.nan, "parameters": 0}
-        script, beside = (
-            ("image_convcnp", "PyTorch") if name == "images" else ("neuralprocesses", "`neuralprocesses`")
-        )
+        script = IN_PLAIN_PYTORCH.get(name, "neuralprocesses")
+        beside = "PyTorch" if name in IN_PLAIN_PYTORCH else "`neuralprocesses`"
         if "peer_python" in budget:
             settings = {
                 "network": name,
@@ -92,12 +91,10 @@ def steps(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 "particles": PARTICLES,
                 "seed": seed,
             }
-            theirs = peer(budget["peer_python"], script, settings)
+            theirs = peer(budget["peer_python"], script, settings | NETWORKS.get(name, {}))
         sizes = f"{ours['parameters']:,} parameters, to their {theirs['parameters']:,}"
         answer = f"{sizes}; gains {ours['gain']:.2g} nats"
-        yield [
-            Result(work, ours["ms"], answer, ours["gain"] > 0, beside, theirs["ms"], NETWORKS[name][1], "ms")
-        ]
+        yield [Result(work, ours["ms"], answer, ours["gain"] > 0, beside, theirs["ms"], "ms")]
 
 
 def test_tasks() -> tuple[Any, Any, float]:
@@ -125,5 +122,9 @@ def accuracy(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     settings["patience"] = budget["patience.neuralprocesses"] * seconds
     theirs = peer(budget["peer_python"], "neuralprocesses", settings, context=context, targets=targets)
     their_gap = best - theirs["log_likelihood"]
-    answer, times = f"{gap:.3f} after {count:,} steps; theirs {their_gap:.3f}", (theirs["seconds"], 10)
-    yield [Result(work, seconds, answer, gap <= _GAP, "`neuralprocesses`", *times, "s", their_gap > _GAP)]
+    answer = f"{gap:.3f} after {count:,} steps; theirs {their_gap:.3f}"
+    yield [
+        Result(
+            work, seconds, answer, gap <= _GAP, "`neuralprocesses`", theirs["seconds"], "s", their_gap > _GAP
+        )
+    ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from common import in_fresh_process, table
+from common import in_fresh_process, peak_gigabytes, table
 from racing import Result, Results
 
 from ppl_models.data.preprocessor import Roles
@@ -16,11 +16,10 @@ from ppl_models.diagnostics.convergence import Mixing, mixing_by_region
 from ppl_models.runs.config import resolve
 from ppl_models.runs.fit_network import Problem, read_rows
 
-NAVAL, RELU_NAVAL = "55 rows of naval", "55 rows of naval, ReLU"
-DROPOUT = {"yacht": -1.25, "energy": -1.21, "concrete": -2.93}  # Gal's published test log-likelihoods
+RELU_NAVAL = "55 rows of naval, ReLU"
+SPLIT = ("yacht", "energy", "concrete", "power", "kin8nm")
 THESIS = {"data.standardize": False, "model.width": 50, "model.activation": "relu", "model.bias_scale": 1}
-_PEERS = {"blackjax": ("BlackJAX adjusted MCLMC", 1), "nuts": ("NumPyro NUTS", 20)}
-_MINUTES = 5
+_PEERS = {"blackjax": "BlackJAX adjusted MCLMC", "nuts": "NumPyro NUTS"}
 _GRACE = 3
 
 
@@ -33,9 +32,9 @@ def on_clusters(depth: int) -> dict[str, Any]:
 
 
 def split(name: str) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    if name not in (*DROPOUT, NAVAL, RELU_NAVAL):
+    if name not in (*SPLIT, RELU_NAVAL):
         return table(name), None
-    if name in DROPOUT:
+    if name in SPLIT:
         return uci_split(table(name), 0)
     rows = (rows := table("naval")).loc[:, rows.nunique() > 1]
     training, test = uci_split((rows - rows.mean()) / rows.std(), 0)
@@ -66,11 +65,10 @@ def measured(task: Problem, f: np.ndarray, seconds: float) -> dict[str, Any]:
 
 def ours(name: str, settings: dict[str, Any], seed: int, label: str = "auto") -> dict[str, Any]:
     warnings.simplefilter("ignore")
-    task, test = problem(name, settings, seed), split(name)[1]
+    task = problem(name, settings, seed)
     run = task.solve(task.config.method(label))
     found = measured(task, run.predictor.draws_at(task.data.probes.x), run.record.seconds)
-    score = None if test is None else run.score(test).log_likelihood
-    return found | {"converged": run.check().converged, "log_likelihood": score}
+    return found | {"converged": run.check().converged, "gigabytes": peak_gigabytes()}
 
 
 def _report(looks: Any, sampler: str, name: str, settings: dict[str, Any], seed: int, draws: int) -> None:
@@ -109,18 +107,15 @@ def theirs(*given: Any, patience: float | None = None) -> dict[str, Any]:
         process.join()
 
 
-def references(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
-    """An audit's reference with no flags, which infers the scales and noise."""
-    for name in (*budget["tables"], NAVAL):
-        if (work := f"A reference within {_MINUTES} minutes, no flags: {name}") not in done:
-            our_fit = in_fresh_process(ours, name, {}, seed, "reference")
-            score, bar = our_fit["log_likelihood"], DROPOUT.get(name)
-            answer = f"{our_fit['mixing']}; test log-likelihood {score:.2f}"
-            answer += f", dropout's {bar}" if bar else ""
-            is_right = (
-                our_fit["converged"] and our_fit["seconds"] <= 60 * _MINUTES and score > (bar or -np.inf)
-            )
-            yield [Result(work, our_fit["seconds"], answer, is_right)]
+def many_rows(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
+    """A reference for the default model with one hidden layer, whose last layer can be integrated out."""
+    settings = {"model.depth": 1, "model.likelihood": "gaussian"}
+    for name in budget["large_tables"]:
+        if (work := f"A reference with one hidden layer: {name}") not in done:
+            cap = {"inference.reference.max_evaluations": budget["large_evaluations"]}
+            our_fit = in_fresh_process(ours, name, settings | cap, seed, "reference")
+            answer = f"{our_fit['mixing']}; {our_fit['gigabytes']:.1f} GB"
+            yield [Result(work, our_fit["seconds"], answer, our_fit["converged"])]
 
 
 def hard_models(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
@@ -134,7 +129,11 @@ def hard_models(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
 def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     for depth in budget["depths"]:
         if (work := f"1,000 effective samples, two clusters, depth {depth}") not in done:
-            given = budget["clusters"], on_clusters(depth), seed
+            given = (
+                budget["clusters"],
+                on_clusters(depth) | {"inference.auto.draws": budget["nuts_draws"]},
+                seed,
+            )
             our_fit, peer = (
                 in_fresh_process(ours, *given),
                 theirs("nuts", *given, budget["nuts_draws"]),
@@ -147,22 +146,24 @@ def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
                 f"{our_fit['mixing']}; sd ÷ theirs {ratio:.2f}",
                 our_fit["converged"] and 0.9 < ratio < 1.1,
             )
-            yield [Result(work, cost, answer, is_right, "NumPyro NUTS", their_cost, {1: 50, 2: 200}[depth])]
+            yield [Result(work, cost, answer, is_right, "NumPyro NUTS", their_cost)]
 
 
 def convergence(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     """All three sample the same model, with its scales and noise."""
-    for name in (*budget["tables"], RELU_NAVAL):
+    for name in budget["converged_tables"]:
         if (work := f"Convergence: {name}") in done:
             continue
         our_fit, results = in_fresh_process(ours, name, {}, seed, "reference"), []
-        for sampler, (beside, target) in _PEERS.items():
-            # If ours has not converged, the row is a miss however long the peer is given.
-            patience = (budget[f"patience.{sampler}"] if our_fit["converged"] else 1) * our_fit["seconds"]
+        for sampler in budget["samplers"]:
+            if not our_fit["converged"]:  # There is then nothing to race.
+                results = [Result(work, our_fit["seconds"], our_fit["mixing"], False)]
+                break
+            patience = budget[f"patience.{sampler}"] * our_fit["seconds"]
             peer = theirs(sampler, name, {}, seed, budget["nuts_draws"], patience=patience)
             answer, ratio = f"{our_fit['mixing']}; theirs {peer['mixing']}", _sd_ratio(our_fit, peer)
             answer += f"; sd ÷ theirs {ratio:.2f}" if np.isfinite(ratio) else ""
-            times = beside, peer["seconds"], target
+            times = _PEERS[sampler], peer["seconds"]
             results.append(
                 Result(
                     work, our_fit["seconds"], answer, our_fit["converged"], *times, "s", not peer["converged"]

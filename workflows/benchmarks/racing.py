@@ -15,7 +15,7 @@ BDE |= {"n_thinning": 10, "epochs": 200, "patience": 10}
 
 
 class Result(NamedTuple):
-    """`theirs` ÷ `ours` should reach `target`. A peer that `is_cut_off` had not finished by then."""
+    """The costs are `ours` and `theirs`. A peer that `is_cut_off` had not finished by then."""
 
     work: str
     ours: float
@@ -23,7 +23,6 @@ class Result(NamedTuple):
     is_right: bool
     beside: str = ""
     theirs: float = math.nan
-    target: float = math.nan
     unit: str = "s"
     is_cut_off: bool = False
 

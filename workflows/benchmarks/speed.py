@@ -19,16 +19,18 @@ from ppl_models.files import replacing
 
 # Each race, the kind of its repeats, and the interpreter that its peer needs.
 RACES = {
-    "references": (race_samplers.references, "long", None),
+    "samplers": (race_command.samplers, "usual", None),
     "hard_models": (race_samplers.hard_models, "long", None),
-    "clusters": (race_samplers.clusters, "usual", None),
+    "clusters": (race_samplers.clusters, "long", None),
     "convergence": (race_samplers.convergence, "long", None),
-    "bde": (race_fits.beside_bde, "usual", "bde_python"),
-    "variational": (race_fits.variational, "usual", None),
+    "many_rows": (race_samplers.many_rows, "long", None),
+    "bde": (race_fits.beside_bde, "long", "bde_python"),
+    "variational": (race_fits.variational, "long", None),
     "laplace": (race_fits.laplace, "usual", "peer_python"),
     "steps": (race_processes.steps, "usual", None),
     "accuracy": (race_processes.accuracy, "long", "peer_python"),
     "command": (race_command.prediction, "usual", None),
+    "many_predictions": (race_command.many_predictions, "usual", None),
     "kernels": (race_kernels.kernels, "usual", None),
 }
 
@@ -40,20 +42,13 @@ def spread(values: pd.Series) -> str:
 
 def as_table(rows: pd.DataFrame) -> str:
     """Medians and ranges. The answer shown is the first wrong one, or else the first."""
-    lines = ["| Work | Beside | Ours | Theirs | Ratio | Target | Met | Answer |", "|---" * 8 + "|"]
+    lines = ["| Work | Beside | Ours | Theirs | Ratio | Answer |", "|---" * 6 + "|"]
     rows = rows.fillna({"beside": ""}).assign(ratio=rows.theirs / rows.ours)
     for race in RACES:
         for (work, beside), repeats in rows[rows.race == race].groupby(["work", "beside"], sort=False):
             first, more = repeats.iloc[repeats.is_right.argmin()], "> " * bool(repeats.is_cut_off.any())
-            is_met = repeats.is_right.all() and not repeats.ratio.median() < first.target
-            is_met &= not (beside and repeats.theirs.isna().any())
             cells = [work, beside, f"{spread(repeats.ours)} {first.unit}", more + spread(repeats.theirs)]
-            cells += [
-                more + spread(repeats.ratio),
-                spread(repeats.target),
-                "yes" if is_met else "**no**",
-                first.answer,
-            ]
+            cells += [more + spread(repeats.ratio), "**short:** " * (not first.is_right) + first.answer]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

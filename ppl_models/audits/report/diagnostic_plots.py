@@ -13,7 +13,7 @@ from scipy.stats import binom
 
 from ppl_models.audits.measurements import Measurements
 from ppl_models.data.query import TRAINING
-from ppl_models.diagnostics.convergence import probe_r_hat
+from ppl_models.diagnostics.convergence import probe_mixing, probe_r_hat
 from ppl_models.diagnostics.probes import PLACES, REGIONS
 from ppl_models.diagnostics.scores import coverage
 from ppl_models.plots.style import REFERENCE_COLOUR, colours, house_style
@@ -56,7 +56,7 @@ def plot_calibration(comparison: Measurements) -> Figure | None:
 
 def plot_traces(run: PosteriorRun) -> Figure:
     """The chains at the worst probe of each region, and their log density."""
-    r_hat, traces = probe_r_hat(run.diagnostics.function), {}
+    r_hat, traces = probe_mixing(run.diagnostics.function)[0], {}
     for name in REGIONS:
         if len(here := np.flatnonzero(run.diagnostics.probes.region == name)):
             worst = here[r_hat[here].argmax()]
@@ -101,7 +101,7 @@ def plot_progress(comparison: Measurements) -> Figure | None:
         if comparison.reference.r_hat_limit is not None:
             probes = pd.DataFrame(
                 {
-                    "R-hat": probe_r_hat(reference.diagnostics.function),
+                    "R-hat": probe_mixing(reference.diagnostics.function)[0],
                     "": map(PLACES.get, reference.diagnostics.probes.region),
                 }
             )

@@ -71,7 +71,7 @@ def _embed(figure: Figure | None) -> dict[str, object] | None:
     drawn, packed = io.BytesIO(), io.BytesIO()
     with house_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page's own text still shows such names.
-        figure.savefig(drawn, format="png", dpi=150)
+        figure.savefig(drawn, format="png", dpi=150, pil_kwargs={"compress_level": 0})
     plt.close(figure)
     Image.open(drawn).convert("RGB").quantize().save(packed, "png")  # A palette takes a third of the space.
     address = "data:image/png;base64," + base64.b64encode(packed.getvalue()).decode()

@@ -51,7 +51,7 @@ class Warp:
         identity = cls(0.0, 1e8, scale=1e-8)
         return cls(*np.transpose([[*vars(warp or identity).values()] for warp in warps]))
 
-    def __getitem__(self, index: np.ndarray) -> Self:
+    def __getitem__(self, index: np.ndarray | slice | int) -> Self:
         return type(self)(*(values[index] for values in vars(self).values()))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -61,7 +61,10 @@ class Warp:
         if self.is_bounded:
             above, below = (xp.log(-xp.expm1(-gap)) for gap in self._gaps(bent))
             bent = bent + self.softness * (above - below)
-        return (bent - self.shift) / self.scale + self.slope(inside) * (values - inside)
+        warped = (bent - self.shift) / self.scale
+        if xp is np and np.all(values == inside):
+            return warped
+        return warped + self.slope(inside) * (values - inside)
 
     def slope(self, values: np.ndarray) -> np.ndarray:
         xp = _namespace(values)
@@ -92,7 +95,7 @@ class Warp:
 
     @property
     def is_bounded(self) -> bool:
-        return bool(np.max(self.low) > -UNBOUNDED or np.min(self.high) < UNBOUNDED)
+        return bool(np.any((self.low > -UNBOUNDED) | (self.high < UNBOUNDED)))
 
     def standardising(self, values: np.ndarray) -> Self:
         """The same curve, scaled to give these values a mean of 0 and an sd of 1."""

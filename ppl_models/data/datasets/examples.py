@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy.ndimage import gaussian_filter
 
 from ppl_models.errors import InputError, listing
 
@@ -47,7 +47,9 @@ def weather(days: int = 120, *, seed: int = 0) -> xr.Dataset:
     rng, shape = np.random.default_rng(seed), (24, 32)
 
     def smooth(rng: np.random.Generator, count: int, width: float) -> np.ndarray:
-        values = gaussian_filter(rng.normal(size=(count, 64, 64)), (0, width, width), mode="wrap")
+        values = scipy.ndimage.gaussian_filter(
+            rng.normal(size=(count, 64, 64)), (0, width, width), mode="wrap"
+        )
         return values[:, : shape[0], : shape[1]] / values.std()
 
     north, east = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
@@ -69,9 +71,9 @@ def weather(days: int = 120, *, seed: int = 0) -> xr.Dataset:
 def fronts(days: int = 120, *, seed: int = 0) -> xr.Dataset:
     """Fields in time: daily `temperature` over hills of some `elevation`, as fronts drift to the east."""
     rng, (rows, columns) = np.random.default_rng(seed), (24, 32)
-    hills = gaussian_filter(np.random.default_rng(0).normal(size=(rows, columns)), 1.5)
+    hills = scipy.ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(rows, columns)), 1.5)
     height = 250 * (hills - hills.min()) / hills.std()
-    air = gaussian_filter(rng.normal(size=(days, 64, 128)), (2, 4, 4), mode="wrap")
+    air = scipy.ndimage.gaussian_filter(rng.normal(size=(days, 64, 128)), (2, 4, 4), mode="wrap")
     air = np.array(
         [np.roll(one, 3 * day, axis=1)[:rows, :columns] for day, one in enumerate(air / air.std())]
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.columns.rounding import is_constant
@@ -114,13 +114,13 @@ class Survey:
         enough = self.count >= _FEWEST_FOR_A_MEAN
         if enough.sum() < 0.5 * np.count_nonzero(self.count):
             return None
-        nearest = ndimage.distance_transform_edt(~enough, return_distances=False, return_indices=True)
+        nearest = scipy.ndimage.distance_transform_edt(~enough, return_distances=False, return_indices=True)
         return (self.total / np.maximum(self.count, 1))[tuple(nearest)]
 
     def domain(self) -> np.ndarray:
         """All but the cells that never had a value and that open onto the edge, as the sea does."""
         ever = self.count > 0
-        is_solid = ndimage.binary_erosion(ever).sum() > 0.25 * ever.sum()
+        is_solid = scipy.ndimage.binary_erosion(ever).sum() > 0.25 * ever.sum()
         if self.filled.sum() < _FEWEST_FOR_A_COAST or not is_solid:
             return np.ones_like(ever)
-        return ndimage.binary_fill_holes(ever)
+        return scipy.ndimage.binary_fill_holes(ever)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
-import clevercsv
 
 from ppl_models.data.io.headers import HEADER_SEARCH, find_header, names_in
 from ppl_models.data.io.lines import Line
@@ -86,6 +85,10 @@ def _separator(head: list[str], settings: DataSettings, known: Sequence[str]) ->
         return _NO_SEPARATOR
     top = min((holding[mark][0].number for mark in marks), default=1)
     sample, marks = "".join(head[top - 1 :])[:_DIALECT_SAMPLE], marks or list(holding)
+    if len(marks) == 1:
+        return marks[0]
+    import clevercsv
+
     dialect = clevercsv.Sniffer().sniff(sample, marks)
     return dialect.delimiter if dialect and dialect.delimiter else marks[0]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 from scipy.spatial import KDTree
 
 from ppl_models.data.columns.cells import is_missing
@@ -68,8 +68,8 @@ class Pairs(NamedTuple):
         variance = narrower = pooled(squares)
         for _ in range(10):
             narrower = pooled(squares * (_DF + 1) / (_DF + squares / narrower))
-        light = stats.norm.logpdf(first, second, np.sqrt(variance)).mean()
-        heavy = stats.t.logpdf(first, _DF, second, np.sqrt(narrower)).mean()
+        light = scipy.stats.norm.logpdf(first, second, np.sqrt(variance)).mean()
+        heavy = scipy.stats.t.logpdf(first, _DF, second, np.sqrt(narrower)).mean()
         return light + slope, heavy + slope - self.cost(_TAILS_COST)
 
     def cost(self, each: float) -> float:

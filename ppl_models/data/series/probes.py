@@ -2,8 +2,8 @@
 
 import jax
 import numpy as np
+import scipy
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 from ppl_models.data.series.encoding import Rows
 from ppl_models.data.task import Points
@@ -28,7 +28,9 @@ def _around(context: Points, span: np.ndarray) -> Points:
     context = context.at(np.lexsort(context.x.T[::-1]))
     low, high = context.x.min(axis=0), context.x.max(axis=0)
     margin = np.clip(0.15 * (high - low), 0.1 * span, 0.2 * span) / len(span)
-    spread = qmc.scale(qmc.Halton(len(span), scramble=False).random(_AROUND), low - margin, high + margin)
+    spread = scipy.stats.qmc.scale(
+        scipy.stats.qmc.Halton(len(span), scramble=False).random(_AROUND), low - margin, high + margin
+    )
     x = np.unique(np.vstack([spread, context.x[:: len(context.x) // _AT_DATA + 1]]), axis=0)
     nearest = context.at(KDTree(context.x / span).query(x / span)[1])
     return nearest._replace(x=x, live=np.ones_like(nearest.live))

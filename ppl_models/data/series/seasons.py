@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.fft import next_fast_len, rfft
-from scipy.ndimage import median_filter
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.special import chdtri
 
 from ppl_models.data.series.wander import Series, Wander
@@ -32,14 +30,14 @@ def next_period(
     extent, whole_extent = (max(np.ptp(x) for x, _ in parts) for parts in (stretches, series))
     whitened = [(x - x[0], wander.solve(x, (y - y.mean())[:, None])[0][:, 0]) for x, y in stretches]
     step = max(gap / _CELLS_TO_A_GAP, extent / _MOST_CELLS)
-    size = next_fast_len(int(_PADDING * (extent / step + 2)))
+    size = scipy.fft.next_fast_len(int(_PADDING * (extent / step + 2)))
     frequency = np.arange(int(min(0.5 / gap * step, 0.5) * size)) / (size * step)
     tapered = [(x, y * np.sin(np.pi * (x + gap) / (x[-1] + 2 * gap))) for x, y in whitened]
     power = wander.spectrum(frequency, gap) * sum(
-        np.abs(rfft(np.bincount(np.round(x / step).astype(int), y), size)[: len(frequency)]) ** 2
+        np.abs(scipy.fft.rfft(np.bincount(np.round(x / step).astype(int), y), size)[: len(frequency)]) ** 2
         for x, y in tapered
     )
-    level = median_filter(power[::_PADDING], 2 * _NEIGHBOURS + 1, mode="mirror")
+    level = scipy.ndimage.median_filter(power[::_PADDING], 2 * _NEIGHBOURS + 1, mode="mirror")
     ratio = power / np.maximum(np.repeat(level, _PADDING)[: len(power)], 1e-300)
     is_open = frequency * extent >= FEWEST_CYCLES - 0.5
     for line in known:
@@ -67,7 +65,7 @@ def next_period(
     near = min(frequency[(ratio * is_open).argmax()] + offsets, key=misfit) + np.diff(offsets)[0] * np.array(
         [-1, 1]
     )
-    found = minimize_scalar(misfit, bounds=near, options={"xatol": 1e-4 / whole_extent}).x
+    found = scipy.optimize.minimize_scalar(misfit, bounds=near, options={"xatol": 1e-4 / whole_extent}).x
     for period in calendar:  # It may be one of the first harmonics of such a period.
         harmonic = round(found * period)
         if (

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
 from scipy.linalg import cho_solve_banded, cholesky_banded
-from scipy.optimize import minimize
 
 Series = tuple[np.ndarray, np.ndarray]  # rising coordinates, and a value at each
 
@@ -46,7 +46,11 @@ class Wander(BaseModel, frozen=True):
         least, longest = np.log(_LEAST_SHARE), np.log(max(extent / 8, 2 * gap))
         bounds = [(least, 1), (least, 1), (least, 6), (np.log(gap / 2), longest)]
         start = [-2, -2, -1, min(np.log(5 * gap), longest)]
-        return of(minimize(loss, start, method="L-BFGS-B", bounds=bounds, tol=1e-6, options={"eps": 1e-4}).x)
+        return of(
+            scipy.optimize.minimize(
+                loss, start, method="L-BFGS-B", bounds=bounds, tol=1e-6, options={"eps": 1e-4}
+            ).x
+        )
 
     def solve(self, x: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, float]:
         """The inverse covariance at rising `x` times the columns, and the covariance's log determinant.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, map_coordinates
+import scipy
 
 from ppl_models.data.columns.missing_codes import refuse_codes
 from ppl_models.data.grids.lattice import Lattice
@@ -43,7 +43,7 @@ class Terrain:
 
         def blurred(values: np.ndarray, width: np.ndarray, order: int | tuple[int, int] = 0) -> np.ndarray:
             means = values.reshape(len(values) // block[0], block[0], -1, block[1]).mean(axis=(1, 3))
-            return gaussian_filter(means, np.maximum(width / block, 0.5), order, mode="nearest")
+            return scipy.ndimage.gaussian_filter(means, np.maximum(width / block, 0.5), order, mode="nearest")
 
         levels = compressed(heights, bend), np.abs(heights) < _FLAT * bend
         maps = [blurred(values, width) for values in levels for width in widths]
@@ -57,5 +57,7 @@ class Terrain:
         is_near = np.all((cells > -4) & (cells < np.add(self.maps.shape[1:], 3)), axis=1)
         values = np.full((len(points), len(self.maps)), np.nan)
         for index, one in enumerate(self.maps):
-            values[is_near, index] = map_coordinates(one, cells[is_near].T, order=1, mode="nearest")
+            values[is_near, index] = scipy.ndimage.map_coordinates(
+                one, cells[is_near].T, order=1, mode="nearest"
+            )
         return values

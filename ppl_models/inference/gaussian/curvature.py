@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ppl_models.compilation import jit
+from ppl_models.concurrency import unlocked
 from ppl_models.distributions.block_gaussian import Block, BlockGaussian
 from ppl_models.errors import FitError
 from ppl_models.inference.density import Density
@@ -60,18 +61,22 @@ def gauss_newton(
     return BlockGaussian(mode, [Block(index[:, None], values[:, None] ** -0.5, vectors)])
 
 
-def determined_shares(density: Density, mode: np.ndarray, x: np.ndarray) -> np.ndarray:
+def determined_shares(density: Density, mode: np.ndarray, x: np.ndarray, is_kronecker: bool) -> np.ndarray:
     """For each of a network's weights, the share of its prior variance that the data remove."""
     assert isinstance(density.model, HasPriorScales)
     index, values_observed = np.arange(density.size)[density.weights], len(x) * density.model.output_count
-    if values_observed > min(len(index), _MOST_FULL) or values_observed * len(index) > 10 * CHUNK_CELLS:
-        structure = default_structure(density.model, len(index))
+    is_large = (
+        values_observed > min(len(index), _MOST_FULL) or values_observed * len(index) > 10 * CHUNK_CELLS
+    )
+    if is_large or is_kronecker:
+        structure = "kronecker" if is_kronecker else default_structure(density.model, len(index))
         return 1 - gauss_newton(density, mode, x, structure, index).variances()[index]
     with jax.enable_x64(True):  # With fewer rows than weights, the smaller matrix is the rows'.
         jacobian = np.concatenate([*_jacobians(density.model, mode, x, index)])
     jacobian *= np.sqrt(density.rows / len(x))
-    values, vectors = np.linalg.eigh(jacobian @ jacobian.T)
-    return 1 / (1 + np.maximum(values, 0)) @ (vectors.T @ jacobian) ** 2
+    with unlocked():
+        values, vectors = np.linalg.eigh(jacobian @ jacobian.T)
+        return 1 / (1 + np.maximum(values, 0)) @ (vectors.T @ jacobian) ** 2
 
 
 def _jacobians(model: Model, mode: np.ndarray, x: np.ndarray, index: np.ndarray) -> Iterator[np.ndarray]:

@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models import checkpoints
 from ppl_models.compilation import jit
+from ppl_models.concurrency import call_compiled
 from ppl_models.inference.backend import Data, numpy_generator
 from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.curvature import determined_shares
@@ -31,7 +32,9 @@ class Optimum(NamedTuple):
     weights: np.ndarray
 
 
-def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key: PRNGKeyArray) -> Optimum:
+def maximise_evidence(
+    model: HasPriorScales, first_guess: Sites, data: Data, key: PRNGKeyArray, *, is_kronecker: bool = False
+) -> Optimum:
     """Alternate between training the weights and a fixed-point update of the scales under their priors."""
     prior = model.prior if has_gaussian_prior(model) else "gaussian"
     density, rng = Density(replace(model, prior=prior, temperature=1.0), len(data.y)), numpy_generator(key)
@@ -46,15 +49,17 @@ def maximise_evidence(model: HasPriorScales, first_guess: Sites, data: Data, key
     ):  # These have no such update.
         free[density.slices[name]] = True
     some = rng.permutation(len(data.y))[: max(int(_MOST_CELLS / len(index)), 1000)]
-    train = jit(climb)
     number, vector, rng = checkpoints.restore("evidence", (0, vector, rng))
 
     while number < _ROUNDS:
         steps = _STEPS * (1 if number else 2)
         vector = np.array(
-            train(density, vector, 0 * vector, free, *rows, rng.integers(2**31), steps, _RATE), float
+            call_compiled(
+                jit(climb), density, vector, 0 * vector, free, *rows, rng.integers(2**31), steps, _RATE
+            ),
+            float,
         )
-        determined = determined_shares(density, vector, data.x[some])
+        determined = determined_shares(density, vector, data.x[some], is_kronecker)
         changes = [_update_prior_scales(density, vector, determined)]
         if "noise" in model.inferred:
             changes.append(_update_noise(density, vector, determined.sum(), data))

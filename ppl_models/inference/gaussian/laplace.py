@@ -62,11 +62,14 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
             if averages
             else f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates."
         )
-        model, start = maximise_evidence(model, first_guess(model, data), data, key)
+        is_kronecker = settings.curvature == "kronecker"
+        model, start = maximise_evidence(
+            model, first_guess(model, data), data, key, is_kronecker=is_kronecker
+        )
     else:
         start = Density(model, len(data.y)).start(data, key)
     density = Density(model, len(data.y))
-    descent = find_modes(density, start[None], data, key, settings, "Laplace")
+    descent = find_modes(density, start[None], data, key, settings, "Laplace", is_near=model != asked)
     mode = np.asarray(descent.parameters[0], float)
 
     index = _varying_entries(density, mode, data, key, settings)

@@ -22,6 +22,7 @@ M = TypeVar("M", bound=HasPriorScales)
 
 # The wide limit's evidence costs the cube of the rows, so it takes a subsample; a first guess needs fewer.
 _MOST_ROWS, _GUESS_ROWS = 500, 200
+_GUESS_TOLERANCE, _LESS_NOISE = 1e-4, 0.6  # chosen on generated wiggles, and on splits 0 and 1 of concrete
 _NODES = 3  # Enough to place the scales, at a seventh of the cost.
 
 
@@ -40,14 +41,22 @@ def estimate_scales(model: M, data: Data, key: PRNGKeyArray, backend: str) -> tu
 
 
 def first_guess(model: HasPriorScales, data: Data) -> Sites:
-    """Scales at which the network can fit the data, so that a search does not stop at calling them noise."""
+    """Scales at which the network can fit the data, so that a search does not stop at calling them noise.
+
+    A few rows show too smooth a function, and a search seldom leaves that. It soon leaves too rough a one.
+    """
     if not has_dense_layers(model) or model.family.support not in ("real", "nonnegative"):
         return {}
     simple = replace(model, likelihood="gaussian", targets=1, noise=None, known_noise=False)
     y = data.y.reshape(len(data.y), -1)
     rows = slice(None) if (found := model.family.gaussian_values(y, model.offset)) is None else found[:, 0]
-    scales = under_wide_limit(simple, replace(data, x=data.x[rows], y=y[rows, 0]), _GUESS_ROWS).mode()
-    typical = model.typical_scales()
+    posterior = under_wide_limit(simple, replace(data, x=data.x[rows], y=y[rows, 0]), _GUESS_ROWS)
+    scales, typical = dict(replace(posterior, tolerance=_GUESS_TOLERANCE).mode()), model.typical_scales()
+    scales["noise"] = _LESS_NOISE * scales["noise"]
+    if model.depth and "weight_scale" in scales:
+        sizes, groups = scales["weight_scale"], model.scale_groups()
+        inputs, output = groups["raw_weight_0"][0], groups[f"raw_weight_{model.depth}"][0, 0]
+        sizes[inputs], sizes[output] = np.maximum(sizes[inputs], 1), min(sizes[output], model.target_sd)
     return {name: np.resize(scales[name], typical[name].shape) for name in typical if name in scales}
 
 

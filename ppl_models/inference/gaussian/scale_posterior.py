@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
 from numpyro.distributions import MultivariateNormal
-from scipy.optimize import OptimizeResult, minimize
 
 from ppl_models.compilation import jit
+from ppl_models.concurrency import call_compiled
 from ppl_models.errors import FitError
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.model import Sites
@@ -32,13 +33,15 @@ _ACCEPTANCE = 0.57  # the best for that method
 class ScalePosterior:
     """Of a model with one target and Gaussian noise. A point holds the log of each scale less its floor.
 
-    `covariance(scales, x)` is that of the function at the rows `x`.
+    `covariance(scales, x)` is that of the function at the rows `x`. The search for the mode ends when a step
+    gains less than `tolerance` nats a row.
     """
 
     model: HasPriorScales
     covariance: Callable[[Sites, Array], Array]
     x: np.ndarray
     y: np.ndarray
+    tolerance: float = 1e-6
 
     def mode(self) -> dict[str, np.ndarray]:
         return self._scales(self._best_point)
@@ -80,7 +83,7 @@ class ScalePosterior:
         }
 
     @cached_property
-    def _compiled(self) -> Callable[..., tuple[Array, Array]]:
+    def _compiled(self) -> Any:
         def cost(point: Array, x: Array, y: Array) -> Array:
             scales, priors = self._scales(point), self.model.scale_priors()
             matrix = self.covariance(scales, x)
@@ -94,21 +97,21 @@ class ScalePosterior:
     def _cost(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Minus the log posterior, and its gradient."""
         with jax.enable_x64(True):
-            cost, slope = self._compiled(point, self.x, self.y)
+            cost, slope = call_compiled(self._compiled, point, self.x, self.y)
         return np.asarray(cost), np.asarray(slope)
 
     @cached_property
     def _best_point(self) -> np.ndarray:
         start = np.hstack([np.ravel(value) for value in self._typical.values()])
 
-        def search(first: np.ndarray) -> OptimizeResult:
-            return minimize(
+        def search(first: np.ndarray) -> Any:
+            return scipy.optimize.minimize(
                 lambda point: tuple(part / len(self.y) for part in self._cost(point)),
                 first,
                 jac=True,
                 method="L-BFGS-B",
                 bounds=[(value - 12, value + 6) for value in start],
-                options={"maxiter": 200, "ftol": 1e-6},
+                options={"maxiter": 200, "ftol": self.tolerance},
             )
 
         result = search(start)

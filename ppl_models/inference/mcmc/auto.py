@@ -1,7 +1,6 @@
 """The best exact sampler for a model, run until the function values have converged."""
 
 from collections.abc import Callable
-from typing import TypeGuard
 
 from jaxtyping import PRNGKeyArray
 from pydantic import Field
@@ -12,25 +11,29 @@ from ppl_models.inference.density import Density
 from ppl_models.inference.mcmc import nuts
 from ppl_models.inference.mcmc.chains import chain_pool
 from ppl_models.inference.mcmc.collapsed import ensemble as collapsed
+from ppl_models.inference.mcmc.collapsed.budget import (
+    GOOD_CAP,
+    POOR_CAP,
+    WARMUP_SHARE,
+    collapses,
+    default_cap,
+)
 from ppl_models.inference.mcmc.collapsed.warmup import warm_up
 from ppl_models.inference.mcmc.latents import by_microcanonical
 from ppl_models.inference.mcmc.microcanonical import ensemble as microcanonical
 from ppl_models.inference.mcmc.pilot import with_pilot
 from ppl_models.inference.mcmc.sampling import FEWEST_EVALUATIONS, Chains, Sampling, SamplingSettings
-from ppl_models.models.capabilities import HasLayers, has_dense_layers, has_gaussian_prior, regressed_outputs
+from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Model
 from ppl_models.models.settings import MOST_SAMPLED_ROWS
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
 
 _TITLE = "Exact sampler (share of cap)"
-_COLLAPSED_WORK, _FULL_WORK = 1.7e12, 1.44e12  # for each of four chains: three or four minutes on two cores
+_FULL_WORK = 1.44e12  # for each of four microcanonical chains: three or four minutes on two cores
 _QUICK_WORK = _FULL_WORK / 12  # Microcanonical chains that are not on course stop here, to spare the user.
 _OVERTIME = 1.6  # Collapsed chains that are on course may go so far past their usual cap.
-_WARMUP_SHARE = 0.15  # of the cap; more tunes better, and leaves less for draws
 _QUICK_WARMUP_SHARE = 0.7  # Chains that will not converge predict best after a long warm-up.
-_MOST_UNITS, _MOST_CELLS = 4096, 5e7  # Collapsing factors units² numbers and holds rows × units, in float64.
-_POOR_CAP, _GOOD_CAP = 15_000, 50_000  # rules of thumb: chains seldom, and usually, converge within these
 
 
 class AutoSettings(SamplingSettings):
@@ -51,41 +54,24 @@ class AutoSettings(SamplingSettings):
     )
 
 
-def default_cap(model: HasLayers, rows: int) -> int:
-    """The evaluations that each collapsed chain gets."""
-    return affordable(_COLLAPSED_WORK, collapsed.evaluation_cost(model, rows), FEWEST_EVALUATIONS)
-
-
 def prospects(model: Model, rows: int, settings: AutoSettings) -> str:
     """How likely the chains are to converge within the default cap. A user who sets a cap is not warned."""
-    if _collapses(model, rows):
-        cap = default_cap(model, rows) if model.depth else _GOOD_CAP  # A linear model always converges.
+    if collapses(model, rows):
+        cap = default_cap(model, rows) if model.depth else GOOD_CAP  # A linear model always converges.
     else:
         cap = affordable(_FULL_WORK, microcanonical.evaluation_cost(model, rows))
-        cap = min(cap, _POOR_CAP) if rows > MOST_SAMPLED_ROWS and model.noise_varies else cap
-    return "good" if settings.max_evaluations or cap >= _GOOD_CAP else "poor" if cap >= _POOR_CAP else "none"
+        cap = min(cap, POOR_CAP) if rows > MOST_SAMPLED_ROWS and model.noise_varies else cap
+    return "good" if settings.max_evaluations or cap >= GOOD_CAP else "poor" if cap >= POOR_CAP else "none"
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
     rows = len(data.y)
-    if _collapses(model, rows):
+    if collapses(model, rows):
         return _collapsed(model, data, key, settings)
     if Density(model, rows).size < 2:  # The microcanonical dynamics need two dimensions.
         nuts_settings = nuts.NUTSSettings(chains=chain_count(settings), draws=settings.draws)
         return nuts.fit(model, data, key, nuts_settings)
     return _microcanonical(model, data, key, settings)
-
-
-def _collapses(model: Model, rows: int) -> TypeGuard[HasLayers]:
-    """With nothing to integrate out, its HMC is still the better sampler where it can converge."""
-    if not has_gaussian_prior(model) or model.temperature != 1 or model.noise_varies:
-        return False
-    if not has_dense_layers(model):
-        return False
-    units = model.layer_shapes[-1][1]
-    if not regressed_outputs(model):
-        return rows <= MOST_SAMPLED_ROWS and default_cap(model, rows) >= _GOOD_CAP
-    return units <= _MOST_UNITS and rows * units * model.targets < _MOST_CELLS
 
 
 def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSettings) -> WeightDraws:
@@ -96,7 +82,7 @@ def _collapsed(model: HasLayers, data: Data, key: PRNGKeyArray, settings: AutoSe
         chains = collapsed.Ensemble(model, data, key, pool)
 
         def tuned() -> Sampling:
-            thinning = warm_up(chains, int(_WARMUP_SHARE * usual), negligible=_WARMUP_SHARE * default)
+            thinning = warm_up(chains, int(WARMUP_SHARE * usual), negligible=WARMUP_SHARE * default)
             return Sampling(chains, thinning, settings, usual)
 
         return _sample(model, chains, tuned, usual, cap, settings)
@@ -108,7 +94,7 @@ def _microcanonical(model: Model, data: Data, key: PRNGKeyArray, settings: AutoS
     cap = asked or affordable(_FULL_WORK, cost, FEWEST_EVALUATIONS)
     warmup = int(min(_QUICK_WARMUP_SHARE * quick, 40_000))
     if settings.whole_cap or settings.fix_scales:
-        quick, warmup = cap, min(warmup, int(_WARMUP_SHARE * cap))
+        quick, warmup = cap, min(warmup, int(WARMUP_SHARE * cap))
     with chain_pool(chain_count(settings), _TITLE, cap, double=model.needs_double_precision) as pool:
         chains = microcanonical.Ensemble(model, data, key, pool)
 

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from ppl_models.checkpoints import strongly_typed
 from ppl_models.compilation import jit
+from ppl_models.concurrency import unlocked
 from ppl_models.devices import AXIS, current_mesh, on_accelerator, thread_count
 from ppl_models.progress import progress_bar
 
@@ -42,11 +43,12 @@ class ChainPool:
             with jax.enable_x64(self.double):
                 return jax.block_until_ready(compiled(*chain_arguments))
 
-        return strongly_typed(list(self.threads.map(call, arguments)))
+        with unlocked():
+            return strongly_typed(list(self.threads.map(call, arguments)))
 
 
 @contextmanager
-def chain_pool(chains: int, title: str, total: int, *, double: bool = True) -> Iterator[ChainPool]:
+def chain_pool(chains: int, title: str, total: int | None, *, double: bool = True) -> Iterator[ChainPool]:
     """Scope the chains' precision, threads and progress bar."""
     threads = ThreadPoolExecutor(thread_count(chains))
     with jax.enable_x64(double), threadpool_limits(1), threads, progress_bar(title, total) as update:

@@ -24,6 +24,7 @@ from ppl_models.inference.preconditioning import precondition
 from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count, Integer, Positive
 
 _BIASED = "With no Metropolis test the draws are biased, by more the larger the step_size."
@@ -66,7 +67,7 @@ def run_cycles(
     gap = max(settings.steps // (2 * half * settings.cycles), 1)
 
     def cycle(vector: Vector, x: Array, y: Array, seed: Array, step_size: Array) -> tuple[Array, ...]:
-        scale_key, momentum_key, step_key, rescale_key = jax.random.split(jax.random.key(seed), 4)
+        scale_key, momentum_key, step_key, rescale_key = jax.random.split(quick_key(seed), 4)
         scale, curvature = precondition(density, vector, x, y, scale_key, diagonal=settings.preconditioned)
         limit = _CLIP * jnp.sqrt((1 + noise) * (density.size + curvature))
 

@@ -14,6 +14,7 @@ from ppl_models import checkpoints
 from ppl_models.budget import Budget
 from ppl_models.inference.backend import Data
 from ppl_models.inference.mcmc.chains import chain_pool, join_draws, stack_chains, thread_count
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Integer, Positive, Settings
 
 _STRETCH = 20  # transitions in one compiled call; the progress bar and the checkpoint move only between calls
@@ -21,8 +22,16 @@ _STRETCH = 20  # transitions in one compiled call; the progress bar and the chec
 
 class ChainSettings(Settings):
     chains: Integer = Field(4, ge=2, description="chains, each started from a draw of the prior")
-    warmup: Integer = Field(1000, ge=0, description="adaptation steps in each chain")
-    draws: Integer = Field(1000, ge=4, description="draws kept from each chain")
+    warmup: Integer = Field(
+        1000,
+        ge=0,
+        description="adaptation steps in each chain",
+    )
+    draws: Integer = Field(
+        1000,
+        ge=4,
+        description="draws kept from each chain",
+    )
     target_accept: Positive = Field(
         0.8, lt=1, description="the acceptance rate that the step size is tuned to"
     )
@@ -38,7 +47,7 @@ def run_chains(
     warmup, total = settings.warmup, settings.warmup + settings.draws
 
     def start(key: PRNGKeyArray, x: Array, y: Array) -> HMCState:
-        return kernel.init(key, warmup, model_args=(x, y), model_kwargs={})
+        return kernel.init(quick_key(key), warmup, model_args=(x, y), model_kwargs={})
 
     def advance(state: HMCState, x: Array, y: Array) -> Any:
         def step(state: HMCState, _: None) -> Any:

@@ -1,23 +1,29 @@
-"""NumPyro's Hamiltonian Monte Carlo with a fixed number of leapfrog steps (Neal 1995)."""
+"""Hamiltonian Monte Carlo with a fixed number of leapfrog steps (Neal 1995)."""
 
 from jaxtyping import PRNGKeyArray
 from numpyro.infer import HMC, init_to_sample
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.mcmc.hamiltonian import ChainSettings, run_chains
+from ppl_models.inference.mcmc.collapsed.counted import CountedSettings, run_collapsed
+from ppl_models.inference.mcmc.collapsed.kernels import Hamiltonian
+from ppl_models.inference.mcmc.hamiltonian import run_chains
 from ppl_models.inference.mcmc.latents import by_hamiltonian
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count, Positive
 
 
-class HMCSettings(ChainSettings):
+class HMCSettings(CountedSettings):
     leapfrogs: Count = Field(127, description="steps in every trajectory; Foong (2022) allows 31")
-    step_size: Positive = Field(0.01, description="the first step size, which warm-up tunes")
+    step_size: Positive = Field(
+        0.01, description="the first step size. Setting it samples the model as written"
+    )
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> WeightDraws:
+    if settings.collapses(model, len(data.y)):
+        return run_collapsed(model, data, key, settings, "HMC", Hamiltonian, settings.leapfrogs)
     kernel = HMC(
         model,
         step_size=settings.step_size,

@@ -98,7 +98,7 @@ class Microcanonical(Sampler):
 def by_hamiltonian(
     latents: Sequence[Latent], seeds: Sequence[int], settings: ChainSettings
 ) -> list[Inferred]:
-    sampler = Hamiltonian(**settings.model_dump())
+    sampler = Hamiltonian(**settings.model_dump(exclude={"collapse"}))
     return _sample(sampler, latents, seeds, Budget("draws", settings.draws).as_info())
 
 

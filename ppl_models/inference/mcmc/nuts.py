@@ -1,4 +1,7 @@
-"""NumPyro's No-U-Turn sampler, on the model as written."""
+"""NumPyro's No-U-Turn sampler, on the collapsed posterior or on the model as written."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -6,19 +9,33 @@ from numpyro.infer import NUTS, init_to_sample
 from pydantic import Field
 
 from ppl_models.inference.backend import Backend, Data
-from ppl_models.inference.mcmc.hamiltonian import ChainSettings, run_chains
+from ppl_models.inference.mcmc.collapsed.counted import CountedSettings, run_collapsed
+from ppl_models.inference.mcmc.collapsed.trajectories import NoUTurn
+from ppl_models.inference.mcmc.hamiltonian import run_chains
 from ppl_models.inference.mcmc.latents import by_hamiltonian
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count, Positive
 
 
-class NUTSSettings(ChainSettings):
+class NUTSSettings(CountedSettings):
     max_tree_depth: Count = Field(10, le=20, description="a trajectory has fewer than 2^depth steps")
-    step_size: Positive = Field(1.0, description="the first step size")
+    step_size: Positive = Field(
+        1.0, description="the first step size. Setting it samples the model as written"
+    )
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> WeightDraws:
+    if settings.collapses(model, len(data.y)):
+        kernel_type = partial(NoUTurn, max_tree_depth=settings.max_tree_depth)
+        posterior = run_collapsed(model, data, key, settings, "NUTS", kernel_type)
+    else:
+        posterior = _as_written(model, data, key, settings)
+    saturated = float(np.mean(posterior.stats["n_steps"] >= 2**settings.max_tree_depth - 1))
+    return replace(posterior, info=posterior.info | {"at_max_tree_depth": saturated})
+
+
+def _as_written(model: Model, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> WeightDraws:
     kernel = NUTS(
         model,
         step_size=settings.step_size,
@@ -27,14 +44,12 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: NUTSSettings) -> 
         init_strategy=init_to_sample,
     )
     sites, stats = run_chains(kernel, data, key, settings, "NUTS")
-    saturated = float(np.mean(stats["n_steps"] >= 2**settings.max_tree_depth - 1))
-    info = settings.info() | {"at_max_tree_depth": saturated}
-    return WeightDraws(model=model, sites=sites, stats=stats, info=info)
+    return WeightDraws(model=model, sites=sites, stats=stats, info=settings.info())
 
 
 BACKEND = Backend(
     "nuts",
-    "NumPyro's No-U-Turn sampler on the model as written",
+    "NumPyro's No-U-Turn sampler",
     NUTSSettings,
     fit,
     exact=True,

@@ -18,7 +18,8 @@ from ppl_models.diagnostics.convergence import (
     Mixing,
     divergence_faults,
     divergence_rates,
-    mixing_by_region,
+    probe_mixing,
+    r_hat_limit,
 )
 from ppl_models.inference.backend import Data, KeptDraws, numpy_generator
 from ppl_models.inference.mcmc.chains import ChainPool, join_draws, thread_count
@@ -31,10 +32,15 @@ DIVERGENCE = 1000.0  # the error in energy at which a trajectory has diverged, a
 FEWEST_EVALUATIONS = 3000  # in a default cap, so that even a large model gets a warm-up and some draws
 
 _FIRST_CHECK = 150  # draws in each chain; with fewer, four chains can hardly reach the aim for the ESS
-_CHEAP_SHARE = 0.1  # Within this share of the cap, `enough_draws` are taken even if fewer would converge.
+_WATCHED = 6  # probes by each of the three measures
+# Within this share of the cap, `enough_draws` are taken even if fewer would converge; or within the second,
+# if the user asked for them. The first is about three seconds.
+_CHEAP_SHARE, _ASKED_SHARE = 0.015, 0.1
 # So many divergences often fail the check later, when starting again with shorter steps would cost more.
 _RESTART_RATE = 0.015
 _SHORTER, _MOST_RESTARTS = 0.75, 5  # Each restart costs evaluations; five leave a quarter of the step size.
+
+_Progress = tuple[int, int, int, tuple[float, ...], np.ndarray, GrowingList]
 
 
 class SamplingSettings(KeptDraws):
@@ -115,7 +121,7 @@ class Sampling:
         self.chains, self.thinning, self.settings, self.cap = chains, thinning, settings, cap
         self.warmup, self.restarts = chains.evaluations, 0
         self.stretches: list[Draws] = []
-        self.mixing = Mixing(np.inf, 0, 0, 1.01)
+        self.mixing, self.watched = Mixing(np.inf, 0, 0, 1.01), np.zeros(0, int)
 
     @property
     def draws(self) -> Draws:
@@ -148,7 +154,7 @@ class Sampling:
             self._extend()
             out_of_budget = chains.evaluations + chains.cost(self.thinning) > until
             if out_of_budget or chains.evaluations >= check_at:
-                self._measure_mixing()
+                self._measure_mixing(in_full=out_of_budget)
                 if self._needs_shorter_steps():  # Stan's remedy. The draws so far count as warm-up.
                     until = min(until + self._sampled, max(until, self.cap))
                     chains.step_sizes = _SHORTER * chains.step_sizes
@@ -156,7 +162,7 @@ class Sampling:
                     check_at = self._first_check()
                 else:
                     is_over = out_of_budget or self.shortfall <= 1 or self.projected > give_up_beyond
-                    check_at = self.warmup + self._sampled * np.clip(self.shortfall, 1.2, 1.7)
+                    check_at = self.warmup + self._sampled * np.clip(self.shortfall, 1.1, 1.5)
             chains.save((self._state, until, check_at, is_over))
         return self.mixing.converged
 
@@ -172,19 +178,21 @@ class Sampling:
         return self.chains.evaluations - self.warmup
 
     @property
-    def _state(self) -> tuple[int, int, int, tuple[float, ...], GrowingList]:
-        return self.thinning, self.warmup, self.restarts, astuple(self.mixing), GrowingList(self.stretches)
+    def _state(self) -> _Progress:
+        counts = self.thinning, self.warmup, self.restarts
+        return *counts, astuple(self.mixing), self.watched, GrowingList(self.stretches)
 
     @_state.setter
-    def _state(self, state: tuple[int, int, int, tuple[float, ...], GrowingList]) -> None:
-        self.thinning, self.warmup, self.restarts, mixing, stretches = state
+    def _state(self, state: _Progress) -> None:
+        self.thinning, self.warmup, self.restarts, mixing, self.watched, stretches = state
         self.mixing, self.stretches = Mixing(*mixing), [Draws(*stretch) for stretch in stretches]
 
     def _first_check(self) -> float:
         """The count of evaluations at which convergence is first checked."""
         stretch, most = self.chains.cost(self.thinning), self.settings.draws
         enough = min(self.settings.enough_draws or most, most)
-        filled = min(self.warmup + stretch * (enough // STRETCH), _CHEAP_SHARE * self.cap)
+        share = _ASKED_SHARE if {"draws", "enough_draws"} & self.settings.model_fields_set else _CHEAP_SHARE
+        filled = min(self.warmup + stretch * (enough // STRETCH), share * self.cap)
         return max(filled, self.warmup + stretch * min(_FIRST_CHECK, most) // STRETCH)
 
     def _needs_shorter_steps(self) -> bool:
@@ -195,9 +203,15 @@ class Sampling:
         f, stats = join_draws([(stretch.f, stretch.stats) for stretch in self.stretches])
         return bool(np.mean(divergence_rates(stats)) > _RESTART_RATE or divergence_faults(f, stats))
 
-    def _measure_mixing(self) -> None:
+    def _measure_mixing(self, *, in_full: bool = True) -> None:
+        """Unless `in_full`, the probes that mixed worst last time come first. If they fail, so would all."""
         f = join_draws([stretch.f for stretch in self.stretches])
-        self.mixing = Mixing.worst(list(mixing_by_region(f, self.chains.data.probes.region).values()))
+        limit = r_hat_limit(f[0, 0].size, len(f))
+        if is_quick := not in_full and len(self.watched):
+            self.mixing = Mixing.of(probe_mixing(f[:, :, self.watched]), limit)
+        if not is_quick or self.shortfall <= 1:
+            self.mixing = Mixing.of(found := probe_mixing(f), limit)
+            self.watched = np.unique(np.argsort(found * [[-1], [1], [1]])[:, :_WATCHED])
         self.chains.note = f"R-hat {self.mixing.r_hat:.3f}, ESS {self.mixing.ess_bulk:.0f}"
 
     def _extend(self) -> None:

@@ -68,8 +68,10 @@ class _RandomisedLoss:
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings) -> WeightDraws:
-    density = Density(model, len(data.y))
-    drawn = np.stack([density.start(data, member) for member in jax.random.split(key, settings.members)])
+    density, rng = Density(model, len(data.y)), numpy_generator(key)
+    drawn = np.stack(
+        [density.start(data, jax.random.key(seed)) for seed in rng.integers(2**31, size=settings.members)]
+    )
     starts = drawn * (_SMALL_START if model.noise_varies else 1)
     if model.noise_varies and settings.learning_rate == EnsembleSettings().learning_rate:
         settings = settings.model_copy(update={"learning_rate": _LOW_RATE})
@@ -78,7 +80,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: EnsembleSettings)
         descent = find_modes(density, starts, data, key, settings, "Ensemble")
         vectors = descent.parameters
     else:
-        rng, values = numpy_generator(key), data.y[0].size if _adds_noise(model) else 1
+        values = data.y[0].size if _adds_noise(model) else 1
         draw = rng.standard_normal if _adds_noise(model) else rng.standard_exponential
         rows = replace(data, x=np.hstack([data.x, draw((len(data.y), settings.members * values))]))
         # Only a network's prior is known to keep its shape when it is moved.

@@ -14,6 +14,7 @@ from ppl_models.inference.batches import Batch, batch_size, minibatch
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import LOG_POSTERIOR, Descent, DescentSettings, minimise
 from ppl_models.models.flat import Vector
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Positive
 
 
@@ -32,11 +33,28 @@ class _NegativeLogDensity:
 
 
 def find_modes(
-    density: Density, starts: np.ndarray, data: Data, key: PRNGKeyArray, settings: DescentSettings, title: str
+    density: Density,
+    starts: np.ndarray,
+    data: Data,
+    key: PRNGKeyArray,
+    settings: DescentSettings,
+    title: str,
+    *,
+    is_near: bool = False,
 ) -> Descent:
-    """Climb from every row of `starts` at once."""
+    """Climb from every row of `starts` at once. `is_near` is as for `minimise`."""
     loss = _NegativeLogDensity(density.bare)
-    return minimise(loss, starts, density.model, data, key, settings, title=title, objective=LOG_POSTERIOR)
+    return minimise(
+        loss,
+        starts,
+        density.model,
+        data,
+        key,
+        settings,
+        title=title,
+        objective=LOG_POSTERIOR,
+        is_near=is_near,
+    )
 
 
 def find_mode(
@@ -68,7 +86,7 @@ def climb(
         return density.log_prior(vector - anchor) + density.rows / len(y) * density.parts(vector, x, y)[2]
 
     def step(index: Array, state: tuple[Vector, optax.OptState]) -> tuple[Vector, optax.OptState]:
-        batch = minibatch(jax.random.fold_in(jax.random.key(seed), index), x, y, size)
+        batch = minibatch(jax.random.fold_in(quick_key(seed), index), x, y, size)
         gradient = jnp.nan_to_num(jax.grad(objective)(state[0], *batch), posinf=0, neginf=0)
         direction, moments = optimiser.update(gradient * free, state[1])
         return state[0] + rate * jnp.cos(jnp.pi / 2 * index / steps) ** 2 * direction, moments

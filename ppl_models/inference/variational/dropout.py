@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from pydantic import Field
 
 from ppl_models.compilation import jit
+from ppl_models.concurrency import call_compiled
 from ppl_models.inference.backend import Backend, Data, KeptDraws, numpy_generator
 from ppl_models.inference.batches import Batch, batch_size
 from ppl_models.inference.descent import DescentSettings, minimise
@@ -25,6 +26,7 @@ from ppl_models.models.capabilities import HasLayers, has_gaussian_noise, has_ga
 from ppl_models.models.model import Model
 from ppl_models.nn.mlp import Layer
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Positive
 
 # The rates, the share held out and the batch are Gal's, in yaringal/DropoutUncertaintyExps.
@@ -101,7 +103,9 @@ class Objective:
             return self.model.observe(outputs, {}, x).log_prob(y)
 
         each = partial(jax.vmap(of_pass, (0, 0, None)), networks, np.array(self.candidates)[:, 0])
-        return jax.nn.logsumexp(jax.lax.map(each, jax.random.split(key, _MASKS)), axis=0).sum(axis=1)
+        return jax.nn.logsumexp(jax.lax.map(each, jax.random.split(quick_key(key), _MASKS)), axis=0).sum(
+            axis=1
+        )
 
     def _masked(self, layers: Networks, rate: ArrayLike, key: PRNGKeyArray) -> Any:
         def dropped(layer: Layer, key: PRNGKeyArray, units: Array) -> Array:
@@ -116,8 +120,8 @@ class Objective:
 def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: DropoutSettings) -> WeightDraws:
     rng = numpy_generator(key)
 
-    def uniform(shape: tuple[int, ...], fan_in: int) -> Array:
-        return jnp.asarray(rng.uniform(-1, 1, (1, *shape)) / np.sqrt(fan_in))
+    def uniform(shape: tuple[int, ...], fan_in: int) -> Any:
+        return rng.uniform(-1, 1, (1, *shape)) / np.sqrt(fan_in)
 
     starts = [(uniform(shape, shape[1]), uniform(shape[:1], shape[1])) for shape in model.layer_shapes]
     objective = Objective(model, settings.dropping(model), tuple(settings.candidates()))
@@ -127,11 +131,10 @@ def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: DropoutSettin
 
     # Dropping a unit zeroes the weights that leave it, so a mask is just a draw of the model's own sites.
     draws = []
-    for (weight, bias), drops, sds in zip(
-        descent.parameters, objective.dropping, model.prior_sds({}), strict=True
-    ):
+    layers, prior_sds = jax.device_get((descent.parameters, jit(lambda: model.prior_sds({}))()))
+    for (weight, bias), drops, sds in zip(layers, objective.dropping, prior_sds, strict=True):
         kept = rng.random((1, settings.draws, 1, len(sds[0]))) >= rate * drops
-        draws.append((np.asarray(weight / sds[0]) * kept, np.tile(bias / sds[1], (1, settings.draws, 1))))
+        draws.append((weight / sds[0] * kept, np.tile(bias / sds[1], (1, settings.draws, 1))))
     outcome = descent.outcome(rate=rate, weight_decay=decay)
     return WeightDraws(model=model, sites=model.weight_sites(draws), **outcome)
 
@@ -142,7 +145,7 @@ def _best(
     """The candidate that predicts a share of the training rows best, when it is trained on the rest."""
     if len(candidates := objective.candidates) == 1:
         return candidates[0]
-    order = numpy_generator(jax.random.fold_in(key, 1)).permutation(len(data.y))
+    order = numpy_generator(key).spawn(1)[0].permutation(len(data.y))
     held, rest = np.split(order, [int(np.clip(_HELD_OUT * len(order), 1, _MOST_HELD_OUT))])
     size = min(batch_size(objective.model, len(rest), settings.batch_size), _BATCH)
     brief = settings.model_copy(
@@ -151,9 +154,7 @@ def _best(
     networks = jax.tree.map(lambda leaf: np.repeat(leaf, len(candidates), axis=0), starts)
     rows = replace(data, x=data.x[rest], y=data.y[rest])
     descent = minimise(objective, networks, objective.model, rows, key, brief, title="Choosing the rate")
-    scores = jit(Objective.log_predictive, static_argnums=0)(
-        objective, descent.parameters, data.x[held], data.y[held], key
-    )
+    scores = call_compiled(jit(objective.log_predictive), descent.parameters, data.x[held], data.y[held], key)
     return candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
 
 

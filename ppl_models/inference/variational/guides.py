@@ -1,16 +1,18 @@
 """Fitting one of NumPyro's Gaussian guides, for `svi` and `importance`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import numpyro
+import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpyro import handlers
 from numpyro.distributions import constraints
-from numpyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO, init_to_value
+from numpyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO, init_to_feasible, init_to_value
 from numpyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoMultivariateNormal, AutoNormal
 from numpyro.infer.svi import SVIState
 from numpyro.infer.util import log_density
@@ -18,19 +20,18 @@ from numpyro.primitives import Messenger
 from pydantic import Field
 
 from ppl_models.compilation import jit
+from ppl_models.concurrency import call_compiled
 from ppl_models.inference.backend import Data, beyond_memory, numpy_generator
-from ppl_models.inference.batches import batch_size
+from ppl_models.inference.batches import Batch, batch_size
 from ppl_models.inference.density import Density
 from ppl_models.inference.descent import Descent, DescentSettings, adam, descend
 from ppl_models.inference.variational.local_reparameterisation import LocalELBO
 from ppl_models.models.capabilities import HasLayers, has_dense_layers
 from ppl_models.models.model import Model, Sites
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count, Positive
 
 Family = Literal["mean-field", "low-rank", "full-rank"]
-
-Sampler = Callable[[PRNGKeyArray], tuple[dict[str, Array], Array]]
-"""From a key to one draw of the model's latent sites and its log density under the guide."""
 
 
 class GuideSettings(DescentSettings):
@@ -116,50 +117,84 @@ def starting_point(model: Model, data: Data, key: PRNGKeyArray, initialisation: 
     return scales | model.weight_sites(means), model.weight_sites(sds)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Guide:
+    """One of NumPyro's guides for a model, and its SVI. Equal ones share their compiled code.
+
+    `batch` rows stand for all of the table's `rows`.
+    """
+
+    model: Model
+    family: Family
+    rank: int
+    particles: int
+    is_local: bool
+    learning_rate: float
+    rows: int
+    batch: int
+
+    def start(self, means: Sites, sds: Sites, key: PRNGKeyArray, x: Array, y: Array) -> SVIState:
+        first_sds = {f"{name}_auto_scale": sd for name, sd in sds.items() if self.family == "mean-field"}
+        return self._set_up(x, y, init_to_value(values=means), key, first_sds or None)[1]
+
+    def __call__(self, state: SVIState, batch: Batch, key: PRNGKeyArray) -> tuple[SVIState, Array]:
+        """A step of Adam."""
+        svi, _ = self._set_up(batch.x, batch.y)
+        with numpyro.validation_enabled(False):
+            return svi.update(state, batch.x, batch.y)
+
+    def sample(self, key: PRNGKeyArray, parameters: Any, x: Array, y: Array) -> tuple[Sites, Array]:
+        """One draw of the model's latent sites, and its log density under the guide."""
+        batch, names = (x[: self.batch], y[: self.batch]), Density(self.model, self.rows).shapes
+        svi, _ = self._set_up(*batch)
+        with numpyro.validation_enabled(False):
+            log_guide, trace = log_density(
+                handlers.seed(svi.guide, key), batch, {}, svi.constrain_fn(parameters)
+            )
+        return {name: trace[name]["value"] for name in names}, log_guide
+
+    def _set_up(
+        self, x: Array, y: Array, start: Any = init_to_feasible, key: Any = 0, parameters: Any = None
+    ) -> tuple[SVI, SVIState]:
+        """A guide learns the model's shape by running it, so each compiled function sets up a new one.
+
+        Outside `jit` that would compile hundreds of single operations, and take longer than the fit.
+        """
+        # Closed-form KL terms would be tempered along with the prior, entropy and all.
+        closed_form = self.family == "mean-field" and self.model.temperature == 1
+        elbo = (TraceMeanField_ELBO if closed_form else Trace_ELBO)(self.particles)
+        if self.is_local:
+            assert isinstance(self.model, HasLayers)
+            elbo = LocalELBO(self.model, self.rows, self.particles)
+        guide = guide_type(self.family, self.rank)(self.model, init_loc_fn=start, init_scale=0.01)
+        target = _ScaledLikelihood(self.model, self.rows / self.batch)
+        svi = SVI(target, guide, optax.flatten(adam(self.learning_rate)), elbo)
+        with numpyro.validation_enabled(False):
+            return svi, svi.init(quick_key(key), x, y, init_params=parameters)
+
+
 def fit_guide(
     model: Model, data: Data, key: PRNGKeyArray, settings: GuideSettings, family: Family
-) -> tuple[Sampler, Descent]:
-    """A fitted guide, and the record of its fit."""
-    means, sds = starting_point(model, data, key, settings.initialisation)
-    first_sds = {f"{name}_auto_scale": sd for name, sd in sds.items() if family == "mean-field"}
-    guide = guide_type(family, settings.rank)
+) -> tuple[Guide, Descent]:
+    """The guide, and the record of its fit, which holds its parameters."""
     size = batch_size(model, len(data.y), settings.batch_size)
-    batch, target = (data.x[:size], data.y[:size]), _ScaledLikelihood(model, len(data.y) / size)
-    # Closed-form KL terms would be tempered along with the prior, entropy and all.
-    closed_form = family == "mean-field" and model.temperature == 1
-    elbo = (TraceMeanField_ELBO if closed_form else Trace_ELBO)(settings.particles)
-    if settings.local_reparameterisation:
-        assert isinstance(model, HasLayers)
-        elbo = LocalELBO(model, len(data.y), settings.particles)
-
-    def set_up() -> tuple[SVI, SVIState]:
-        # A guide learns the model's shape by running it, which outside `jit` compiles hundreds of single
-        # operations and takes longer than the fit. So each compiled function sets up a new one.
-        start = init_to_value(values=jax.tree.map(jnp.asarray, means))
-        svi = SVI(target, guide(model, init_loc_fn=start, init_scale=0.01), adam(settings), elbo)
-        return svi, svi.init(key, *batch, init_params=first_sds or None)
-
-    descent = descend(
-        lambda state, batch, _: set_up()[0].update(state, batch.x, batch.y),
-        lambda state: state.optim_state[1][0],
-        jit(lambda: set_up()[1])(),
-        model,
-        data,
-        key,
-        settings,
-        "Variational inference",
-    )
-
-    def sample(key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
-        svi, _ = set_up()
-        parameters = svi.constrain_fn(descent.parameters)
-        log_guide, trace = log_density(handlers.seed(svi.guide, key), batch, {}, parameters)
-        return {name: trace[name]["value"] for name in means}, log_guide
-
-    return sample, descent
+    options = settings.rank, settings.particles, settings.local_reparameterisation, settings.learning_rate
+    guide = Guide(model, family, *options, len(data.y), size)
+    means, sds = starting_point(model, data, key, settings.initialisation)
+    state = call_compiled(jit(Guide.start), guide, means, sds, key, data.x[:size], data.y[:size])
+    return guide, descend(guide, _parameters, state, model, data, key, settings, "Variational inference")
 
 
-def draw_many(draw: Callable[[PRNGKeyArray], PyTree], key: PRNGKeyArray, count: int) -> PyTree:
-    """Independent results of `draw`, as one chain."""
-    results = jit(lambda: jax.lax.map(draw, jax.random.split(jax.random.fold_in(key, 2**20), count)))()
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], results)
+def _parameters(state: SVIState) -> Any:
+    return state.optim_state[1][0]
+
+
+def draw_many(draw: Callable[..., PyTree], key: PRNGKeyArray, count: int, *arguments: Any) -> PyTree:
+    """Independent results of `draw(key, *arguments)`, as one chain."""
+
+    def many(key: PRNGKeyArray, arguments: tuple[Any, ...]) -> PyTree:
+        keys = jax.random.split(jax.random.fold_in(quick_key(key), 2**20), count)
+        return jax.lax.map(lambda key: draw(key, *arguments), keys)
+
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], call_compiled(jit(many), key, arguments))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import numpyro
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer.util import log_density
 from pydantic import Field
@@ -13,7 +14,7 @@ from ppl_models.inference.variational import guides
 from ppl_models.inference.variational.guides import GuideSettings, draw_many, fit_guide
 from ppl_models.inference.variational.latents import by_importance
 from ppl_models.inference.variational.weighting import judged, proposal_family
-from ppl_models.models.model import Model
+from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Count
 
@@ -27,13 +28,14 @@ class ImportanceSettings(GuideSettings):
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSettings) -> WeightDraws:
     family = proposal_family(settings, model.weight_count)
-    sample, descent = fit_guide(model, data, key, settings, family)
+    guide, descent = fit_guide(model, data, key, settings, family)
 
-    def weigh(key: PRNGKeyArray) -> tuple[dict[str, Array], Array]:
-        sites, log_guide = sample(key)
-        return sites, log_density(model, (data.x, data.y), {}, sites)[0] - log_guide
+    @numpyro.validation_enabled(False)
+    def weigh(key: PRNGKeyArray, parameters: Any, x: Array, y: Array) -> tuple[Sites, Array]:
+        sites, log_guide = guide.sample(key, parameters, x, y)
+        return sites, log_density(model, (x, y), {}, sites)[0] - log_guide
 
-    sites, weighed = draw_many(weigh, key, settings.draws)
+    sites, weighed = draw_many(weigh, key, settings.draws, descent.parameters, data.x, data.y)
     log_weight, figures, problems = judged(weighed[0].astype(float), "auto")
     info: dict[str, Any] = {"guide": family, "elbo": descent.history[-1]} | figures
     if model.temperature != 1:  # A tempered density has no evidence.

@@ -23,8 +23,9 @@ class SVISettings(GuideSettings, KeptDraws, HasThesisPreset):
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SVISettings) -> WeightDraws:
     if settings.local_reparameterisation and closed_form.applies(model):
         return closed_form.fit(model, data, key, settings, settings.draws)
-    sample, descent = fit_guide(model, data, key, settings, settings.guide)
-    sites = draw_many(lambda key: sample(key)[0], key, settings.draws)
+    guide, descent = fit_guide(model, data, key, settings, settings.guide)
+    given = descent.parameters, data.x, data.y
+    sites = draw_many(lambda key, *given: guide.sample(key, *given)[0], key, settings.draws, *given)
     return WeightDraws(model=model, sites=sites, **descent.outcome(guide=settings.guide))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata, zscore
+import scipy
 from threadpoolctl import threadpool_limits
 
 from ppl_models.data.columns.features import Categorical, Numeric
@@ -118,7 +118,9 @@ def _screened(features: Features, x: np.ndarray, y: np.ndarray) -> Features:
     """Of very many graded features, only those whose ranks follow a target's most closely stay so."""
     if features.is_graded.sum() <= _MOST_GRADED:
         return features
-    inputs, targets = (np.nan_to_num(zscore(rankdata(values, axis=0))) for values in (x, y))
+    inputs, targets = (
+        np.nan_to_num(scipy.stats.zscore(scipy.stats.rankdata(values, axis=0))) for values in (x, y)
+    )
     closeness = np.where(features.is_graded, np.abs(inputs.T @ targets).max(axis=1), -1)
     return features._replace(is_graded=np.isin(np.arange(x.shape[1]), closeness.argsort()[-_MOST_GRADED:]))
 

@@ -1,7 +1,7 @@
 """Finding the columns of whole numbers that only label groups, such as subjects numbered from 1."""
 
 import numpy as np
-from scipy.stats import rankdata, zscore
+import scipy
 
 from ppl_models.data.columns.warps import UNBOUNDED
 from ppl_models.models.selection.surrogate import Features, Surrogate
@@ -14,12 +14,12 @@ _EVIDENCE = 5.0  # nats. The bar is high, since a category loses whatever its or
 
 def labelling_features(x: np.ndarray, y: np.ndarray, features: Features, whole: list[int]) -> list[int]:
     """Those of the `whole` features whose values each have an effect on `y`, in no order."""
-    strengths = {feature: _strength(x[:, feature], rankdata(y)) for feature in whole}
+    strengths = {feature: _strength(x[:, feature], scipy.stats.rankdata(y)) for feature in whole}
     tried = sorted((one for one in whole if strengths[one] > 1), key=lambda one: -strengths[one])
     found = []
     for feature in tried[:_MOST_TRIED]:
         rows = _whole_groups(x[:, feature])
-        given = x[rows], np.nan_to_num(zscore(rankdata(y[rows])))
+        given = x[rows], np.nan_to_num(scipy.stats.zscore(scipy.stats.rankdata(y[rows])))
         if _loss(*given, features) - _loss(*_as_category(*given, features, feature)) > _EVIDENCE:
             found.append(feature)
     return found

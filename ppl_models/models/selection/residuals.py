@@ -1,8 +1,7 @@
 """What a surrogate's leave-one-out residuals say about the noise."""
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import minimize
+import scipy
 
 from ppl_models.data.columns.warps import Warp
 from ppl_models.models.selection.surrogate import LeftOut
@@ -15,13 +14,13 @@ _STANDARD_ERRORS = 2.0  # by which a continuous likelihood must beat one for cou
 
 
 def has_heavy_tails(residuals: np.ndarray) -> bool:
-    normal = stats.norm.logpdf(residuals, scale=np.sqrt(np.mean(residuals**2))).sum()
+    normal = scipy.stats.norm.logpdf(residuals, scale=np.sqrt(np.mean(residuals**2))).sum()
     return bool(_student(residuals)[0] - normal > EVIDENCE)
 
 
 def inflation(residuals: np.ndarray) -> np.ndarray:
     """For each row, the factor on its noise variance that makes an outlier an ordinary row."""
-    sizes = np.abs(residuals) / max(np.median(np.abs(residuals)) / stats.norm.ppf(0.75), 1e-9)
+    sizes = np.abs(residuals) / max(np.median(np.abs(residuals)) / scipy.stats.norm.ppf(0.75), 1e-9)
     return np.where(sizes > _FAR, sizes**2, 1.0)
 
 
@@ -35,7 +34,7 @@ def are_counts(counts: np.ndarray, left_out: LeftOut, warp: Warp, unit: float, c
     _, df, scale = _student(left_out.residuals)
     edges = (warp((counts + np.array([[-0.5], [0.5]]) - centre) / unit) - left_out.mean) / left_out.sd
     edges[0, counts == 0] = -np.inf
-    noises = (stats.t(df, scale=scale), stats.norm(scale=left_out.residuals.std()))
+    noises = (scipy.stats.t(df, scale=scale), scipy.stats.norm(scale=left_out.residuals.std()))
     rounded = max((np.log(np.diff(noise.cdf(edges), axis=0)[0] + 1e-12) for noise in noises), key=np.sum)
     level = np.log(np.maximum(warp.within_bounds(left_out.mean) * unit + centre, 0) + 0.05)
 
@@ -44,14 +43,14 @@ def are_counts(counts: np.ndarray, left_out: LeftOut, warp: Warp, unit: float, c
     def log_probabilities(parameters: np.ndarray) -> np.ndarray:
         """The logarithms of the mean and of the concentration are each linear in the level."""
         mean, size = np.exp(parameters.reshape(2, 2) @ [np.ones(len(level)), level])
-        return np.maximum(stats.nbinom.logpmf(counts, size, size / (size + mean)), -30)
+        return np.maximum(scipy.stats.nbinom.logpmf(counts, size, size / (size + mean)), -30)
 
     limits = [(usual - 3, usual + 3), (0, 3), (-4, 9), (0, 1)]
-    best = minimize(
+    best = scipy.optimize.minimize(
         lambda parameters: -log_probabilities(parameters).sum(), [usual, 1, 1, 0.5], bounds=limits
     )
     lead = rounded - log_probabilities(best.x)
-    return bool(lead.mean() < _STANDARD_ERRORS * stats.sem(lead))
+    return bool(lead.mean() < _STANDARD_ERRORS * scipy.stats.sem(lead))
 
 
 def _student(residuals: np.ndarray) -> tuple[float, float, float]:
@@ -60,5 +59,5 @@ def _student(residuals: np.ndarray) -> tuple[float, float, float]:
     squares = residuals[:, None] ** 2
     for _ in range(30):
         variance = np.mean((_DFS + 1) * squares / (_DFS + squares / variance), axis=0) + 1e-300
-    totals = stats.t.logpdf(residuals[:, None], _DFS, scale=np.sqrt(variance)).sum(axis=0)
+    totals = scipy.stats.t.logpdf(residuals[:, None], _DFS, scale=np.sqrt(variance)).sum(axis=0)
     return max(zip(totals, _DFS, np.sqrt(variance), strict=True))

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 from scipy.linalg import lapack
-from scipy.optimize import minimize
+from scipy.spatial.distance import pdist, squareform
 
 from ppl_models.data.columns.warps import STRAIGHT, UNBOUNDED, Warp, least_width
 from ppl_models.models.noise_basis import noise_basis, term_features
@@ -18,6 +19,7 @@ from ppl_models.models.noise_basis import noise_basis, term_features
 _ITERATIONS = 50  # of L-BFGS. On real tables, more gain under a nat.
 _LEAST_VARIANCE = 1e-6  # of the noise, which keeps the covariance well-conditioned
 _STEP = 1e-5  # for the differences that give a warp's gradient
+_FAILED = 1e10  # the loss where it is not finite, from which L-BFGS backs away
 _SLIGHT = 1.5  # the log width, in sds, of a bend that is too slight to matter
 
 
@@ -115,7 +117,7 @@ class Surrogate:
     @property
     def loss(self) -> float:
         """Minus the log posterior, up to a constant."""
-        return self._loss_and_gradient()[0]
+        return self._loss_and_gradient(loss_alone=True)[0]
 
     def fitted(self) -> Self:
         """At the mode that is reached from these parameters."""
@@ -128,7 +130,7 @@ class Surrogate:
         def at(vector: np.ndarray) -> Any:
             return replace(self, parameters=self.parameters.shaped(vector))
 
-        found = minimize(
+        found = scipy.optimize.minimize(
             lambda vector: at(vector)._loss_and_gradient(),
             start,
             jac=True,
@@ -142,7 +144,7 @@ class Surrogate:
         """Its sds are those of an ordinary row, without the inflation."""
         warped = self._warped()
         noise, y = self._noise(warped), warped.values[:, -1]
-        precision, _ = _inverse(self._kernel(warped.x)[0] + np.diag(noise * self.inflation))
+        precision, _ = _inverse(self._kernel(warped.x)[0], noise * self.inflation)
         variance = 1 / np.diag(precision)
         of_function = np.maximum(variance - noise * self.inflation, 0)
         return LeftOut(y, y - precision @ y * variance, np.sqrt(of_function + noise))
@@ -155,7 +157,7 @@ class Surrogate:
         """
         warped = self._warped()
         noise = self._noise(warped) * self.inflation
-        shares = noise * np.diag(_inverse(self._kernel(warped.x)[0] + np.diag(noise))[0])
+        shares = noise * np.diag(_inverse(self._kernel(warped.x)[0], noise)[0])
         basis = warped.basis - np.average(warped.basis, axis=0, weights=shares**2)
         gains = 2 * np.linalg.svd(self.noise_spread * shares[:, None] * basis, compute_uv=False) ** 2
         factor = np.sqrt(np.sum(self.parameters.noise_steps**2) / np.sum(gains / (1 + gains)))
@@ -174,48 +176,73 @@ class Surrogate:
         return replace(self, noise_spread=spread, parameters=self.parameters._replace(noise_steps=steps))
 
     def _warped(self) -> _Warped:
-        warps, x = self.warps.standardising(values := self.values), self.x.copy()
-        warped = warps(values)
-        x[:, self.features.is_graded] = warped[:, :-1]
-        return _Warped(warped, np.log(warps.slope(values)[:, -1]), x, noise_basis(x, self.features.is_graded))
+        """The target is warped apart, since it alone may have bounds, which take most of the time."""
+        warps, x, is_graded = self.warps, self.x.copy(), self.features.is_graded
+        bent = np.column_stack([warps[:-1](x[:, is_graded]), warps[-1](self.y)])
+        warped = (bent - bent.mean(axis=0)) / (sd := bent.std(axis=0))
+        x[:, is_graded] = warped[:, :-1]
+        basis = (
+            noise_basis(x, is_graded)
+            if self.noise_spread
+            else np.zeros((1, len(self.parameters.noise_steps)))
+        )
+        return _Warped(
+            warped,
+            np.log(warps[-1].slope(self.y) / sd[-1]),
+            x,
+            np.broadcast_to(basis, (len(x), basis.shape[1])),
+        )
 
     def _noise(self, warped: _Warped) -> np.ndarray:
         log_sd = self.parameters.log_noise + self.noise_spread * warped.basis @ self.parameters.noise_steps
         return _LEAST_VARIANCE + np.exp(2 * log_sd)
 
     def _kernel(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The covariance; its Matérn part, and the derivative of that by squared distance; and the inputs."""
+        """The covariance; its Matérn part, and the derivative of that by squared distance; and the inputs.
+
+        The derivative's diagonal is zero, for those distances never change.
+        """
         parameters, (columns, linear, _) = self.parameters, self.features
         scaled, sloped = (
             x / np.exp(parameters.log_lengths)[columns],
             x * np.exp(parameters.log_slopes)[linear],
         )
-        squares = np.sum(scaled**2, axis=1)
-        distance = np.sqrt(5 * np.maximum(squares[:, None] + squares - 2 * scaled @ scaled.T, 0))
-        decay = np.exp(2 * parameters.log_amplitude - distance)
+        distance, variance = pdist(np.sqrt(5) * scaled), np.exp(2 * parameters.log_amplitude)
+        decay = variance * np.exp(-distance)
         first = (1 + distance) * decay
-        matern = first + distance**2 / 3 * decay
-        return 1 + matern + sloped @ sloped.T, matern, -5 / 6 * first, scaled, sloped
+        matern, derivative = squareform(first + distance**2 / 3 * decay), squareform(-5 / 6 * first)
+        np.fill_diagonal(matern, variance)
+        covariance = sloped @ sloped.T.copy()  # With the copy, NumPy takes the faster product.
+        covariance += matern
+        covariance += 1
+        return covariance, matern, derivative, scaled, sloped
 
     @np.errstate(all="ignore")
-    def _loss_and_gradient(self) -> tuple[float, np.ndarray]:
+    def _loss_and_gradient(self, *, loss_alone: bool = False) -> tuple[float, np.ndarray]:
         parameters, (columns, linear, is_graded), warped = self.parameters, self.features, self._warped()
         covariance, matern, derivative, scaled, sloped = self._kernel(warped.x)
         noise, y = self._noise(warped), warped.values[:, -1]
-        precision, log_det = _inverse(covariance + np.diag(noise * self.inflation))
+        precision, log_det = _inverse(covariance, noise * self.inflation)
         weights = precision @ y
         evidence = warped.log_slopes.sum() - (weights @ y + log_det) / 2
+        penalty, pull = self._penalty()
+        if not np.isfinite(loss := float(penalty - evidence)) or loss_alone:
+            return loss if np.isfinite(loss) else _FAILED, np.zeros(len(pull))
 
-        by_covariance = (np.outer(weights, weights) - precision) / 2
-        by_squares = by_covariance * derivative
+        by_covariance = np.outer(weights, weights)
+        by_covariance -= precision
+        by_covariance /= 2
+        by_squares = np.multiply(by_covariance, derivative, out=derivative)
         by_scaled = 4 * (by_squares.sum(axis=1)[:, None] * scaled - by_squares @ scaled)
-        by_sloped = 2 * by_covariance @ sloped
+        by_sloped = by_covariance @ (2 * sloped)
         by_log_noise = 2 * np.diag(by_covariance) * (noise - _LEAST_VARIANCE) * self.inflation
         by_x = by_scaled / np.exp(parameters.log_lengths)[columns]
         by_x += by_sloped * np.exp(parameters.log_slopes)[linear]
 
-        def by_warps(name: str) -> np.ndarray:
+        def by_warps(name: str, has_effect: bool | np.bool_) -> np.ndarray:
             """Each column has its own warp, so one difference serves them all."""
+            if not has_effect:
+                return np.zeros(len(self.bends))
             moved = parameters._replace(**{name: getattr(parameters, name) + _STEP})
             other = replace(self, parameters=moved)._warped()
             of_terms = (
@@ -233,13 +260,12 @@ class Surrogate:
             np.full(1, 2 * np.vdot(by_covariance, matern)),
             by_log_noise.sum(keepdims=True),
             self.noise_spread * by_log_noise @ warped.basis,
-            by_warps("log_widths"),
-            by_warps("offsets"),
-            by_warps("log_softness")[-1:],
+            by_warps("log_widths", self.bends.any()),
+            by_warps("offsets", self.bends.any()),
+            by_warps("log_softness", self.bounds != (-UNBOUNDED, UNBOUNDED))[-1:],
         )
-        penalty, pull = self._penalty()
-        loss, slope = penalty - evidence, pull - np.hstack(gradient)
-        return (float(loss), slope) if np.isfinite(loss + slope.sum()) else (1e10, np.zeros(len(slope)))
+        slope = pull - np.hstack(gradient)
+        return (loss, slope) if np.isfinite(slope.sum()) else (_FAILED, np.zeros(len(slope)))
 
     def _penalty(self) -> tuple[float, np.ndarray]:
         """Minus the log prior, and its gradient. That of a width has heavy tails, to reach a logarithm."""
@@ -263,9 +289,11 @@ def _priors(features: Features) -> tuple[Parameters, Parameters]:
     return Parameters(*map(np.full, sizes, means)), Parameters(*map(np.full, sizes, sds))
 
 
-def _inverse(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """And the log determinant, which is NaN unless the matrix is positive definite."""
-    factor, failure = lapack.dpotrf(matrix, lower=True)
+def _inverse(covariance: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, float]:
+    """Of their sum, which overwrites the `covariance`; and its log determinant, or NaN if it has none."""
+    np.fill_diagonal(covariance, covariance.diagonal() + noise)
+    factor, failure = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     log_det = np.nan if failure else 2 * np.log(np.diag(factor)).sum()
-    half = lapack.dpotri(factor, lower=True)[0]
-    return half + np.tril(half, -1).T, log_det
+    half = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    np.fill_diagonal(half, half.diagonal() / 2)
+    return half.T + half, log_det

@@ -48,8 +48,7 @@ def main() -> None:
     mean, variance = posterior(x_test)
     predictive = torch.distributions.Normal(mean, (variance[:, 0] + posterior.sigma_noise**2).sqrt())
     scores = predictive.log_prob(y_test).detach().double().numpy() - np.log(arrays["y"].std())
-    found = {"log_likelihood": scores.mean(), "standard_error": scores.std() / len(scores) ** 0.5}
-    print(json.dumps(found | {"seconds": time.perf_counter() - start}))
+    print(json.dumps({"log_likelihood": scores.mean(), "seconds": time.perf_counter() - start}))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from ppl_models.models.capabilities import HasLayers
 
 Tableau = Float[Array, "size size"]
 
-EXCHANGE_COST, MIRROR_COST = 6, 4  # what a pass over the units is counted as, in evaluations
+EXCHANGE_COST, MIRROR_COST = 5, 3  # what a pass over the units is counted as, in evaluations
 _WIDEST = 128  # A pass of exchanges costs the cube of the width.
 _MIRRORED = 24  # Only large units have two modes, and each unit that is tried adds to the cost.
 

@@ -1,7 +1,7 @@
 """Metropolis-adjusted transitions on the collapsed posterior. Each leaves it exactly invariant."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,11 +11,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from ppl_models.inference.mcmc.collapsed import exchange
-from ppl_models.inference.mcmc.collapsed.target import Position, Target
+from ppl_models.inference.mcmc.collapsed.target import Evaluation, Position, Target
 from ppl_models.inference.mcmc.sampling import DIVERGENCE
 from ppl_models.models.capabilities import whitened_outputs
 
-# Moves of whole units follow in proportion to a trajectory's length, to keep their share of the work small.
+# Moves of whole units are in proportion to a trajectory's length, to keep their share of the work small.
 _LEAPFROGS_PER_EXCHANGE, _LEAPFROGS_PER_MIRROR = 25, 21
 Move = Callable[[Target, Position, PRNGKeyArray], Position]
 
@@ -24,16 +24,20 @@ class State(NamedTuple):
     """`spare` is a draw of the prior, independent of the position, for a kernel that recycles one."""
 
     position: Position
-    log_likelihood: Array
+    evaluation: Evaluation
     spare: Array | None = None
 
 
 class Info(NamedTuple):
-    """`gradient` is the log density's at the end of an accepted trajectory, or else zero."""
+    """`gradient` is the log density's at the end of an accepted trajectory, or else zero.
+
+    `stats` has any others, under ArviZ's names.
+    """
 
     acceptance: Array
     diverging: Array
-    gradient: Position | None
+    gradient: Any
+    stats: dict[str, Any]
 
 
 class CrankNicolson(eqx.Module):
@@ -47,9 +51,14 @@ class CrankNicolson(eqx.Module):
     orthogonal and its own inverse, so the Metropolis ratio is still that of the likelihood.
     """
 
-    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
-        weights = ravel_pytree(position)[0].astype(log_likelihood.dtype)
-        return State(position, log_likelihood, normal_like(key, weights))
+    name: ClassVar[str] = "collapsed pCN"
+
+    def blank_info(self, position: Position) -> Info:
+        return Info(jnp.zeros(()), jnp.zeros((), bool), None, {})
+
+    def start(self, target: Target, position: Position, key: PRNGKeyArray) -> State:
+        weights = ravel_pytree(position)[0].astype(float)
+        return State(position, target.evaluate(position), normal_like(key, weights))
 
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Info]:
         assert state.spare is not None
@@ -59,14 +68,15 @@ class CrankNicolson(eqx.Module):
         sine = jnp.minimum(step, 1.0)
         cosine = jnp.sqrt(1 - sine**2)
         position = unravel(cosine * weights + sine * spare)
-        proposal = State(position, target.evaluate(position).log_likelihood, sine * weights - cosine * spare)
-        log_ratio = proposal.log_likelihood - state.log_likelihood
-        state, _ = _metropolis(threshold, log_ratio, proposal, state._replace(spare=spare))
-        return state, Info(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None)
+        proposal = State(position, target.evaluate(position), sine * weights - cosine * spare)
+        log_ratio = proposal.evaluation.log_likelihood - state.evaluation.log_likelihood
+        accepted, kept = jnp.log(threshold) < log_ratio, state._replace(spare=spare)
+        state = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, kept)
+        return state, Info(_acceptance(log_ratio), ~jnp.isfinite(log_ratio), None, {})
 
 
 class Hamiltonian(eqx.Module):
-    """Hamiltonian Monte Carlo, then a centred update of the scales, and perhaps moves of whole units.
+    """A centred update of the scales, perhaps moves of whole units, and then Hamiltonian Monte Carlo.
 
     For the first layer, `inverse_mass_sqrt` is one dense matrix that all hidden units share; elsewhere it
     multiplies elementwise.
@@ -76,12 +86,14 @@ class Hamiltonian(eqx.Module):
     be reversible, `stride` must be odd and divide `leapfrogs`.
     """
 
+    name: ClassVar[str] = "collapsed HMC"
+
     inverse_mass_sqrt: Position
     leapfrogs: Any
     stride: Any = 1
 
     def unit_moves(self, target: Target) -> list[tuple[Move, Any, int]]:
-        """Each move of whole units that suits the model, how often it follows a trajectory, and its cost.
+        """Each move of whole units that suits the model, how often it precedes a trajectory, and its cost.
 
         They are for a network whose one output is integrated out.
         """
@@ -97,52 +109,71 @@ class Hamiltonian(eqx.Module):
 
     def cost(self, target: Target) -> int:
         """In evaluations of the likelihood or its gradient."""
-        return int(self.leapfrogs + 1 + sum(count * cost for _, count, cost in self.unit_moves(target)))
+        return int(self.leapfrogs + 2 + sum(count * cost for _, count, cost in self.unit_moves(target)))
 
-    def start(self, position: Position, log_likelihood: Array, key: PRNGKeyArray) -> State:
-        return State(position, log_likelihood)
+    def blank_info(self, position: Position) -> Info:
+        stats = {"energy": jnp.zeros(()), "n_steps": jnp.zeros((), int)}
+        return Info(jnp.zeros(()), jnp.zeros((), bool), position, stats)
+
+    def start(self, target: Target, position: Position, key: PRNGKeyArray) -> State:
+        """A transition does not read the evaluation that it is given, so that is left blank."""
+        return State(position, jax.tree.map(jnp.zeros_like, jax.eval_shape(target.evaluate, position)))
 
     def __call__(self, target: Target, state: State, step: Array, key: PRNGKeyArray) -> tuple[State, Info]:
-        momentum_key, uniform_key, rescale_key = jax.random.split(key, 3)
+        trajectory_key, rescale_key = jax.random.split(key)
+        start = rescale(target, state.position, rescale_key)
+        for kind, (move, count, _) in enumerate(self.unit_moves(target), 1):
+            start = _repeated(move, count, target, start, jax.random.fold_in(key, kind))
+        return self.trajectory(target, start, step, trajectory_key)
+
+    def velocity(self, momentum: Position) -> Position:
+        return jax.tree.map(lambda p, m: p @ m.T if m.ndim == 2 else p * m, momentum, self.inverse_mass_sqrt)
+
+    def whitened(self, gradient: Position) -> Position:
+        return jax.tree.map(lambda g, m: g @ m if m.ndim == 2 else g * m, gradient, self.inverse_mass_sqrt)
+
+    def trajectory(
+        self, target: Target, start: Position, step: Array, key: PRNGKeyArray
+    ) -> tuple[State, Info]:
+        momentum_key, uniform_key = jax.random.split(key)
         jitter, threshold = jax.random.uniform(uniform_key, (2,))
         # Mostly 0.6 to 1.3 times the tuned step, with some short ones that free a chain from a stiff spot.
         step = step * jnp.exp(jnp.interp(jitter, jnp.array([0, 0.1, 1]), jnp.array([-2.0, -0.5, 0.25])))
-        momentum, root = normal_like(momentum_key, state.position), self.inverse_mass_sqrt
+        momentum = normal_like(momentum_key, start)
 
         def drift(position: Position, momentum: Position) -> Position:
-            velocity = jax.tree.map(lambda p, m: p @ m.T if m.ndim == 2 else p * m, momentum, root)
-            return jax.tree.map(lambda q, v: q + step / 2 * v, position, velocity)
+            return jax.tree.map(lambda q, v: q + step / 2 * v, position, self.velocity(momentum))
 
         def leapfrog(index: Array, carry: tuple[Position, ...]) -> tuple[Position, ...]:
             position = drift(*carry[:2])
             is_middle = index % self.stride == self.stride // 2
             gradient = target.logdensity_grad(position, self.stride * is_middle)
-            kick = jax.tree.map(lambda g, m: g @ m if m.ndim == 2 else g * m, gradient, root)
-            momentum = jax.tree.map(lambda p, k: p + step * k, carry[1], kick)
+            momentum = jax.tree.map(lambda p, k: p + step * k, carry[1], self.whitened(gradient))
             return drift(position, momentum), momentum, gradient
 
-        def log_joint(state: State, momentum: Position) -> Array:
-            kinetic = 0.5 * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(momentum))
-            return state.log_likelihood + target.log_prior(state.position) - kinetic
+        def with_energy(point: tuple[Position, Position]) -> tuple[State, Array]:
+            position, momentum = point
+            kinetic, evaluation = jnp.sum(ravel_pytree(momentum)[0] ** 2) / 2, target.evaluate(position)
+            return State(position, evaluation), kinetic - evaluation.log_likelihood - target.log_prior(
+                position
+            )
 
-        first = (state.position, momentum, momentum)
-        position, last_momentum, gradient = jax.lax.fori_loop(0, self.leapfrogs, leapfrog, first)
-        proposal = State(position, target.evaluate(position).log_likelihood)
-        log_ratio = log_joint(proposal, last_momentum) - log_joint(state, momentum)
-        state, accepted = _metropolis(threshold, log_ratio, proposal, state)
-        state = state._replace(position=rescale(target, state.position, rescale_key))
-        for kind, (move, count, _) in enumerate(self.unit_moves(target), 1):
-            state = _repeated(move, count, target, state, jax.random.fold_in(key, 1000 * kind))
+        *end, gradient = jax.lax.fori_loop(0, self.leapfrogs, leapfrog, (start, momentum, momentum))
+        # A loop over the two ends has half as much to compile.
+        ends = jax.tree.map(lambda *pair: jnp.stack(pair), (start, momentum), tuple(end))
+        states, energies = jax.lax.map(with_energy, ends)
+        log_ratio = energies[0] - energies[1]
+        accepted = jnp.log(threshold) < log_ratio
+        state, energy = jax.tree.map(lambda pair: jnp.where(accepted, pair[1], pair[0]), (states, energies))
         gradient = jax.tree.map(lambda leaf: jnp.where(accepted, leaf, 0), gradient)
-        return state, Info(_acceptance(log_ratio), ~(log_ratio > -DIVERGENCE), gradient)
+        stats = {"energy": energy, "n_steps": self.leapfrogs}
+        return state, Info(_acceptance(log_ratio), ~(log_ratio > -DIVERGENCE), gradient, stats)
 
 
-def _repeated(move: Move, count: Array, target: Target, state: State, key: PRNGKeyArray) -> State:
-    def once(index: Array, state: State) -> State:
-        position = move(target, state.position, jax.random.fold_in(key, index))
-        return State(position, target.evaluate(position).log_likelihood)
-
-    return jax.lax.fori_loop(0, count, once, state)
+def _repeated(move: Move, count: Array, target: Target, position: Position, key: PRNGKeyArray) -> Position:
+    return jax.lax.fori_loop(
+        0, count, lambda index, at: move(target, at, jax.random.fold_in(key, index)), position
+    )
 
 
 def rescale(target: Target, position: Position, key: PRNGKeyArray) -> Position:
@@ -195,8 +226,3 @@ def normal_like(key: PRNGKeyArray, tree: Any) -> Any:
 
 def _acceptance(log_ratio: Array) -> Array:
     return jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0.0)))
-
-
-def _metropolis(uniform: Array, log_ratio: Array, proposal: State, state: State) -> tuple[State, Array]:
-    accepted = jnp.log(uniform) < log_ratio
-    return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), accepted

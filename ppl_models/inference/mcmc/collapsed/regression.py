@@ -30,41 +30,56 @@ def regress(features: Float[Array, "features rows"], y: Array, precision: Array)
     return _factorised(_products(features, y), precision)
 
 
-def gradient(features: Array, y: Array, precision: Array, det_weight: Array | float) -> tuple[Array, ...]:
-    """Of the log-likelihood by the arguments of `regress`, with the log determinant's part weighted."""
+def value_and_gradient(
+    features: Array, y: Array, precision: Array, det_weight: Array | float, *, is_precise: bool
+) -> tuple[Array, ...]:
+    """The log-likelihood, which is rough unless it `is_precise`, and its gradient.
+
+    That is by the features, by the precisions, and by the logarithm of a factor on each row. The log
+    determinant's part of it is multiplied by `det_weight`.
+    """
+    dtype = features.dtype
     products = jax.lax.cond(
-        jnp.sum(jnp.sum(features**2, axis=1) / precision) < _SINGLE_PRECISION_TRACE,
-        lambda: _products(features, y.astype(features.dtype)).astype(y.dtype),
-        lambda: _products(features, y),
+        not is_precise and jnp.sum(jnp.sum(features**2, axis=1) / precision) < _SINGLE_PRECISION_TRACE,
+        lambda: _products(features, y).astype(float),
+        lambda: _products(features, y.astype(float)),
     )
     regression = _factorised(products, precision)
     mean = regression.draw(0.0)
 
-    def rounded(value: Array) -> Array:
-        return value.astype(features.dtype)
+    def of_determinant() -> tuple[Array, ...]:
+        root = solve_triangular(regression.cholesky, jnp.eye(len(precision)), lower=True).astype(dtype)
+        covariance = jnp.asarray(det_weight, dtype) * (root.T @ root)
+        spread = covariance @ features
+        return spread, det_weight - precision * jnp.diag(covariance), jnp.sum(spread * features, axis=0)
 
-    def of_determinant() -> tuple[Array, Array]:
-        root = solve_triangular(regression.cholesky, jnp.eye(len(precision)), lower=True)
-        covariance = root.T @ root
-        return rounded(det_weight * covariance) @ features, det_weight * (
-            1 - precision * jnp.diag(covariance)
-        )
+    def nothing() -> tuple[Array, ...]:
+        return jnp.zeros_like(features), jnp.zeros_like(precision), jnp.zeros_like(y)
 
-    spread, determined = jax.lax.cond(
-        det_weight > 0, of_determinant, lambda: (jnp.zeros_like(features), jnp.zeros_like(precision))
-    )
-    residual = y - rounded(mean) @ features
+    spread, determined, leverage = jax.lax.cond(det_weight > 0, of_determinant, nothing)
+    residual = y - mean.astype(dtype) @ features
+    by_features = mean.astype(dtype)[:, None] * residual - spread
     return (
-        rounded(mean)[:, None] * rounded(residual) - spread,
-        -residual,
+        regression.log_likelihood,
+        by_features,
         (determined / precision - mean**2) / 2,
+        -(residual**2 + leverage),
     )
 
 
+@jax.custom_jvp
 def _products(features: Array, y: Array) -> Array:
     """The Gram matrix of the features and `y`, in the precision of `y`."""
     joined = jnp.concatenate([features.astype(y.dtype), y[None]])
     return joined @ joined.T
+
+
+@_products.defjvp
+def _products_jvp(arguments: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    """By symmetry, one product does for two."""
+    joined, change = (jnp.concatenate([features, y[None]]) for features, y in (arguments, changes))
+    half = change @ joined.T
+    return _products(*arguments), half + half.T
 
 
 def _factorised(products: Array, precision: Array) -> Regression:

@@ -10,13 +10,15 @@ from ppl_models.inference.mcmc.collapsed.target import DF, Tails, Target
 _DF_STEPS, _DF_STEP_SIZE = 4, 0.8  # on a log scale, where the posterior's sd is about 0.3 to 1
 
 
-def redraw(target: Target, residuals: Array, key: PRNGKeyArray) -> Tails:
-    """Given targets × rows of `residuals` in units of the noise's scale.
+def redraw(target: Target, sites: dict[str, Array], key: PRNGKeyArray) -> Tails:
+    """Given all of the model's `sites`.
 
     The degrees of freedom move with the precisions integrated out, since given those they hardly could.
     """
     assert target.tails is not None
-    (df_key, precision_key), squares, df = jax.random.split(key), residuals**2, target.tails.df
+    model, x = target.architecture, target.x
+    residuals = (target.y.reshape(len(x), -1) - model.outputs(sites, x)) / model.noise_at(sites, x)
+    (df_key, precision_key), squares, df = jax.random.split(key), residuals.T**2, target.tails.df
     if DF not in target.fixed:
         df = _moved_df(target, squares, df, df_key)
     return Tails(df, _gamma(precision_key, (df + 1) / 2, squares.shape) * 2 / (df + squares))

@@ -5,7 +5,9 @@ likelihood is known, and after the rest has been sampled its weights can be draw
 such as a logit or a log rate, is sampled with the hidden layers.
 """
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -26,7 +28,6 @@ DF = "likelihood_df"
 
 # With less noise than this, relative to the target's sd, float32 residuals are too coarse to steer by.
 _SINGLE_PRECISION_NOISE = 1e-3
-_FEW_ROWS = 64  # So small a table is padded, which costs little and saves compiling again for another size.
 
 
 class Position(NamedTuple):
@@ -63,14 +64,14 @@ class Evaluation(NamedTuple):
 
 
 class _Design(NamedTuple):
-    """A regression for each target, whose rows are multiplied by their `weights` to make the noise one.
+    """A regression for each target, whose rows are multiplied by their weights to make the noise one.
 
     `features` end with a row of ones. `rest` is the part of the log-likelihood that the regressions lack.
     """
 
     features: Array
     precision: Array
-    weights: Array
+    log_weights: Array
     rest: Array
     head: Array | None
 
@@ -78,8 +79,9 @@ class _Design(NamedTuple):
 class Target(eqx.Module):
     """A model and its data. Fixed scales are arrays here, so that other values need no new compilation.
 
-    A small table is filled up with rows that are not `live`, and the probes with repeats. `regressed` marks,
-    as targets × rows, the values that are in a regression. `moved` names the scales of a `Position`.
+    The table is filled up with rows that are not `live`, so that others of about its size need none either.
+    `regressed` marks, as targets × rows, the values that are in a regression. `moved` names the scales of a
+    `Position`.
     """
 
     architecture: HasLayers = eqx.field(static=True)
@@ -90,13 +92,12 @@ class Target(eqx.Module):
     y: Any
     live: Any
     regressed: Any
-    probes: Any
     tails: Tails | None
 
     @classmethod
     def of(cls, model: HasLayers, data: Data) -> Self:
         least_noise = data.x[:, -1].min() if model.known_noise else np.min(model.noise or model.noise_floor)
-        x, y, live = filled_up(data.x, data.y, bucket(rows) if (rows := len(data.y)) <= _FEW_ROWS else rows)
+        x, y, live = filled_up(data.x, data.y, bucket(len(data.y)))
         regressed, tails = np.zeros((0, len(y))), None
         if regressed_outputs(model):
             regressed = (model.family.gaussian_values(y.reshape(len(y), -1), model.offset) * live[:, None]).T
@@ -113,9 +114,8 @@ class Target(eqx.Module):
             fixed={name: np.asarray(value) for name, value in model.fixed_scales().items()},
             x=x.astype(float),
             y=y,
-            live=live.astype(float),
-            regressed=regressed.astype(float),
-            probes=np.resize(data.probes.x, (bucket(len(data.probes.x)), x.shape[1])).astype(float),
+            live=live,
+            regressed=regressed.astype(np.float32),
             tails=tails,
         )
 
@@ -169,7 +169,8 @@ class Target(eqx.Module):
         The last hidden layer may be of any width. Its units come after the other features, and all are scaled
         to make the noise and the prior's precision one.
         """
-        features, precision, (weight,), *_ = self._design(position, self.x)
+        features, precision, (log_weight,), *_ = self._design(position, self.x)
+        weight = jnp.exp(log_weight) * self.regressed[0]
         others = len(precision) - self.architecture.width
         always, units = features[-others:] / jnp.sqrt(precision[-others:, None]), features[:-others]
         joined = jnp.concatenate([always, units / jnp.sqrt(precision[0]), self.y[None]]) * weight
@@ -182,22 +183,11 @@ class Target(eqx.Module):
         exactness: leapfrog is reversible and keeps volume under any gradient, and the Metropolis test is all
         in float64.
         """
-        x = self.x.astype(self.gradient_dtype)
-        design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
+        return self._with_gradient(position, det_weight, is_precise=False)[1]
 
-        def of_target(weight: Array, y: Array) -> tuple[Array, ...]:
-            rounded = weight.astype(x.dtype)
-            by_features, by_y, by_precision = regression.gradient(
-                design.features * rounded, y * weight, design.precision, det_weight
-            )
-            by_weight = jnp.sum(by_features * design.features, axis=0) + by_y * y
-            return by_features * rounded, by_precision, by_weight
-
-        slopes = jax.tree.map(jnp.zeros_like, design)._replace(rest=jnp.ones_like(design.rest))
-        if len(self.regressed):
-            by_features, by_precision, by_weights = self._for_each_target(of_target, design)
-            slopes = _Design(by_features.sum(axis=0), by_precision.sum(axis=0), by_weights, *slopes[3:])
-        return jax.tree.map(jnp.add, pull_back(slopes)[0], jax.grad(self.log_prior)(position))
+    def logdensity_and_grad(self, position: Position) -> tuple[Array, Position]:
+        """For a kernel that needs both at every step. The Gram matrix is always in float64."""
+        return self._with_gradient(position, 1.0, is_precise=True)
 
     def complete(self, position: Position, evaluation: Evaluation, key: Array) -> dict[str, Array]:
         """All of the model's sites, with the weights that were integrated out drawn exactly."""
@@ -206,6 +196,26 @@ class Target(eqx.Module):
             normals = jax.random.normal(key, found.whitened_mean.shape, jnp.float32)
             rows.insert(0, jax.vmap(Regression.draw)(found, normals) / self._output_sd(scales))
         return scales | self._weight_sites((*position.layers, jnp.concatenate(rows)))
+
+    def _with_gradient(
+        self, position: Position, det_weight: Array | float, *, is_precise: bool
+    ) -> tuple[Array, Position]:
+        x = self.x.astype(self.gradient_dtype)
+        design, pull_back = jax.vjp(lambda position: self._design(position, x), position)
+
+        def of_target(weight: Array, y: Array) -> tuple[Array, ...]:
+            value, by_features, *by_others = regression.value_and_gradient(
+                design.features * weight, y * weight, design.precision, det_weight, is_precise=is_precise
+            )
+            return value, by_features * weight, *by_others
+
+        value, by_prior = jax.value_and_grad(self.log_prior)(position)
+        slopes = jax.tree.map(jnp.zeros_like, design)._replace(rest=jnp.ones_like(design.rest))
+        if len(self.regressed):
+            values, by_features, by_precision, by_weights = self._for_each_target(of_target, design)
+            slopes = _Design(reduce(jnp.add, by_features), by_precision.sum(axis=0), by_weights, *slopes[3:])
+            value += values.sum()
+        return value + design.rest, jax.tree.map(jnp.add, pull_back(slopes)[0], by_prior)
 
     @property
     def _targets(self) -> Array:
@@ -222,14 +232,12 @@ class Target(eqx.Module):
             found = regression.regress(features * weight, y * weight, output_sd**-2)
             return found.draw(normals) / output_sd, jnp.log(jnp.diag(found.cholesky) * output_sd).sum()
 
-        rows, log_dets = jax.vmap(raw)(head, weights, pseudo[0].T)
+        rows, log_dets = _for_each(raw, head, weights, pseudo[0].T)
         return rows, jnp.sum(head**2 - rows**2) / 2 - log_dets.sum()
 
     def _for_each_target(self, function: Callable[[Array, Array], Any], design: _Design) -> Any:
-        """One at a time, since a vectorised `cond` would take both its branches."""
-        if len(self.regressed) == 1:
-            return jax.tree.map(lambda leaf: leaf[None], function(design.weights[0], self._targets[0]))
-        return jax.lax.map(lambda pair: function(*pair), (design.weights, self._targets))
+        weights = jnp.exp(design.log_weights) * self.regressed
+        return _for_each(function, weights, self._targets.astype(weights.dtype))
 
     def _weight_sites(self, layers: tuple[Array, ...]) -> dict[str, Array]:
         return self.architecture.weight_sites([(layer[:, :-1], layer[:, -1]) for layer in layers])
@@ -246,15 +254,23 @@ class Target(eqx.Module):
         features = network.features(inputs) if model.depth else model.correlated(inputs.T)
         features = jnp.concatenate([features, jnp.ones((1, len(x)), x.dtype)])
 
-        weights, rest = jnp.zeros(self.regressed.shape), jnp.zeros(())
+        log_weights, rest = jnp.zeros(self.regressed.shape, x.dtype), jnp.zeros((), x.dtype)
+        rounded = {name: jnp.asarray(value, x.dtype) for name, value in scales.items()}
         if len(self.regressed):
-            weights = (
-                jnp.sqrt(self.tails.precisions if self.tails else 1.0) / model.noise_at(scales, self.x).T
-            )
-            rest = jnp.sum(self.regressed * (jnp.log(weights) - np.log(2 * np.pi) / 2))
+            precisions = jnp.asarray(self.tails.precisions if self.tails else 1.0, x.dtype)
+            log_weights = jnp.log(jnp.sqrt(precisions) / model.noise_at(rounded, x).T)
+            rest = jnp.sum(self.regressed * (log_weights - math.log(2 * math.pi) / 2))
         if (head := position.head) is not None:
             # Where each regression hits its target, the likelihood is the head's part plus the sum above.
             head, change = self._raw_head(head, features, scales)
-            outputs = jnp.concatenate([self._targets, (head * output_sd).astype(x.dtype) @ features])
-            rest = model.observe(outputs.T, scales, self.x).log_prob(self.y) @ self.live + change
-        return _Design(features, output_sd**-2, weights * self.regressed, rest, head)
+            sampled = (head * output_sd).astype(x.dtype) @ features
+            outputs = jnp.concatenate([self._targets.astype(x.dtype), sampled])
+            rest = model.observe(outputs.T, rounded, x).log_prob(self.y) @ self.live + change
+        return _Design(features, output_sd**-2, log_weights, rest, head)
+
+
+def _for_each(function: Callable[..., Any], *arrays: Array) -> Any:
+    """One row at a time: a vectorised `cond` takes both its branches, and batched products are slow."""
+    if len(arrays[0]) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*(array[0] for array in arrays)))
+    return jax.lax.map(lambda rows: function(*rows), arrays)

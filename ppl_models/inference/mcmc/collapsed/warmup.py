@@ -1,6 +1,7 @@
 """Choosing a kernel and tuning it. Nothing drawn here is kept, and nothing adapts afterwards."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ _HEAD_ACCEPTANCE = 0.88
 _DRAWS = 1000  # about as many as a chain takes to converge
 _MOST_LEAPFROGS = 80  # Longer trajectories decorrelate more, but leave fewer transitions in the budget.
 _STRIDE, _STRIDING_LEAPFROGS = 3, 20  # A stride of 5 cost a fifth of the acceptances on yacht, and 3 none.
+_TRIES, _OFF_AIM = 3, 0.05  # A stretch whose acceptance is further off moved the step size by over a third.
 _SCALE_BOOST = 2.0  # The step is set by the stiffest few weights, so a scale can afford to move further.
 
 
@@ -35,13 +37,13 @@ def warm_up(chains: Ensemble, allowance: int, negligible: float) -> int:
     has_only_hidden_weights = not chains.target.moved and chains.positions[0].head is None
     may_use_pcn = isinstance(chains.kernel, CrankNicolson) and has_only_hidden_weights
     if not may_use_pcn or (step_size := _tune_crank_nicolson(chains, limit)) < _LEAST_PCN_STEP:
-        _tune_hamiltonian(chains, limit)
+        tune_hamiltonian(chains, limit)
         return 1
 
     # A weight forgets its value in about 8/step_size² transitions, and the function in about 1/step_size².
     thinning = math.ceil(0.5 / step_size**2)
     is_slow = _DRAWS * thinning > negligible and chains.evaluations < limit
-    if is_slow and _tune_hamiltonian(chains, limit) < thinning:
+    if is_slow and tune_hamiltonian(chains, limit) < thinning:
         return 1
     chains.kernel, chains.step_sizes = CrankNicolson(), np.full(1, step_size)
     return thinning
@@ -52,7 +54,7 @@ def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
     chains.step_sizes = np.full(1, 0.5)
     gains, step_size = chains.resume("tuning Crank–Nicolson", (GrowingList([0.1, 0.05, 0.02, 0.01]), 0.5))
     while gains:
-        draws, _ = chains.advance(12, gains.pop(0), _PCN_ACCEPTANCE)
+        draws = chains.advance(12, gains.pop(0), _PCN_ACCEPTANCE)
         step_size = min(_geometric_mean(draws.stats["step_size"]), 1.0)
         if step_size < _LEAST_PCN_STEP / 2 or chains.evaluations >= limit:
             gains.clear()
@@ -60,11 +62,19 @@ def _tune_crank_nicolson(chains: Ensemble, limit: int) -> float:
     return step_size
 
 
-def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
+def tune_hamiltonian(
+    chains: Ensemble,
+    limit: int,
+    kernel_type: Callable[..., Hamiltonian] = Hamiltonian,
+    aim: float | None = None,
+    leapfrogs: int | None = None,
+    most_stretches: float = np.inf,
+) -> float:
     """Short trajectories first, while the chains fall into the posterior; then until they stop climbing.
 
-    Returns the leapfrogs that a trajectory would take if nothing limited them. Here and below, `root` is the
-    square root of the inverse mass matrix.
+    It ends by `limit` evaluations or `most_stretches`. The acceptance rate to `aim` for and the `leapfrogs`
+    are chosen unless they are given. Returns the leapfrogs that a trajectory would take if nothing limited
+    them. Here and below, `root` is the square root of the inverse mass matrix.
     """
     if isinstance(chains.kernel, Hamiltonian):
         root, schedule = chains.kernel.inverse_mass_sqrt.with_scales(chains.target.moved), [20]
@@ -72,25 +82,36 @@ def _tune_hamiltonian(chains: Ensemble, limit: int) -> float:
         root, schedule = _first_root(chains.positions[0]), [5, 10, 20, 30, 30]
         chains.step_sizes = np.full(1, 0.01)
 
-    aim = _HMC_ACCEPTANCE if root.head is None else _HEAD_ACCEPTANCE
+    aim = aim or (_HMC_ACCEPTANCE if root.head is None else _HEAD_ACCEPTANCE)
     most = int(np.clip((limit - chains.evaluations) // 100, 2, _MOST_LEAPFROGS))
+
+    def kernel(root: Position, most: int, count: int | None = None) -> Hamiltonian:
+        if count is None:
+            count = int(np.clip(np.ceil(_leapfrogs_to_cross_prior(root, chains.step_sizes)), 2, most))
+            count += -count % _STRIDE * (count >= _STRIDING_LEAPFROGS)
+        stride = _STRIDE if count >= _STRIDING_LEAPFROGS and not count % _STRIDE else 1
+        return kernel_type(root, np.int64(count), np.int64(stride))
+
     root, lp, is_over = chains.resume("tuning HMC", (root, GrowingList(), False))
     while not is_over:
-        leapfrogs = schedule[len(lp)] if len(lp) < len(schedule) else 40
-        chains.kernel = _kernel(root, chains.step_sizes, min(leapfrogs, most))
-        draws, gradients = chains.advance(1, 0.5, aim)
-        root, stiffening = _estimate_root(root, gradients)
+        chains.kernel = kernel(root, min(schedule[len(lp)] if len(lp) < len(schedule) else 40, most))
+        draws = chains.advance(1, 0.5, aim)
+        root, stiffening = _estimate_root(root, draws.gradient)
         chains.step_sizes = np.exp(np.log(draws.stats["step_size"][:, -10:]).mean(axis=1)) / stiffening
         lp.append(draws.stats["lp"])
-        is_over = chains.evaluations >= limit or (len(lp) >= len(schedule) and _settled(np.hstack(lp[-3:])))
+        is_over = chains.evaluations >= limit or len(lp) + 1 >= most_stretches
+        is_over |= len(lp) >= len(schedule) and _settled(np.hstack(lp[-3:]))
         chains.save((root, lp, is_over))
 
     chains.step_sizes = np.full(1, _geometric_mean(chains.step_sizes))
-    for _ in chains.remaining("tuning HMC's step size", 1):
-        chains.kernel = _kernel(root, chains.step_sizes, most)
-        draws, _ = chains.advance(1, 0.25, aim)
-        chains.step_sizes = np.full(1, _geometric_mean(draws.stats["step_size"][:, 5:]))
-    chains.kernel = _kernel(root, chains.step_sizes, most)
+    tries = chains.resume("tuning HMC's step size", _TRIES)
+    while tries:
+        chains.kernel = kernel(root, most, leapfrogs)
+        stats = chains.advance(1, 0.25, aim).stats
+        chains.step_sizes = np.full(1, _geometric_mean(stats["step_size"][:, 5:]))
+        is_tuned = abs(np.mean(stats["acceptance_rate"]) - aim) < _OFF_AIM or chains.evaluations >= limit
+        chains.save(tries := 0 if is_tuned else tries - 1)
+    chains.kernel = kernel(root, most, leapfrogs)
     return _leapfrogs_to_cross_prior(root, chains.step_sizes)
 
 
@@ -153,12 +174,6 @@ def _leapfrogs_to_cross_prior(root: Position, step_sizes: np.ndarray) -> float:
     lengths = [np.linalg.norm(leaf, axis=0) if leaf.ndim == 2 else leaf for leaf in root.layers]
     typical = _geometric_mean(np.hstack(lengths)) if lengths else 1.0
     return 1.5 / (typical * _geometric_mean(step_sizes))
-
-
-def _kernel(root: Position, step_sizes: np.ndarray, most: int) -> Hamiltonian:
-    leapfrogs = np.int64(np.clip(np.ceil(_leapfrogs_to_cross_prior(root, step_sizes)), 2, most))
-    stride = np.int64(_STRIDE if leapfrogs >= _STRIDING_LEAPFROGS else 1)
-    return Hamiltonian(root, -(-leapfrogs // stride) * stride, stride)
 
 
 def _geometric_mean(values: np.ndarray) -> float:

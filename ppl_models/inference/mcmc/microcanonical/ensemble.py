@@ -23,6 +23,7 @@ from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.models.flat import Vector
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 
 _ACCEPTANCE = 0.75  # that warm-up aims for; a higher one takes shorter steps, and diverges less
 _MOST_LEAPFROGS = 40  # Longer trajectories decorrelate more, but leave fewer transitions in the budget.
@@ -151,4 +152,4 @@ def _stretch(
         last, step_size, info = jax.lax.fori_loop(0, thinning, transition, (*carry, blank))
         return (last, step_size), (last, info, step_size)
 
-    return jax.lax.scan(draw, (vector, tuning.step_size), jax.random.split(jax.random.key(seed), STRETCH))[1]
+    return jax.lax.scan(draw, (vector, tuning.step_size), jax.random.split(quick_key(seed), STRETCH))[1]

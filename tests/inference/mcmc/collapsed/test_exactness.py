@@ -1,6 +1,7 @@
 """If data are drawn from the model, an exact sampler's draws are distributed as the true parameters are."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import jax
@@ -28,6 +29,7 @@ from ppl_models.inference.mcmc.collapsed.ensemble import _stretch
 from ppl_models.inference.mcmc.collapsed.exchange import exchange, mirror
 from ppl_models.inference.mcmc.collapsed.kernels import CrankNicolson, Hamiltonian
 from ppl_models.inference.mcmc.collapsed.target import Position, Tails, Target
+from ppl_models.inference.mcmc.collapsed.trajectories import Isokinetic, NoUTurn
 from ppl_models.models.capabilities import whitened_outputs
 from ppl_models.models.settings import ModelSettings
 from ppl_models.predictors.weight_draws import WeightDraws
@@ -35,7 +37,9 @@ from ppl_models.predictors.weight_draws import WeightDraws
 X = np.random.default_rng(0).normal(size=(8, 2))
 
 
-@pytest.mark.parametrize("kernel_name", [slow("pCN"), slow("HMC"), "HMC in strides"])
+@pytest.mark.parametrize(
+    "kernel_name", [slow("pCN"), slow("HMC"), "HMC in strides", slow("NUTS"), slow("MCLMC")]
+)
 def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kernel_name, float64):
     """Geweke's (2004) test, on the scales, the weights' size and the fit to the data."""
     scales = FIXED if kernel_name == "pCN" else {"noise_floor": 0.2}
@@ -54,8 +58,11 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
         root = jax.tree.map(lambda _: jnp.ones(()), position)
         root = root._replace(layers=(jnp.tril(jnp.full((3, 3), 0.7)), root.layers[1]))
         leapfrogs = (4,) if kernel_name == "HMC" else (6, 3)
-        kernel = CrankNicolson() if kernel_name == "pCN" else Hamiltonian(root, *leapfrogs)
-        start = kernel.start(position, target.evaluate(position).log_likelihood, start_key)
+        kernel_type = {"NUTS": partial(NoUTurn, max_tree_depth=3), "MCLMC": Isokinetic}.get(
+            kernel_name, Hamiltonian
+        )
+        kernel = CrankNicolson() if kernel_name == "pCN" else kernel_type(root, *leapfrogs)
+        start = kernel.start(target, position, start_key)._replace(evaluation=target.evaluate(position))
         end, acceptance = jax.lax.scan(
             lambda state, key: ((moved := kernel(target, state, 0.3, key))[0], moved[1].acceptance),
             start,
@@ -64,7 +71,9 @@ def test_transitions_from_the_truth_leave_the_joint_distribution_unchanged(kerne
 
         def statistics(state):
             sizes = [jnp.mean(layer**2, axis=0) for layer in state.position.layers]
-            return jnp.hstack([state.log_likelihood, *sizes, *jax.tree.leaves(state.position.scales)])
+            return jnp.hstack(
+                [state.evaluation.log_likelihood, *sizes, *jax.tree.leaves(state.position.scales)]
+            )
 
         return statistics(end) - statistics(start), acceptance.mean()
 
@@ -152,7 +161,7 @@ def test_a_stretch_from_the_truth_leaves_the_default_models_joint_distribution_u
             df = sites["likelihood_df"]
             tails = Tails(df, rng.gamma((df + 1) / 2, 2 / (df + squares)))
         kernel = Hamiltonian(jax.tree.map(lambda _: np.ones(()), position), np.int64(3))
-        drawn = stretch(target, kernel, 1, 0.0, 0.0, position, tails, 0.25, index)[-1][0]
+        drawn = stretch(target, kernel, 1, 0.0, 0.0, position, tails, 0.25, index)[-1]
         ends = {name: values[-1] for name, values in drawn.sites.items()}
         changes.append(
             [statistics(model, ends) - statistics(model, sites), drawn.stats["acceptance_rate"].mean()]
@@ -216,7 +225,9 @@ def test_auto_agrees_with_a_long_nuts_run_of_the_same_numpyro_function(likelihoo
     y = np.asarray(model.observe(model.outputs(sites, x), sites, x).sample(jax.random.key(2)))
     data = Data(x, y * (1 if y.dtype.kind == "i" else np.float64(1)), Probes(x[:6], np.repeat("at_data", 6)))
     ours = auto.fit(model, data, jax.random.key(0), auto.AutoSettings(draws=3000))
-    theirs = nuts.fit(model, data, jax.random.key(0), nuts.NUTSSettings(draws=3000, target_accept=0.95))
+    theirs = nuts.fit(
+        model, data, jax.random.key(0), nuts.NUTSSettings(collapse=False, draws=3000, target_accept=0.95)
+    )
     functions = [posterior.draws_at(x[:6]) for posterior in (ours, theirs)]
     assert_same_mean(*functions)
     assert_same_mean(*(np.abs(f - functions[1].mean(axis=(0, 1))) for f in functions))

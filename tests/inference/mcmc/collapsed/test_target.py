@@ -85,3 +85,14 @@ def test_the_closed_form_is_the_gradient_of_the_log_density(problem, no_tf32):
         ravel_pytree(jax.jit(Target.logdensity_grad)(target, position))[0],
     )
     np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_the_value_that_comes_with_a_gradient_is_the_log_density(problem, no_tf32):
+    *_, target, rng = problem
+    rounded, exact = jax.jit(
+        lambda at: (
+            target.logdensity_and_grad(at)[0],
+            target.log_prior(at) + target.evaluate(at).log_likelihood,
+        )
+    )(target.start(rng))
+    assert float(rounded) == pytest.approx(float(exact), rel=1e-5, abs=1e-3)

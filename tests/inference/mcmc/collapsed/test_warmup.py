@@ -35,7 +35,7 @@ def test_the_choice_of_kernel_follows_their_costs(step, leapfrogs, negligible, t
         target=SimpleNamespace(moved=()),
     )
     monkeypatch.setattr(warmup, "_tune_crank_nicolson", lambda *_: step)
-    monkeypatch.setattr(warmup, "_tune_hamiltonian", lambda *_: setattr(chains, "kernel", "HMC") or leapfrogs)
+    monkeypatch.setattr(warmup, "tune_hamiltonian", lambda *_: setattr(chains, "kernel", "HMC") or leapfrogs)
     assert warmup.warm_up(chains, 1000, negligible) == thinning
     assert isinstance(chains.kernel, kernel)
 
