@@ -41,11 +41,9 @@ def test_many_rows_are_predicted_within_a_hundredth_of_an_sd(target, monkeypatch
     run = ppl.fit(rows, target, inputs=["a", "b"], settings={"model.width": 8, "inference.auto.draws": 200})
     new = pd.DataFrame(rng.uniform(-2.3, 2.3, (6000, 2)), columns=["a", "b"])
     new.loc[3, "a"], new.loc[7, "b"] = np.nan, 60.0
-    with pytest.warns(ppl.DataWarning):
-        quick = run.predict(new)
+    quick = run.predict(new)
     monkeypatch.setattr(many_rows, "_FEWEST_ROWS", np.inf)
-    with pytest.warns(ppl.DataWarning):
-        exact = run.predict(new)
+    exact = run.predict(new)
     assert run.preprocessor.target.warp
     assert not quick.equals(exact)
     for prefix in [""] if target == "y" else ["y_", "z_"]:

@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import matplotlib.pyplot as plt
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -30,14 +31,16 @@ def render(comparison: Measurements) -> str:
     process = comparison.latent_tasks
     on_line = predicting_runs(comparison)
     others = {name: run for name, run in comparison.ranked() if name not in on_line}
-    images = {
-        "ranking": _embed(plot_ranking(comparison)),
-        "slice": _embed(plot_slice(comparison) if process or (on_line and line) else None),
-        "probes": _embed(plot_probes(comparison, others) if others else None),
-        "calibration": _embed(plot_calibration(comparison)),
-        "traces": _embed(plot_traces(reference) if reference.predictor.is_markov else None),
-        "progress": _embed(plot_progress(comparison)),
-    }
+    with ThreadPoolExecutor(1) as pool:  # It packs one picture while the next is drawn.
+        pending = {
+            "ranking": _embed(plot_ranking(comparison), pool),
+            "slice": _embed(plot_slice(comparison) if process or (on_line and line) else None, pool),
+            "probes": _embed(plot_probes(comparison, others) if others else None, pool),
+            "calibration": _embed(plot_calibration(comparison), pool),
+            "traces": _embed(plot_traces(reference) if reference.predictor.is_markov else None, pool),
+            "progress": _embed(plot_progress(comparison), pool),
+        }
+    images = {name: image and image.result() for name, image in pending.items()}
     environment = Environment(
         loader=PackageLoader("ppl_models.audits.report", "."),
         autoescape=True,
@@ -64,15 +67,20 @@ def render(comparison: Measurements) -> str:
     )
 
 
-def _embed(figure: Figure | None) -> dict[str, object] | None:
+def _embed(figure: Figure | None, pool: ThreadPoolExecutor) -> Future[dict[str, object]] | None:
     """Its address, and a width in pixels at which its text is about as large as the page's."""
     if figure is None:
         return None
-    drawn, packed = io.BytesIO(), io.BytesIO()
+    drawn = io.BytesIO()
     with house_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page's own text still shows such names.
         figure.savefig(drawn, format="png", dpi=150, pil_kwargs={"compress_level": 0})
     plt.close(figure)
+    return pool.submit(_packed, drawn, round(100 * figure.get_figwidth()))
+
+
+def _packed(drawn: io.BytesIO, width: int) -> dict[str, object]:
+    packed = io.BytesIO()
     Image.open(drawn).convert("RGB").quantize().save(packed, "png")  # A palette takes a third of the space.
     address = "data:image/png;base64," + base64.b64encode(packed.getvalue()).decode()
-    return {"address": address, "width": round(100 * figure.get_figwidth())}
+    return {"address": address, "width": width}

@@ -1,5 +1,6 @@
 """Collapsed chains whose length is a count of draws, as for `nuts` and `hmc`."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import TypeGuard
@@ -10,7 +11,6 @@ from pydantic import Field
 
 from ppl_models.budget import Budget
 from ppl_models.checkpoints import GrowingList
-from ppl_models.diagnostics.convergence import Mixing, probe_mixing, r_hat_limit
 from ppl_models.inference.backend import Data
 from ppl_models.inference.mcmc.chains import chain_pool, join_draws
 from ppl_models.inference.mcmc.collapsed.budget import collapses
@@ -18,13 +18,13 @@ from ppl_models.inference.mcmc.collapsed.ensemble import Ensemble
 from ppl_models.inference.mcmc.collapsed.kernels import Hamiltonian
 from ppl_models.inference.mcmc.collapsed.warmup import tune_hamiltonian
 from ppl_models.inference.mcmc.hamiltonian import ChainSettings
-from ppl_models.inference.mcmc.sampling import STRETCH, Draws
+from ppl_models.inference.mcmc.sampling import STRETCH, Draws, Sampling, SamplingSettings
 from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
 from ppl_models.settings import Settings
 
-_CHECKS = (150, 200, 275, 375, 500, 700)  # draws in each chain; a check takes as long as some tens of them
+_PATIENCE = 3  # Chains whose draws were not set may take so many times the default, thinned to that.
 
 
 class Collapsible(Settings):
@@ -55,25 +55,26 @@ def run_collapsed(
     kernel_type: Callable[..., Hamiltonian],
     leapfrogs: int | None = None,
 ) -> WeightDraws:
-    """Warm-up ends once the chains have settled. So do the draws, unless the user gave their number."""
-
-    def is_enough(stretches: list[Draws]) -> bool:
-        if (count := STRETCH * len(stretches)) not in _CHECKS or "draws" in settings.model_fields_set:
-            return count >= settings.draws
-        f = join_draws([stretch[1] for stretch in stretches])
-        return Mixing.of(probe_mixing(f), r_hat_limit(f[0, 0].size, len(f))).converged
-
+    """Warm-up ends once the chains have settled. Unless the user set the draws, they go on as `auto`'s do."""
+    count, most = math.ceil(settings.draws / STRETCH), settings.warmup / STRETCH
     with chain_pool(settings.chains, title, None) as pool:
         chains = Ensemble(model, data, key, pool)
-        tune_hamiltonian(
-            chains, sys.maxsize, kernel_type, settings.target_accept, leapfrogs, settings.warmup / STRETCH
-        )
-        stretches = chains.resume("sampling", GrowingList())
-        while not is_enough(stretches):
-            chains.note = f"{STRETCH * len(stretches)} draws"
-            stretches.append(chains.draw(1))
-            chains.save(stretches)
-    drawn = join_draws([Draws(*stretch) for stretch in stretches])
-    sites, f, stats = jax.tree.map(lambda leaf: leaf[:, : settings.draws], drawn)
-    info = settings.info() | {"sampler": chains.kernel.name} | Budget("draws", f.shape[1]).as_info()
-    return WeightDraws(model=model, sites=sites, stats=stats, info=info)
+        tune_hamiltonian(chains, sys.maxsize, kernel_type, settings.target_accept, leapfrogs, most)
+        if "draws" in settings.model_fields_set:
+            drawn, used = _first_draws(chains, count, settings.draws), settings.draws
+        else:
+            cap = chains.evaluations + _PATIENCE * count * chains.cost(1)
+            (sampling := Sampling(chains, 1, SamplingSettings(chains=settings.chains), cap)).run(cap)
+            drawn = sampling.draws
+            used = drawn.f.shape[1] * sampling.thinning
+    info = settings.info() | {"sampler": chains.kernel.name} | Budget("draws", used).as_info()
+    return WeightDraws(model=model, sites=drawn.sites, stats=drawn.stats, info=info)
+
+
+def _first_draws(chains: Ensemble, stretches: int, draws: int) -> Draws:
+    parts = chains.resume("sampling", GrowingList())
+    while len(parts) < stretches:
+        chains.note = f"{STRETCH * len(parts)} of {draws} draws"
+        parts.append(chains.draw(1))
+        chains.save(parts)
+    return jax.tree.map(lambda leaf: leaf[:, :draws], join_draws([Draws(*part) for part in parts]))
