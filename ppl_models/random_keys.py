@@ -20,7 +20,7 @@ KeyData = UInt32[Array, " 2"]
 
 
 def quick_key(seed: ArrayLike) -> PRNGKeyArray:
-    """From an integer, or from a key of any kind. It serves all of `jax.random`."""
+    """From an integer, or from a key of any kind. `jax.random.poisson` does not take it."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(jax.random.key_data(seed), impl=_SPLITMIX)
     return jax.random.key(seed, impl=_SPLITMIX)

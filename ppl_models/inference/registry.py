@@ -13,6 +13,7 @@ from ppl_models.inference.backend import Backend, Data, beyond_memory, chain_cou
 from ppl_models.inference.gaussian import laplace, nngp, subspace, swag
 from ppl_models.inference.gaussian.scale_estimate import estimate_scales
 from ppl_models.inference.mcmc import auto, hmc, mclmc, nuts, sghmc, sgld
+from ppl_models.inference.mcmc.hamiltonian import ChainSettings
 from ppl_models.inference.point import ensemble
 from ppl_models.inference.point import map as map_
 from ppl_models.inference.variational import dropout, global_inducing, importance, pbp, svi
@@ -68,7 +69,7 @@ def why_unsuitable(backend: Backend, model: Model, rows: int, settings: Settings
             f"The backend {backend.name!r} needs {backend.needs}. "
             f"These can fit this model: {listing(others, len(others))}."
         )
-    draws = getattr(settings, "draws", 1) * chain_count(settings)
+    draws = (getattr(settings, "draws", 1) or ChainSettings().draws) * chain_count(settings)
     batch = getattr(settings, "batch_size", rows) or 1
     return (
         backend.refusal(model, rows, settings)

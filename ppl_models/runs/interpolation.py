@@ -7,6 +7,7 @@ through separate halves of the nodes, agree with it there. Nodes are added among
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ppl_models.predictors.posterior import ROW_BLOCK
@@ -22,19 +23,23 @@ def interpolated(x: np.ndarray, exact: Rowwise, tolerance: Rowwise) -> np.ndarra
     """The values at every row of `x`, as rows × columns.
 
     `exact` gives those of some rows, by their numbers. `tolerance` gives the error that some values may have,
-    which is zero where they are not smooth.
+    which is zero or NaN where they are not smooth.
     """
-    rng, x = np.random.default_rng(0), x - x.mean(axis=0)
+    rng, x = np.random.default_rng(0), (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-12)
     left, gaps = np.arange(len(x)), 1e9 + np.linalg.norm(x, axis=1)
     nodes = np.array(_furthest(x, gaps, 2 * ROW_BLOCK, rng))
     values = exact(nodes)
     result, is_open = np.zeros((len(x), values.shape[1])), np.ones(len(x), bool)
-    while True:
-        (estimate, *halves), gaps = _splines(x[nodes], values, x[left])
-        allowed = tolerance(estimate)
+    while (is_smooth := np.asarray((tolerance(values) > 0).all(axis=1))).any():
+        gaps, nearest = KDTree(x[nodes]).query(x[left])
+        estimates = _splines(x[nodes[is_smooth]], values[is_smooth], x[np.append(left, nodes[is_smooth])])
+        (estimate, *halves), (at_nodes, *_) = np.split(estimates, [len(left)], axis=1)
+        if not (np.abs(at_nodes - values[is_smooth]) < tolerance(values[is_smooth]) / 10).all():
+            break  # The spline is too ill-conditioned to be trusted.
+        allowed = tolerance(estimate) * is_smooth[nearest, None]
         is_known = (np.abs(halves - estimate) < allowed).all(axis=(0, 2)) | (gaps == 0)
-        result[left], is_open[left] = estimate, ~is_known
-        is_left = ~is_known & allowed.all(axis=1) & (gaps > _APART)
+        result[left], is_open[left] = np.where(gaps[:, None] == 0, values[nearest], estimate), ~is_known
+        is_left = ~is_known & (allowed > 0).all(axis=1) & (gaps > _APART)
         left, gaps = left[is_left], gaps[is_left]
         if len(left) < 2 * ROW_BLOCK or len(nodes) >= _MOST_NODES:
             break
@@ -55,8 +60,8 @@ def _furthest(x: np.ndarray, gaps: np.ndarray, count: int, rng: np.random.Genera
     return chosen
 
 
-def _splines(nodes: np.ndarray, values: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At `x`: the splines through all the nodes and through each half, and the gap to the nearest node."""
+def _splines(nodes: np.ndarray, values: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """At `x`, the splines through all the nodes and through each half, as 3 × rows × columns."""
     between, terms = cdist(nodes, nodes), _quadratic(nodes)
     ridge = 1e-8 * np.eye(terms.shape[1])  # for rows that lie on a line, and so leave some terms open
 
@@ -72,13 +77,13 @@ def _splines(nodes: np.ndarray, values: np.ndarray, x: np.ndarray) -> tuple[np.n
 
     is_first, count = _first_half(between), len(nodes)
     whole, halves = weights(is_first | True, 5), np.hstack([weights(is_first, 3), weights(~is_first, 3)])
-    found, gaps = _quadratic(x) @ np.hstack([whole, halves])[count:], np.zeros(len(x))
+    found = _quadratic(x) @ np.hstack([whole, halves])[count:]
     for start in range(0, len(x), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        distances = np.sqrt(squares := cdist(x[rows], nodes, "sqeuclidean"))
-        gaps[rows], cubes = distances.min(axis=1), distances * squares
+        squares = cdist(x[rows], nodes, "sqeuclidean")
+        cubes = np.sqrt(squares) * squares
         found[rows] += np.hstack([cubes * squares @ whole[:count], cubes @ halves[:count]])
-    return found.reshape(len(x), 3, -1).swapaxes(0, 1), gaps
+    return found.reshape(len(x), 3, -1).swapaxes(0, 1)
 
 
 def _first_half(distances: np.ndarray) -> np.ndarray:

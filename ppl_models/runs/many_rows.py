@@ -30,7 +30,8 @@ def are_many(predictor: Predictor, tasks: Sequence[Task]) -> TypeGuard[Posterior
     if not isinstance(predictor, WeightDraws) or predictor.model.family.support != "real":
         return False
     x = tasks[0].target.x
-    return x.shape[1] <= _MOST_INPUTS and _is_near(x).sum() >= _FEWEST_ROWS
+    has_error_bars = x.shape[1] > predictor.model.inputs
+    return not has_error_bars and x.shape[1] <= _MOST_INPUTS and _is_near(x).sum() >= _FEWEST_ROWS
 
 
 @np.errstate(all="ignore")
@@ -42,11 +43,17 @@ def summaries(
     near = x[is_near]
     centre, unit = _guide(posterior.thinned(_DRAWS), warp, near)
 
+    def is_at_a_bound(found: Columns) -> np.ndarray:
+        """Or beyond where the warp goes on straight. A summary has a kink at either place."""
+        low, high = (warp.start, warp.end) if warp else (-np.inf, np.inf)
+        return ~((low < found["lower"]) & (found["upper"] < high))
+
     def offsets(rows: np.ndarray) -> np.ndarray:
         found = exact(near[rows])
         places = [(found[name] - centre[rows]) / unit[rows] for name in _PLACES]
         log_sds = [np.log(found[name].clip(1e-100) / unit[rows]) for name in _SDS]
-        return np.stack([*places, *log_sds], axis=-1).reshape(len(rows), -1)
+        is_rough = is_at_a_bound(found)[..., None]
+        return np.where(is_rough, np.nan, np.stack([*places, *log_sds], axis=-1)).reshape(len(rows), -1)
 
     def tolerance(values: np.ndarray) -> np.ndarray:
         function, noise = np.exp(values.reshape(-1, 5)[:, 3:].T)
@@ -54,13 +61,15 @@ def summaries(
         return _TOLERANCE * np.transpose([sd, sd, sd, sd / function, sd / noise]).reshape(values.shape)
 
     values = np.moveaxis(interpolated(near, offsets, tolerance).reshape(*centre.shape, 5), -1, 0)
-    places = np.clip(centre + unit * values[:3], *((warp.low, warp.high) if warp else (None, None)))
-    sds = unit * np.exp(values[3:])
+    places, sds = centre + unit * values[:3], unit * np.exp(values[3:])
     found = dict(zip((*_PLACES, *_SDS, "sd"), (*places, *sds, np.hypot(*sds)), strict=True))
-    if is_near.all():
-        return {name: found[name] for name in SUMMARIES}
-    others, order = exact(x[~is_near]), np.argsort(np.argsort(~is_near, kind="stable"))
-    return {name: np.concatenate([found[name], others[name]])[order] for name in SUMMARIES}
+    columns = {name: np.full((len(x), *centre.shape[1:]), np.nan) for name in SUMMARIES}
+    for name in SUMMARIES:
+        columns[name][is_near] = found[name]
+    if (is_open := is_at_a_bound(columns).reshape(len(x), -1).any(axis=1)).any():
+        for name, others in exact(x[is_open]).items():
+            columns[name][is_open] = others
+    return columns
 
 
 def _is_near(x: np.ndarray) -> np.ndarray:

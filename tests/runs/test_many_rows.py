@@ -50,3 +50,19 @@ def test_many_rows_are_predicted_within_a_hundredth_of_an_sd(target, monkeypatch
         names = [prefix + name for name in SUMMARIES]
         assert (quick[names] - exact[names]).abs().div(exact[f"{prefix}sd"], axis=0).to_numpy().max() < 0.01
         assert quick.loc[[3, 7], names].to_numpy() == pytest.approx(exact.loc[[3, 7], names].to_numpy())
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.ConvergenceWarning", "ignore::ppl_models.DataWarning")
+@pytest.mark.parametrize("case", ["a share far beyond the rows", "a few unusual error bars"])
+def test_rows_whose_summaries_have_kinks_are_not_interpolated(case, monkeypatch):
+    rng, model = np.random.default_rng(0), {"width": 8}
+    rows = pd.DataFrame({"a": rng.uniform(-2, 2, 100)})
+    rows["y"] = 1 / (1 + np.exp(-2 * rows.a - 0.4 * rng.normal(size=100)))
+    new = pd.DataFrame({"a": np.linspace(-12, 12, 6000)})
+    if "bars" in case:
+        rows["e"], model["noise_column"], new["e"] = 0.1, "e", np.where(new.index % 600 == 7, 0.05, 0.1)
+    run = ppl.fit(rows, "y", model=model, inference="map", settings={"inference.map.max_steps": 1000})
+    quick = run.predict(new)[list(SUMMARIES)]
+    monkeypatch.setattr(many_rows, "_FEWEST_ROWS", np.inf)
+    exact = run.predict(new)[list(SUMMARIES)]
+    assert (quick - exact).abs().le(0.01 * exact.sd + 1e-12, axis=0).all(axis=None)

@@ -131,7 +131,7 @@ def clusters(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
         if (work := f"1,000 effective samples, two clusters, depth {depth}") not in done:
             given = (
                 budget["clusters"],
-                on_clusters(depth) | {"inference.auto.draws": budget["nuts_draws"]},
+                on_clusters(depth) | {"inference.auto.enough_draws": budget["nuts_draws"]},
                 seed,
             )
             our_fit, peer = (

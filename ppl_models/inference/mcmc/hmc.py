@@ -11,14 +11,13 @@ from ppl_models.inference.mcmc.hamiltonian import run_chains
 from ppl_models.inference.mcmc.latents import by_hamiltonian
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.settings import Count, Positive
+from ppl_models.settings import Count
+
+_FIRST_STEP = 0.01
 
 
 class HMCSettings(CountedSettings):
     leapfrogs: Count = Field(127, description="steps in every trajectory; Foong (2022) allows 31")
-    step_size: Positive = Field(
-        0.01, description="the first step size. Setting it samples the model as written"
-    )
 
 
 def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> WeightDraws:
@@ -26,14 +25,14 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: HMCSettings) -> W
         return run_collapsed(model, data, key, settings, "HMC", Hamiltonian, settings.leapfrogs)
     kernel = HMC(
         model,
-        step_size=settings.step_size,
+        step_size=settings.step_size or _FIRST_STEP,
         num_steps=settings.leapfrogs,
         trajectory_length=None,
         target_accept_prob=settings.target_accept,
         init_strategy=init_to_sample,
     )
-    sites, stats = run_chains(kernel, data, key, settings, "HMC", jitter=True)
-    return WeightDraws(model=model, sites=sites, stats=stats, info=settings.info())
+    sites, stats = run_chains(kernel, data, key, settings.as_written, "HMC", jitter=True)
+    return WeightDraws(model=model, sites=sites, stats=stats, info=settings.as_written.info())
 
 
 BACKEND = Backend(
@@ -43,5 +42,5 @@ BACKEND = Backend(
     fit,
     exact=True,
     fit_latents=by_hamiltonian,
-    for_a_latent={"warmup": 100, "draws": 300, "leapfrogs": 31},
+    for_a_latent={"warmup": 100, "draws": 300, "leapfrogs": 31, "step_size": _FIRST_STEP},
 )

@@ -51,7 +51,7 @@ class SamplingSettings(KeptDraws):
     enough_draws: Count | None = Field(
         None,
         description="draws to take from each chain even if fewer would converge, where they are cheap. "
-        "Unset, all of draws; or in an audit, 400",
+        "Unset, all of draws if that takes a few seconds; or in an audit, 400",
     )
     ess: Integer = Field(
         ESS_AIM, ge=ESS_AIM, description="the effective sample size to go on to, as far as the cap allows"
@@ -191,7 +191,9 @@ class Sampling:
         """The count of evaluations at which convergence is first checked."""
         stretch, most = self.chains.cost(self.thinning), self.settings.draws
         enough = min(self.settings.enough_draws or most, most)
-        share = _ASKED_SHARE if {"draws", "enough_draws"} & self.settings.model_fields_set else _CHEAP_SHARE
+        share = (
+            _ASKED_SHARE if self.settings.enough_draws or most != SamplingSettings().draws else _CHEAP_SHARE
+        )
         filled = min(self.warmup + stretch * (enough // STRETCH), share * self.cap)
         return max(filled, self.warmup + stretch * min(_FIRST_CHECK, most) // STRETCH)
 

@@ -20,6 +20,7 @@ from ppl_models.models.capabilities import HasLayers, has_dense_layers
 from ppl_models.models.model import Model
 from ppl_models.nn.activations import ACTIVATIONS
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count
 
 
@@ -64,7 +65,7 @@ def fit(model: HasLayers, data: Data, key: PRNGKeyArray, settings: GlobalInducin
     with jax.enable_x64(True):
         start = _first_guide(model, data, numpy_generator(key), settings.inducing_points)
         descent = minimise(loss, start, model, data, key, settings, title="Global inducing points")
-        sites = draw_many(lambda key: draw(model, descent.parameters, key)[0], key, settings.draws)
+        sites = draw_many(lambda key: draw(model, descent.parameters, key)[0], quick_key(key), settings.draws)
     sites = {name: value.astype(np.float32) for name, value in sites.items()}
     return WeightDraws(model=model, sites=sites, **descent.outcome())
 

@@ -194,7 +194,7 @@ def draw_many(draw: Callable[..., PyTree], key: PRNGKeyArray, count: int, *argum
     """Independent results of `draw(key, *arguments)`, as one chain."""
 
     def many(key: PRNGKeyArray, arguments: tuple[Any, ...]) -> PyTree:
-        keys = jax.random.split(jax.random.fold_in(quick_key(key), 2**20), count)
+        keys = jax.random.split(jax.random.fold_in(key, 2**20), count)
         return jax.lax.map(lambda key: draw(key, *arguments), keys)
 
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], call_compiled(jit(many), key, arguments))

@@ -16,6 +16,7 @@ from ppl_models.inference.variational.latents import by_importance
 from ppl_models.inference.variational.weighting import judged, proposal_family
 from ppl_models.models.model import Model, Sites
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 from ppl_models.settings import Count
 
 
@@ -35,7 +36,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: ImportanceSetting
         sites, log_guide = guide.sample(key, parameters, x, y)
         return sites, log_density(model, (x, y), {}, sites)[0] - log_guide
 
-    sites, weighed = draw_many(weigh, key, settings.draws, descent.parameters, data.x, data.y)
+    sites, weighed = draw_many(weigh, quick_key(key), settings.draws, descent.parameters, data.x, data.y)
     log_weight, figures, problems = judged(weighed[0].astype(float), "auto")
     info: dict[str, Any] = {"guide": family, "elbo": descent.history[-1]} | figures
     if model.temperature != 1:  # A tempered density has no evidence.

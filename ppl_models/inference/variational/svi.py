@@ -12,6 +12,7 @@ from ppl_models.inference.variational.latents import by_svi
 from ppl_models.inference.variational.preset import HasThesisPreset
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
+from ppl_models.random_keys import quick_key
 
 
 class SVISettings(GuideSettings, KeptDraws, HasThesisPreset):
@@ -25,7 +26,9 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: SVISettings) -> W
         return closed_form.fit(model, data, key, settings, settings.draws)
     guide, descent = fit_guide(model, data, key, settings, settings.guide)
     given = descent.parameters, data.x, data.y
-    sites = draw_many(lambda key, *given: guide.sample(key, *given)[0], key, settings.draws, *given)
+    sites = draw_many(
+        lambda key, *given: guide.sample(key, *given)[0], quick_key(key), settings.draws, *given
+    )
     return WeightDraws(model=model, sites=sites, **descent.outcome(guide=settings.guide))
 
 

@@ -34,7 +34,7 @@ class Independent(Chains):
 
 @pytest.mark.parametrize(("astray", "converges"), [(range(8), True), (range(15, 23), False)])
 def test_a_longer_warm_up_drops_a_late_start_but_not_a_later_excursion(astray, converges):
-    sampling = Sampling(Independent(astray), 1, SamplingSettings(draws=1000), cap=10_000)
+    sampling = Sampling(Independent(astray), 1, SamplingSettings(enough_draws=1000), cap=10_000)
     assert not sampling.run(30 * STRETCH)
     sampling.extend_warmup()
     assert sampling.mixing.converged == converges

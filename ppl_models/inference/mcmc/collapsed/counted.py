@@ -22,7 +22,7 @@ from ppl_models.inference.mcmc.sampling import STRETCH, Draws, Sampling, Samplin
 from ppl_models.models.capabilities import HasLayers
 from ppl_models.models.model import Model
 from ppl_models.predictors.weight_draws import WeightDraws
-from ppl_models.settings import Settings
+from ppl_models.settings import Integer, Positive, Settings
 
 _PATIENCE = 3  # Chains whose draws were not set may take so many times the default, thinned to that.
 
@@ -30,9 +30,8 @@ _PATIENCE = 3  # Chains whose draws were not set may take so many times the defa
 class Collapsible(Settings):
     collapse: bool = Field(
         True,
-        description="where the model allows, integrate out the last of several layers, tune as auto does, "
-        "and stop once converged unless draws is set. If false, sample the model as it is written, which "
-        "takes far longer",
+        description="where the model allows, integrate out the last of several layers, and tune as auto does. "
+        "If false, sample the model as it is written, which takes far longer",
     )
 
     def collapses(self, model: Model, rows: int) -> TypeGuard[HasLayers]:
@@ -40,34 +39,58 @@ class Collapsible(Settings):
 
 
 class CountedSettings(Collapsible, ChainSettings):
+    warmup: Integer | None = Field(  # type: ignore[assignment]
+        None,
+        ge=0,
+        description="adaptation steps in each chain. Unset, 1,000, or until collapsed ones settle",
+    )
+    draws: Integer | None = Field(  # type: ignore[assignment]
+        None, ge=4, description="draws kept from each chain. Unset, 1,000; or collapsed, until they converge"
+    )
+    step_size: Positive | None = Field(
+        None, description="the first step size, which warm-up tunes. Setting it samples the model as written"
+    )
+
     def collapses(self, model: Model, rows: int) -> TypeGuard[HasLayers]:
         """Collapsed chains need their warm-up, and have no use for a step size of the user's."""
-        is_tuned = "step_size" not in self.model_fields_set and self.warmup >= 2 * STRETCH
+        is_tuned = self.step_size is None and (self.warmup is None or self.warmup >= 2 * STRETCH)
         return is_tuned and super().collapses(model, rows)
+
+    @property
+    def as_written(self) -> ChainSettings:
+        return ChainSettings(**self.model_dump(include=set(ChainSettings.model_fields), exclude_none=True))
 
 
 def run_collapsed(
     model: HasLayers,
     data: Data,
     key: PRNGKeyArray,
-    settings: ChainSettings,
+    settings: CountedSettings,
     title: str,
     kernel_type: Callable[..., Hamiltonian],
     leapfrogs: int | None = None,
 ) -> WeightDraws:
-    """Warm-up ends once the chains have settled. Unless the user set the draws, they go on as `auto`'s do."""
-    count, most = math.ceil(settings.draws / STRETCH), settings.warmup / STRETCH
+    """Unless the user set their numbers, warm-up and the draws go on as `auto`'s do."""
+    usual = settings.as_written
+    count, warmup = (math.ceil(steps / STRETCH) for steps in (usual.draws, usual.warmup))
     with chain_pool(settings.chains, title, None) as pool:
         chains = Ensemble(model, data, key, pool)
-        tune_hamiltonian(chains, sys.maxsize, kernel_type, settings.target_accept, leapfrogs, most)
-        if "draws" in settings.model_fields_set:
+        tune_hamiltonian(
+            chains,
+            sys.maxsize,
+            kernel_type,
+            settings.target_accept,
+            leapfrogs,
+            (warmup if settings.warmup else 0, warmup),
+        )
+        if settings.draws:
             drawn, used = _first_draws(chains, count, settings.draws), settings.draws
         else:
             cap = chains.evaluations + _PATIENCE * count * chains.cost(1)
             (sampling := Sampling(chains, 1, SamplingSettings(chains=settings.chains), cap)).run(cap)
             drawn = sampling.draws
             used = drawn.f.shape[1] * sampling.thinning
-    info = settings.info() | {"sampler": chains.kernel.name} | Budget("draws", used).as_info()
+    info = usual.info() | {"sampler": chains.kernel.name} | Budget("draws", used).as_info()
     return WeightDraws(model=model, sites=drawn.sites, stats=drawn.stats, info=info)
 
 

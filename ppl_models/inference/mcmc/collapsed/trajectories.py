@@ -19,6 +19,8 @@ from ppl_models.inference.mcmc.collapsed.target import Position, Target
 from ppl_models.inference.mcmc.microcanonical import kernels as microcanonical
 from ppl_models.inference.mcmc.sampling import DIVERGENCE
 
+TREE_DEPTH = 10  # NumPyro's default
+
 LogDensity = Callable[[Array], Array]
 
 
@@ -56,18 +58,22 @@ class _Whitened(Hamiltonian):
 
 
 class NoUTurn(_Whitened):
-    """A tree stops at about four times `leapfrogs`, which after tuning is a whole orbit of the prior."""
+    """With no `max_tree_depth`, a tree stops at about four times `leapfrogs`: a whole orbit of the prior."""
 
     name: ClassVar[str] = "collapsed NUTS"
 
-    max_tree_depth: int = eqx.field(static=True, default=10)
+    max_tree_depth: int | None = eqx.field(static=True, default=None)
+
+    def blank_info(self, position: Position) -> Info:
+        info = super().blank_info(position)
+        return info._replace(stats=info.stats | {"reached_max_treedepth": info.diverging})
 
     def move(
         self, logdensity: LogDensity, origin: Array, step: Array, key: PRNGKeyArray
     ) -> tuple[Array, Info]:
         momentum_key, tree_key = jax.random.split(key)
         start, update = velocity_verlet(lambda vector: -logdensity(vector), euclidean_kinetic_energy)
-        depth = jnp.minimum(jnp.ceil(jnp.log2(4 * self.leapfrogs)), self.max_tree_depth)
+        depth = self.max_tree_depth or jnp.minimum(jnp.ceil(jnp.log2(4 * self.leapfrogs)), TREE_DEPTH)
         tree = build_tree(
             update,
             euclidean_kinetic_energy,
@@ -76,10 +82,14 @@ class NoUTurn(_Whitened):
             step,
             tree_key,
             DIVERGENCE,
-            (depth, self.max_tree_depth),
+            (depth, self.max_tree_depth or TREE_DEPTH),
         )
         acceptance, steps = tree.sum_accept_probs / tree.num_proposals, tree.num_proposals
-        stats = {"energy": tree.z_proposal_energy, "n_steps": steps}
+        stats = {
+            "energy": tree.z_proposal_energy,
+            "n_steps": steps,
+            "reached_max_treedepth": steps >= 2**depth - 1,
+        }
         return tree.z_proposal, Info(acceptance, tree.diverging, -tree.z_proposal_grad, stats)
 
 

@@ -68,13 +68,13 @@ def tune_hamiltonian(
     kernel_type: Callable[..., Hamiltonian] = Hamiltonian,
     aim: float | None = None,
     leapfrogs: int | None = None,
-    most_stretches: float = np.inf,
+    stretches: tuple[float, float] = (0, np.inf),
 ) -> float:
     """Short trajectories first, while the chains fall into the posterior; then until they stop climbing.
 
-    It ends by `limit` evaluations or `most_stretches`. The acceptance rate to `aim` for and the `leapfrogs`
-    are chosen unless they are given. Returns the leapfrogs that a trajectory would take if nothing limited
-    them. Here and below, `root` is the square root of the inverse mass matrix.
+    It ends by `limit` evaluations, and within the fewest and the most `stretches`. The acceptance rate to
+    `aim` for and the `leapfrogs` are chosen unless they are given. Returns the leapfrogs that a trajectory
+    would take if nothing limited them. Here and below, `root` is the root of the inverse mass matrix.
     """
     if isinstance(chains.kernel, Hamiltonian):
         root, schedule = chains.kernel.inverse_mass_sqrt.with_scales(chains.target.moved), [20]
@@ -99,8 +99,8 @@ def tune_hamiltonian(
         root, stiffening = _estimate_root(root, draws.gradient)
         chains.step_sizes = np.exp(np.log(draws.stats["step_size"][:, -10:]).mean(axis=1)) / stiffening
         lp.append(draws.stats["lp"])
-        is_over = chains.evaluations >= limit or len(lp) + 1 >= most_stretches
-        is_over |= len(lp) >= len(schedule) and _settled(np.hstack(lp[-3:]))
+        is_over = chains.evaluations >= limit or len(lp) + 1 >= stretches[1]
+        is_over |= len(lp) >= max(len(schedule), stretches[0]) and _settled(np.hstack(lp[-3:]))
         chains.save((root, lp, is_over))
 
     chains.step_sizes = np.full(1, _geometric_mean(chains.step_sizes))

@@ -23,7 +23,8 @@ MODEL = {"width": 32, "weight_scale": 2.0, "bias_scale": 1.0}
     ],
 )
 def test_chains_collapse_unless_that_would_ignore_a_setting(settings, depth, collapses):
-    assert NUTSSettings(**settings).collapses(ModelSettings(depth=depth).build(2), 100) == collapses
+    stored = NUTSSettings(**settings).model_dump()  # A run's config has every setting.
+    assert NUTSSettings(**stored).collapses(ModelSettings(depth=depth).build(2), 100) == collapses
 
 
 @pytest.mark.slow
