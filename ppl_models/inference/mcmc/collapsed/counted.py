@@ -42,7 +42,7 @@ class CountedSettings(Collapsible, ChainSettings):
     warmup: Integer | None = Field(  # type: ignore[assignment]
         None,
         ge=0,
-        description="adaptation steps in each chain. Unset, 1,000, or until collapsed ones settle",
+        description="adaptation steps in each chain. Unset, 1,000; or collapsed, as needed",
     )
     draws: Integer | None = Field(  # type: ignore[assignment]
         None, ge=4, description="draws kept from each chain. Unset, 1,000; or collapsed, until they converge"
