@@ -30,7 +30,7 @@ _PATIENCE = 3  # Chains whose draws were not set may take so many times the defa
 class Collapsible(Settings):
     collapse: bool = Field(
         True,
-        description="where the model allows, integrate out the last of several layers, and tune as auto does. "
+        description="where the model allows, integrate out the last layer, and tune as auto does. "
         "If false, sample the model as it is written, which takes far longer",
     )
 
