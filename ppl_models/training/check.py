@@ -37,7 +37,7 @@ def check_training(predictor: Amortised, tasks: TrainingTasks, progress: Progres
     info["parameters"] = sum(np.size(leaf) for leaf in jax.tree.leaves(progress.best))
     gain = info["held_out_log_likelihood"] - info["constant_log_likelihood"]
     covered = info["held_out_coverage"]
-    late_gain = history[best, 2] - np.interp(0.75 * steps, history[:, 0], history[:, 2])
+    late_gain = history[best, 2] - np.interp(0.75 * steps, history[:, 0], np.fmax.accumulate(history[:, 2]))
     problems, advice = [], f"Train for longer with --set train.steps={3 * max(cap, 1000)}."
     if not progress.state.is_finite:
         problems.append(
