@@ -1,13 +1,12 @@
 """Time a training step of the thesis's ConvCNP for images, written in PyTorch, and print it as JSON."""
 
 import json
-import statistics
 import sys
-import time
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, relu, softplus
+from torch_steps import DEVICE, report_steps
 
 WIDTH = 128
 
@@ -42,26 +41,15 @@ class ConvCNP(nn.Module):
         return torch.distributions.Normal(mean, 0.1 + softplus(raw)).log_prob(images[:, 0]).mean()
 
 
+def batches(steps: int) -> list[tuple[Tensor, Tensor]]:
+    images, noise = torch.rand(2, steps, 16, 1, 28, 28, device=DEVICE)
+    return list(zip(images, (noise < 0.25).float(), strict=True))
+
+
 def main() -> None:
     settings = json.loads(sys.argv[2])
-    steps, repeats = settings["steps"], settings["timings"]
     torch.manual_seed(settings["seed"])
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = ConvCNP().to(device, memory_format=torch.channels_last)
-    optimiser, times = torch.optim.Adam(model.parameters(), 3e-4), []
-    for _ in range(repeats + 1):
-        images, noise = torch.rand(2, steps, 16, 1, 28, 28, device=device)
-        batches = list(zip(images, (noise < 0.25).float(), strict=True))
-        start = time.perf_counter()
-        for batch in batches:
-            loss = -model(*batch)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        loss.item()
-        times.append(1000 * (time.perf_counter() - start) / steps)
-    size = sum(parameter.numel() for parameter in model.parameters())
-    print(json.dumps({"ms": statistics.median(times[1:]), "parameters": size, "torch": torch.__version__}))
+    report_steps(ConvCNP().to(DEVICE, memory_format=torch.channels_last), batches, settings)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 """Time a training step of the network `tnp`, written in PyTorch, and print it as JSON."""
 
 import json
-import statistics
 import sys
-import time
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, softplus
+from torch_steps import DEVICE, report_steps
 
 HEADS, POINTS = 4, 50
 
@@ -67,21 +66,8 @@ class Process(nn.Module):
 def main() -> None:
     settings = json.loads(sys.argv[2])
     torch.manual_seed(settings["seed"])
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = Process(settings["width"], settings["depth"]).to(device)
-    optimiser, times = torch.optim.Adam(model.parameters(), 3e-4), []
-    for _ in range(settings["timings"] + 1):
-        batches = torch.randn(settings["steps"], 4, 16, POINTS, 1, device=device)
-        start = time.perf_counter()
-        for batch in batches:
-            loss = -model(*batch)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        loss.item()
-        times.append(1000 * (time.perf_counter() - start) / settings["steps"])
-    size = sum(parameter.numel() for parameter in model.parameters())
-    print(json.dumps({"ms": statistics.median(times[1:]), "parameters": size}))
+    model = Process(settings["width"], settings["depth"]).to(DEVICE)
+    report_steps(model, lambda steps: torch.randn(steps, 4, 16, POINTS, 1, device=DEVICE), settings)
 
 
 if __name__ == "__main__":
