@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from common import in_fresh_process
 from race_processes import trainer_of
-from race_samplers import problem
+from race_samplers import ONE_LAYER, problem
 from racing import Result, Results
 from threadpoolctl import threadpool_limits
 
@@ -22,10 +23,11 @@ Kernel = tuple[Callable[[Any], Any], Any, dict[str, float]]
 """A function that returns a tree like its argument, that argument, and its operations in each precision."""
 
 
-def collapsed(name: str) -> Kernel:
+def collapsed(name: str, settings: dict[str, Any] | None = None, every: int = 1) -> Kernel:
     """With the determinant's part, at a start where the Gram matrix is formed in float32."""
-    task = problem(name, {}, 0)
-    target, (rows, inputs), units = Target.of(task.model, task.data), task.data.x.shape, task.model.width + 1
+    task = problem(name, settings or {}, 0)
+    data = replace(task.data, x=task.data.x[::every], y=task.data.y[::every])
+    target, (rows, inputs), units = Target.of(task.model, data), data.x.shape, task.model.width + 1
     counts = {"float64": 10 / 3 * units**3, "float32": 4 * rows * units * (units + inputs)}
     return target.logdensity_grad, target.start(np.random.default_rng(0)), counts
 
@@ -75,11 +77,11 @@ def seconds(function: Callable[[Any], Any], start: Any) -> tuple[float, bool]:
     return taken / calls, all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(last))
 
 
-def timed(kernel: Callable[[str], Kernel], name: str) -> tuple[float, float, float, bool]:
+def timed(kernel: Callable[..., Kernel], *given: Any) -> tuple[float, float, float, bool]:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with jax.enable_x64(kernel is collapsed), threadpool_limits(1):
-        function, start, counts = kernel(name)
+        function, start, counts = kernel(*given)
         rates = {
             dtype: 2 * 1024**3 / seconds(lambda a: a @ a, jnp.ones((1024, 1024), dtype))[0]
             for dtype in counts
@@ -106,3 +108,14 @@ def kernels(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
             taken, ideal, count, is_finite = in_fresh_process(timed, *case)
             answer = f"{count / taken / 1e9:.0f} of {count / ideal / 1e9:.0f} GFLOP/s"
             yield [Result(work, 1000 * taken, answer, is_finite, "a matrix product", 1000 * ideal, "ms")]
+
+
+def growth(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
+    """A ratio of 0.1 is a cost in proportion to the rows."""
+    for name in budget["large_tables"]:
+        if (work := f"The collapsed sampler's gradient: {name}") not in done:
+            whole, tenth = (in_fresh_process(timed, collapsed, name, ONE_LAYER, every) for every in (1, 10))
+            answer = f"{whole[2] / whole[0] / 1e9:.0f} GFLOP/s"
+            yield [
+                Result(work, 1000 * whole[0], answer, whole[3], "a tenth of its rows", 1000 * tenth[0], "ms")
+            ]

@@ -19,6 +19,7 @@ from ppl_models.runs.fit_network import Problem, read_rows
 RELU_NAVAL = "55 rows of naval, ReLU"
 SPLIT = ("yacht", "energy", "concrete", "power", "kin8nm")
 THESIS = {"data.standardize": False, "model.width": 50, "model.activation": "relu", "model.bias_scale": 1}
+ONE_LAYER = {"model.depth": 1, "model.likelihood": "gaussian"}
 _PEERS = {"blackjax": "BlackJAX adjusted MCLMC", "nuts": "NumPyro NUTS"}
 _GRACE = 3
 
@@ -109,11 +110,10 @@ def theirs(*given: Any, patience: float | None = None) -> dict[str, Any]:
 
 def many_rows(budget: dict[str, Any], seed: int, done: set[str]) -> Results:
     """A reference for the default model with one hidden layer, whose last layer can be integrated out."""
-    settings = {"model.depth": 1, "model.likelihood": "gaussian"}
     for name in budget["large_tables"]:
         if (work := f"A reference with one hidden layer: {name}") not in done:
             cap = {"inference.reference.max_evaluations": budget["large_evaluations"]}
-            our_fit = in_fresh_process(ours, name, settings | cap, seed, "reference")
+            our_fit = in_fresh_process(ours, name, ONE_LAYER | cap, seed, "reference")
             answer = f"{our_fit['mixing']}; {our_fit['gigabytes']:.1f} GB"
             yield [Result(work, our_fit["seconds"], answer, our_fit["converged"])]
 

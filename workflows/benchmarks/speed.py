@@ -24,6 +24,7 @@ RACES = {
     "clusters": (race_samplers.clusters, "long", None),
     "convergence": (race_samplers.convergence, "long", None),
     "many_rows": (race_samplers.many_rows, "long", None),
+    "growth": (race_kernels.growth, "usual", None),
     "bde": (race_fits.beside_bde, "long", "bde_python"),
     "variational": (race_fits.variational, "long", None),
     "laplace": (race_fits.laplace, "usual", "peer_python"),
