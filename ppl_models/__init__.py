@@ -25,12 +25,15 @@ if TYPE_CHECKING:
     from ppl_models.decisions.suggest import suggest
     from ppl_models.estimators import BNNClassifier, BNNRegressor
     from ppl_models.inference.custom import register_backend
+    from ppl_models.models.bnn_prior import bnn
     from ppl_models.nn.families import Dropout, MeanField
     from ppl_models.plots.maps import plot_fields
+    from ppl_models.plots.network import plot_network
     from ppl_models.plots.prior import plot_prior
     from ppl_models.plots.series import plot_series
     from ppl_models.plots.training import plot_training
     from ppl_models.runs.catalogue import catalogue
+    from ppl_models.runs.explanation import explain
     from ppl_models.runs.fit import fit
     from ppl_models.runs.load import load
     from ppl_models.runs.prior import neural_process
@@ -53,14 +56,17 @@ __all__ = [
     "Run",
     "audit",
     "benchmark",
+    "bnn",
     "catalogue",
     "compare",
     "example",
+    "explain",
     "export",
     "fit",
     "load",
     "neural_process",
     "plot_fields",
+    "plot_network",
     "plot_prior",
     "plot_series",
     "plot_training",
@@ -80,14 +86,17 @@ _HOMES = {
     "Run": "runs.run",
     "audit": "audits.audit",
     "benchmark": "audits.suite.benchmark",
+    "bnn": "models.bnn_prior",
     "catalogue": "runs.catalogue",
     "compare": "audits.compare",
     "example": "data.datasets.examples",
+    "explain": "runs.explanation",
     "export": "audits.export",
     "fit": "runs.fit",
     "load": "runs.load",
     "neural_process": "runs.prior",
     "plot_fields": "plots.maps",
+    "plot_network": "plots.network",
     "plot_prior": "plots.prior",
     "plot_series": "plots.series",
     "plot_training": "plots.training",

@@ -106,7 +106,7 @@ class BNNClassifier(ClassifierMixin, _BNN):
         return self._fit(x, codes, likelihood="categorical")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._predict(X).drop(columns="label").to_numpy(copy=True)
+        return self._predict(X).filter(regex="^p_").to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(axis=1)

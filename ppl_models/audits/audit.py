@@ -24,7 +24,7 @@ from ppl_models.inference.method import REFERENCE
 from ppl_models.inference.registry import AUDITED_BY_DEFAULT
 from ppl_models.memory import release_compiled_code
 from ppl_models.runs.config import Config, ModelChoice, gather, resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 from ppl_models.runs.record import RUN_FILE
 from ppl_models.runs.run import PosteriorRun
 from ppl_models.runs.storage import rounded

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ppl_models.concurrency import side_by_side
 from ppl_models.errors import FitError
-from ppl_models.runs.fit_network import Problem
+from ppl_models.runs.problem import Problem
 from ppl_models.runs.run import PosteriorRun
 
 

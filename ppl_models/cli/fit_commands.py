@@ -64,6 +64,11 @@ def fit(
     inference: Annotated[str | None, Option(metavar="NAME", help="The backend; by default, auto.")] = None,
     inputs: options.Inputs = None,
     group: options.Group = None,
+    holdout: Annotated[
+        float | None,
+        Option(metavar="FRACTION", help="Also score a fit without this share of the rows, or of the groups."),
+    ] = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Or score every row, by cross-validation.")] = None,
     series: options.Series = None,
     coords: options.Coords = None,
     model: options.Model = None,
@@ -82,13 +87,14 @@ def fit(
     check_output(out, RUN_FILE, [*data, config, from_run])
     checkpoint = as_path(f"{out}.checkpoint")
     common = _fit_arguments(inputs, group, model, inference, config, assignments, seed)
+    common |= {"holdout": holdout, "folds": folds}
     with exclusive(out):
         run = ppl.fit(
             data, target, series=series, coords=coords, checkpoint=checkpoint, from_run=from_run, **common
         )
         run.save(out, training_rows=training_rows)
         checkpoint.unlink(missing_ok=True)
-    terminal.show(run.check(), terminal.check, json)
+    terminal.show_check(run.check(), run.held_out, json)
     logger.info("The run is %s", out)
 
 

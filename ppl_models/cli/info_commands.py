@@ -42,7 +42,9 @@ def list_(
 
 
 def example(
-    name: Annotated[str, Argument(help="gap, two-clusters, visits, weather or fronts.")] = "gap",
+    name: Annotated[
+        str, Argument(help="gap, reactions, two-clusters, visits, weather, fronts, stations or hills.")
+    ] = "gap",
     out: Annotated[
         str | None, Option(metavar="FILE", help="A CSV file, or for fields a .nc file; by default, stdout.")
     ] = None,

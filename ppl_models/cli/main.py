@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
@@ -23,20 +24,25 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for verb in (
-    *(fit_commands.audit, fit_commands.fit, fit_commands.sweep, fit_commands.benchmark),
-    *(
-        run_commands.predict,
-        run_commands.score,
-        run_commands.check,
-        run_commands.compare,
-        run_commands.export,
-        run_commands.suggest,
-        run_commands.plot,
-    ),
-    *(info_commands.prior, info_commands.list_, info_commands.example),
-):
-    app.command(verb.__name__.rstrip("_"))(verb)
+_EXAMPLES: dict[Callable[..., None], str] = {
+    fit_commands.fit: "rows.csv --target purity --folds 5 --out run.nc",
+    fit_commands.audit: "rows.csv --target response --out audit",
+    run_commands.check: "run.nc",
+    run_commands.plot: "run.nc --out run.png",
+    run_commands.predict: "run.nc new.csv --out predicted.csv",
+    run_commands.score: "run.nc test.csv",
+    run_commands.suggest: "run.nc temperature=20:80 --strategy log-ei -n 3",
+    run_commands.compare: "exact.nc svi.nc --out report.html",
+    run_commands.export: "exact.nc --out problem",
+    fit_commands.benchmark: "--inference nngp,laplace",
+    fit_commands.sweep: "sweep.toml --out sweep",
+    info_commands.prior: "rows.csv --target response --out prior.png",
+    info_commands.list_: "--json",
+    info_commands.example: "reactions --out rows.csv",
+}
+for verb, example in _EXAMPLES.items():
+    name = verb.__name__.rstrip("_")
+    app.command(name, epilog=f"Example: ppl {name} {example}")(verb)
 
 
 def command() -> None:

@@ -39,6 +39,7 @@ TARGET = Option(
     show_default=False,
 )
 Target = Annotated[str, TARGET]
+Output = Annotated[str | None, Option("--target", metavar="NAME", help="One of several targets, or a class.")]
 Inputs = Annotated[
     str | None,
     Option(

@@ -71,9 +71,10 @@ def predictions_kind(out: str | None, on_grid: bool, *, scored: bool = False) ->
         if scored and names[-1] != "score":
             return False
         names = list(dropwhile(_EXTRA.fullmatch, reversed(names[: len(names) - scored])))[::-1]
-        others = list(dropwhile(lambda name: name.startswith("p_"), reversed(names)))
+        others = list(dropwhile(lambda name: name.startswith(("p_", "lower_", "upper_")), reversed(names)))
         if others[:1] == ["label"]:
-            return _add_up_to_one(first[len(others) : len(names)])
+            cells = list(zip(names, first, strict=False))[len(others) :]
+            return _add_up_to_one([cell for name, cell in cells if name.startswith("p_")])
         return any(
             names[-len(ending) :] == [names[-1].removesuffix("upper") + name for name in ending]
             for ending in endings

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import ppl_models as ppl
 from ppl_models.cli import options, outputs, terminal
+from ppl_models.errors import InputError
 from ppl_models.files import check_output
 from ppl_models.settings import parse_assignments
 
@@ -40,7 +41,7 @@ def predict(
     seed: options.Seed = None,
     device: options.Device = None,
 ) -> None:
-    """Give each row or cell a mean, sds and an interval, or a label and each class's probability."""
+    """Give each row or cell a mean, sds and an interval, or each class's probability with its interval."""
     from ppl_models.data.io.netcdf import is_field
 
     fitted, data = _load(run, assignments), data or []
@@ -63,14 +64,25 @@ def predict(
 def suggest(
     run: options.RunFile,
     pool: Annotated[
-        list[Path], Argument(metavar="POOL...", help="The candidates: rows, or a field.", show_default=False)
+        list[str],
+        Argument(
+            metavar="POOL...",
+            help="Files of candidates; or for each input, NAME=LOW:HIGH, NAME=LOW:HIGH:STEP or NAME=A,B.",
+            show_default=False,
+        ),
     ],
     strategy: Annotated[
-        str, Option(metavar="NAME", help="variance to learn the function; ucb or thompson for its optimum.")
+        str,
+        Option(
+            metavar="NAME", help="variance to learn the function; log-ei, ucb or thompson for its optimum."
+        ),
     ] = "variance",
     n: Annotated[int, Option("-n", metavar="N", help="How many to measure together.")] = 1,
     minimize: Annotated[bool, Option("--minimize", help="Look for the minimum.")] = False,
-    target: Annotated[str | None, Option(metavar="NAME", help="One of several targets, or a class.")] = None,
+    pending: Annotated[
+        Path | None, Option(metavar="DATA", help="Experiments that are still running.")
+    ] = None,
+    target: options.Output = None,
     exploration: Annotated[float, Option(metavar="SDS", help="What ucb adds to the mean.")] = 2.0,
     each: Annotated[bool, Option("--each", help="Choose N for each series or frame.")] = False,
     context: options.Context = None,
@@ -83,18 +95,22 @@ def suggest(
     """Say where to measure next, best first."""
     fitted = _load(run, assignments)
     kind = outputs.predictions_kind(out, fitted.preprocessor.is_gridded, scored=True)
-    outputs.check_result(out, kind, False, [run, *pool, *(context or [])])
-    choice: dict[str, Any] = {
+    files = [Path(word) for word in pool if "=" not in word or Path(word).exists()]
+    ranges = {
+        name.strip(): text
+        for name, _, text in (word.rpartition("=") for word in pool if Path(word) not in files)
+    }
+    outputs.check_result(out, kind, False, [run, *files, pending, *(context or [])])
+    given: dict[str, Any] = {
         "strategy": strategy,
         "n": n,
         "minimize": minimize,
         "target": target,
         "each": each,
     }
-    given = {"exploration": exploration, "context": _files(context), "inference": inference, "seed": seed}
-    rows = ppl.suggest(
-        fitted, fitted.preprocessor.read(_files(pool), fitted.file_settings), **choice, **given
-    )
+    given |= {"exploration": exploration, "context": _files(context), "inference": inference, "seed": seed}
+    candidates = fitted.preprocessor.read(_files(files), fitted.file_settings) if files else None
+    rows = ppl.suggest(fitted, candidates, ranges=ranges or None, pending=pending, **given)
     outputs.write_result([rows], out, kind, fitted.file_settings)
 
 
@@ -108,7 +124,7 @@ def score(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Give the log-likelihood, and RMSE and coverage or accuracy, on rows that hold the target."""
+    """Say how well a run predicts rows whose targets are known."""
     result = _load(run, assignments).score(
         _files(data), context=_files(context), inference=inference, seed=seed
     )
@@ -143,7 +159,7 @@ def check(
         result = latents.check()
     else:
         result = fitted.check()
-    terminal.show(result, terminal.check, json)
+    terminal.show_check(result, fitted.held_out, json)
     raise typer.Exit(0 if result.converged else terminal.UNCONVERGED)
 
 
@@ -212,9 +228,12 @@ def plot(
     out: options.Picture,
     context: options.Context = None,
     test: Annotated[
-        Path | None, Option(metavar="DATA", help="Rows to draw, which the model is not given.")
+        Path | None, Option(metavar="DATA", help="Rows to check the run on, which it is not given.")
     ] = None,
-    count: Annotated[int | None, Option(metavar="N", min=1, help="How many: 6 series, or 3 frames.")] = None,
+    count: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many: 6 inputs, 6 series or 3 frames.")
+    ] = None,
+    target: options.Output = None,
     draws: Annotated[int, Option(metavar="N", min=0, help="How many draws of each.")] = 3,
     prior: Annotated[bool, Option("--prior", help="With no context, draw the prior on series.")] = False,
     inference: options.LatentInference = None,
@@ -222,15 +241,23 @@ def plot(
     seed: options.Seed = None,
     device: options.Device = None,
 ) -> None:
-    """Plot a neural process's training curves or, given a context, its bands on series or maps of frames."""
+    """Plot what a network learned and how well it predicts, or a neural process's training or predictions."""
     with outputs.picture(out, inputs=[run, *(context or []), test]) as save:
         fitted = _load(run, assignments)
+        given: dict[str, Any] = {"test": test, "seed": seed} | ({"count": count} if count else {})
+        if not fitted.preprocessor.has_context:
+            if context or prior or inference:
+                raise InputError(
+                    "--context, --prior and --inference are for a neural process. Leave them out, or for a "
+                    "network's prior use `ppl prior`."
+                )
+            return save(ppl.plot_network(fitted, target=target, **given))
+        if target:
+            raise InputError("--target is for a network. Leave it out.")
         if not context and test is None and not prior:
             return save(ppl.plot_training(fitted))
         draw: Any = ppl.plot_fields if fitted.preprocessor.is_gridded else ppl.plot_series
-        given: dict[str, Any] = {"test": test, "draws": draws, "inference": inference, "seed": seed}
-        given |= {"count": count} if count else {}
-        return save(draw(fitted, _files(context), **given))
+        return save(draw(fitted, _files(context), draws=draws, inference=inference, **given))
 
 
 def _load(path: Path, assignments: list[str] | None) -> "Run":

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from ppl_models.audits.comparison import Comparison
     from ppl_models.audits.suite.leaderboard import Leaderboard
     from ppl_models.diagnostics.check import Check
+    from ppl_models.runs.held_out import HeldOut
     from ppl_models.runs.score import Score
     from ppl_models.sweeps.sweep import Sweep
 
@@ -30,13 +32,25 @@ def show(result: Any, layout: Callable[[Any], Lines], as_json: bool) -> None:
         console.print(part, soft_wrap=isinstance(part, str))
 
 
-def check(result: "Check") -> Lines:
+def show_check(result: "Check", scores: "HeldOut | None", as_json: bool) -> None:
+    whole = result.to_dict() | ({"held_out_scores": scores.to_dict()} if scores else {})
+    show(whole, lambda _: chain(_check(result), _held_out(scores) if scores else ()), as_json)
+
+
+def _check(result: "Check") -> Lines:
+    from ppl_models.diagnostics.probes import PLACES
+
     yield "Converged." if result.converged else "Not converged."
     if result.regions:
         yield _table(
             ["", f"R-hat (limit {result.r_hat_limit:.3f})", "bulk ESS", "tail ESS"],
             [
-                [name, f"{region['r_hat']:.3f}", f"{region['ess_bulk']:.0f}", f"{region['ess_tail']:.0f}"]
+                [
+                    PLACES[name],
+                    f"{region['r_hat']:.3f}",
+                    f"{region['ess_bulk']:.0f}",
+                    f"{region['ess_tail']:.0f}",
+                ]
                 for name, region in result.regions.items()
             ],
         )
@@ -52,7 +66,7 @@ def check(result: "Check") -> Lines:
     else:
         figures = {key: value for key, value in result.facts.items() if isinstance(value, str | float)}
         yield ", ".join(
-            f"{key}: {value:.5g}" if isinstance(value, float) else f"{key}: {value}"
+            f"{key.replace('_', ' ')}: {f'{value:.5g}' if isinstance(value, float) else value}"
             for key, value in figures.items()
         )
     yield from filter(None, (*result.problems, result.advice, *result.notes))
@@ -79,16 +93,49 @@ def _training(info: dict[str, Any]) -> Lines:
     yield f"It took {info['steps']:,} steps, and kept the parameters of step {info['best_step']:,}."
 
 
-def score(result: "Score") -> Lines:
-    likelihood = f"{result.log_likelihood:.3f}" + (
-        f" ± {result.log_likelihood_se:.3f}" if math.isfinite(result.log_likelihood_se) else ""
+def _held_out(result: "HeldOut") -> Lines:
+    scores = {"this model": result.model, "a linear model": result.linear, "a constant": result.constant}
+    rows = {name: _figures(one) for name, one in scores.items()}
+    how = f"in {result.folds} folds" if result.folds > 1 else "from a second fit"
+    yield ""
+    yield f"Scores on {result.model.rows:,} rows that were held out {how}" + (
+        f", as whole groups of {result.group!r}:" if result.group else ":"
     )
-    cells = {"rows": str(result.rows), "log-likelihood a row": likelihood}
-    if result.accuracy is not None:
-        cells["accuracy"] = f"{result.accuracy:.1%}"
-    elif not result.by_target:
-        cells |= {"RMSE": f"{result.rmse:.4g}", "in 90% interval": f"{result.coverage:.1%}"}
-        cells["CRPS"] = f"{result.crps:.4g}"
+    yield _table(["", *rows["this model"]], [[name, *row.values()] for name, row in rows.items()])
+    if result.model.by_target:
+        yield _table(
+            ["RMSE of", *scores],
+            [
+                [name, *(f"{(one.by_target or {})[name]['rmse']:.4g}" for one in scores.values())]
+                for name in result.model.by_target
+            ],
+        )
+    if result.converged < result.folds:
+        yield f"{result.folds - result.converged} of these {result.folds} fit(s) did not converge."
+    yield from result.notes
+
+
+def _figures(score: "Score") -> dict[str, str]:
+    mean, error = score.log_likelihood, score.log_likelihood_se
+    cells = {
+        "log-likelihood a row": ""
+        if math.isnan(mean)
+        else f"{mean:.3f}" + f" ± {error:.3f}" * math.isfinite(error)
+    }
+    if score.accuracy is not None:
+        cells |= {"accuracy": f"{score.accuracy:.1%}", "Brier score": f"{score.brier:.3f}"}
+        cells["AUC"] = "" if score.auc is None else f"{score.auc:.3f}"
+    elif not score.by_target:
+        cells |= {
+            "RMSE": f"{score.rmse:.4g}",
+            "in 90% interval": f"{score.coverage:.1%}",
+            "CRPS": f"{score.crps:.4g}",
+        }
+    return cells
+
+
+def score(result: "Score") -> Lines:
+    cells = {"rows": str(result.rows)} | _figures(result)
     yield _table(list(cells), [list(cells.values())])
     if result.by_target:
         yield _table(

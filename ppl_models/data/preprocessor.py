@@ -153,6 +153,11 @@ class Preprocessor(ABC):
         """The names and the units of what is predicted."""
 
     @property
+    def target_variable(self) -> str:
+        """The name of the target in the groups of a run file that ArviZ reads."""
+        return "y"
+
+    @property
     def roles(self) -> Roles:
         """Those of the fit."""
         return Roles(tuple(self.target.names))
@@ -180,6 +185,10 @@ class Preprocessor(ABC):
     def describe(self, model: ModelTraits) -> tuple[dict[str, object], list[str]]:
         """How a trained model sees the data, in the user's units: as figures, and as notes."""
         return {}, []
+
+    def labels(self, x: np.ndarray, dim: str) -> dict[str, tuple[str, np.ndarray]]:
+        """Coordinates along `dim` that give a table's encoded rows `x` in the user's columns and units."""
+        return {}
 
     def without_rows(self) -> Self:
         """With no trace of a single training row."""

@@ -179,9 +179,10 @@ def _named(target: Numbers | Classes, columns: Columns) -> Columns:
         label, is_empty = target.labels[columns["mean"].argmax(axis=1)], np.isnan(columns["mean"][:, 0])
         named["label"] = np.where(is_empty, np.array(None), label) if is_empty.any() else label
         starts = [f"p_{c}_" for c in target.outputs]
-        named |= {
-            f"p_{label}": values for label, values in zip(target.outputs, columns["mean"].T, strict=True)
-        }
+        for start, name in {"p": "mean", "lower": "lower", "upper": "upper"}.items():
+            named |= {
+                f"{start}_{c}": values for c, values in zip(target.outputs, columns[name].T, strict=True)
+            }
         summaries = {}
     for group in (summaries, draws):
         for output, prefix in enumerate(starts):

@@ -24,14 +24,9 @@ class Candidates:
     inference: str | None
 
     @property
-    def outputs(self) -> list[str]:
-        """The targets, or the classes, whose probabilities are then the function."""
-        return list(self.query.target.outputs or self.query.target.names)
-
-    @property
     def scale(self) -> np.ndarray:
         """The size of each output, by which their sds are put together."""
-        return np.broadcast_to(self.query.target.sd, len(self.outputs))
+        return np.broadcast_to(self.query.target.sd, self.mean.shape[1])
 
     @property
     def mean(self) -> np.ndarray:

@@ -1,19 +1,25 @@
 """Where to measure next."""
 
-from typing import get_args
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.data.io.dataframes import Table
 from ppl_models.data.query import with_columns
-from ppl_models.decisions.batches import Belief, Strategy, choose, first_scores
+from ppl_models.decisions.batches import Acquisition, Belief, Strategy, choose
 from ppl_models.decisions.candidates import Candidates
+from ppl_models.decisions.ranges import ranges_of, search
 from ppl_models.decisions.sensors import place
+from ppl_models.devices import as_fitted
 from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import PathLike
 from ppl_models.runs.load import load
 from ppl_models.runs.run import Run
+from ppl_models.runs.training_scores import score_rows
 
 _SHORTLIST = 2000  # candidates that get joint draws. A Gaussian process's cost the cube of that.
 _FEWEST_DRAWS = 64  # They give a correlation to about an eighth, which is enough to spread a batch.
@@ -22,11 +28,13 @@ _POOLED_DRAWS = 512  # of whole frames, which give a correlation between two sit
 
 def suggest(
     run: Run | PathLike,
-    pool: Table,
+    pool: Table | None = None,
     *,
+    ranges: Mapping[str, Any] | None = None,
     strategy: Strategy = "variance",
     n: int = 1,
     minimize: bool = False,
+    pending: Table | None = None,
     target: str | None = None,
     exploration: float = 2.0,
     each: bool = False,
@@ -34,15 +42,18 @@ def suggest(
     inference: str | None = None,
     seed: int | None = None,
 ) -> pd.DataFrame:
-    """The `n` candidates in `pool` that are most worth measuring together, best first.
+    """The `n` candidates that are most worth measuring together, best first.
 
     Args:
         run: A network or a neural process, or its file.
         pool: The candidates, as for `predict`: rows, or the cells of a field.
-        strategy: `variance` to learn the function; `ucb` or `thompson` to find its maximum. On a grid,
-            `variance` chooses the sites whose sensors would most lower the variance over the pool's frames.
+        ranges: Or, for a network, what each input may be: a tuple `(low, high)` or `(low, high, step)`, a
+            list of choices, or one value. An input that is left out ranges over what the training rows had.
+        strategy: `variance` to learn the function; `log-ei`, `ucb` or `thompson` to find its maximum. On a
+            grid, `variance` chooses the sites whose sensors would most lower the variance over the pool.
         n: How many. Each is chosen as if those before it were known, so that a batch spreads out.
         minimize: Whether to look for the minimum instead.
+        pending: Rows for the experiments that are still running. They count as chosen already.
         target: Which of several targets, or which class's probability. `variance` can take all together.
         exploration: The sds that `ucb` adds to the mean.
         each: Whether to choose `n` for each series or frame, and not `n` in all.
@@ -57,65 +68,109 @@ def suggest(
     """
     run = run if isinstance(run, Run) else load(run)
     _require_sense(strategy, n, minimize, exploration)
+    if (pool is None) == (ranges is None):
+        raise InputError("Give either a pool of candidates, or ranges such as temperature=20:80.")
+    goal = _Goal.of(run, strategy, minimize, target, exploration)
+    if ranges is not None:
+        pool = search(ranges_of(run, ranges), partial(_scores, run, goal), run.seed(seed))
+    assert pool is not None
+    pool, running = (pool, 0) if pending is None else _with_pending(run, pool, pending, context)
     with run.open_query(pool, context, seed) as query:
-        return _best(
-            Candidates(run, query, inference),
-            strategy,
-            n,
-            minimize,
-            target,
-            exploration,
-            each,
-            run.seed(seed),
+        rows = _best(Candidates(run, query, inference), goal, n, running, each, run.seed(seed))
+    return rows.infer_objects()
+
+
+class _Goal(NamedTuple):
+    """An acquisition of some `outputs`, each times its `weight`, which is negative to minimise."""
+
+    acquisition: Acquisition
+    outputs: list[int]
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, run: Run, strategy: Strategy, minimize: bool, target: str | None, exploration: float) -> Self:
+        encoded = run.preprocessor.target
+        outputs = _outputs(list(encoded.outputs or encoded.names), strategy, target)
+        scale = np.broadcast_to(encoded.sd, len(outputs)) if len(outputs) > 1 else np.ones(1)
+        weight, best = (-1 if minimize else 1) / scale, None
+        if strategy == "log-ei" and (training := run.preprocessor.training) is not None:
+            with as_fitted(run.record.device_choice):  # The best mean, since the best target is partly luck.
+                means = score_rows(run, *training).predicted.reshape(len(training[1]), -1)
+            best = float(np.max(weight * means[:, outputs]))
+        return cls(Acquisition(strategy, exploration, best), outputs, weight)
+
+    def moments(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        return self.weight * candidates.mean[:, self.outputs], np.abs(self.weight) * candidates.sd[
+            :, self.outputs
+        ]
+
+
+def _scores(run: Run, goal: _Goal, rows: pd.DataFrame) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"), run.open_query(rows, None, None) as query:
+        return goal.acquisition(*goal.moments(Candidates(run, query, None)))
+
+
+def _with_pending(run: Run, pool: Table, pending: Table, context: Table | None) -> tuple[Table, int]:
+    """The pool with those rows at its end, where joint draws reach them too; and how many they are."""
+    rows, running = (run.preprocessor.read(part, run.file_settings) for part in (pool, pending))
+    if not (isinstance(rows, pd.DataFrame) and isinstance(running, pd.DataFrame)):
+        raise InputError(
+            "Pending experiments need a table of candidates, and not a field. Give both as tables."
         )
+    if not len(running):
+        return rows, 0
+    with warnings.catch_warnings(action="ignore"):
+        run.predict(running, context=context)  # It refuses rows that lack a column.
+    own = {name: running[name].to_numpy() for name in rows.columns.intersection(running.columns)}
+    return pd.concat([rows, rows.iloc[[0] * len(running)].assign(**own)]), len(running)
 
 
-def _best(
-    candidates: Candidates,
-    strategy: Strategy,
-    n: int,
-    minimize: bool,
-    target: str | None,
-    exploration: float,
-    each: bool,
-    seed: int,
-) -> pd.DataFrame:
-    outputs = _outputs(candidates, strategy, target)
-    weight = (-1 if minimize else 1) / (candidates.scale[outputs] if len(outputs) > 1 else 1)
-    mean, sd = weight * candidates.mean[:, outputs], np.abs(weight) * candidates.sd[:, outputs]
+def _best(candidates: Candidates, goal: _Goal, n: int, running: int, each: bool, seed: int) -> pd.DataFrame:
+    """The last `running` rows are pending."""
+    (acquisition, outputs, weight), (mean, sd) = goal, goal.moments(candidates)
+    strategy, first_pending = acquisition.strategy, len(mean) - running
 
     groups = candidates.query.candidates()
     groups = groups if each else [np.sort(np.concatenate([np.zeros(0, int), *groups]))]
-    groups = [rows for group in groups if len(rows := group[np.isfinite(mean[group]).all(axis=1)])]
-    if not groups:
+    groups = [group[np.isfinite(mean[group]).all(axis=1)] for group in groups]
+    if not (groups := [group for group in groups if np.any(group < first_pending)]):
         raise InputError("The pool holds no candidate that can be predicted and is not yet known. Add some.")
     if not np.nanmax(candidates.sd / candidates.scale) > 1e-9:
         raise InputError(
             "This run is sure of its function everywhere. Fit by a method that gives a posterior."
         )
     if strategy == "variance" and not each and (sites := candidates.query.sites()):
+        if running:
+            raise InputError(
+                "Sensors take no pending rows. Leave their sites out of the pool, or add --each."
+            )
         return _sensors(candidates, sites, groups[0], outputs, np.abs(weight), n)
+    pending = [group[group >= first_pending] for group in groups]
+    groups = [group[group < first_pending] for group in groups]
     if (fewest := min(map(len, groups))) < n:
         if not each:
             raise InputError(f"Cannot suggest {n} of the {fewest} candidate(s) in the pool. Ask for fewer.")
         warn(f"Some series or frames have fewer than {n} candidates, and all of those are suggested.")
-    rng, scores = np.random.default_rng(seed), first_scores(mean, sd, strategy, exploration)
-    groups = [_shortlist(group, scores, max(_SHORTLIST, 4 * n), rng) for group in groups]
+    rng, scores = np.random.default_rng(seed), acquisition(mean, sd)
+    groups = [
+        np.concatenate([first, _shortlist(group, scores, max(_SHORTLIST, 4 * n), rng)])
+        for first, group in zip(pending, groups, strict=True)
+    ]
 
-    rows = np.concatenate(groups)
-    if n == 1 and strategy != "thompson":
+    rows, turns = np.concatenate(groups), n + max(map(len, pending))
+    if turns == 1 and strategy != "thompson":
         draws = np.zeros((1, len(rows), len(outputs)))
     else:
-        draws = weight * candidates.draws(rows, 1 if n == 1 else max(_FEWEST_DRAWS, 4 * n))[..., outputs]
-    chosen, values = [], []
-    for group, drawn in zip(
-        groups, np.split(draws, np.cumsum([len(group) for group in groups])[:-1], 1), strict=True
-    ):
-        picks, score = choose(
-            Belief(mean[group], sd[group], drawn), strategy, min(n, len(group)), exploration
+        draws = (
+            weight * candidates.draws(rows, 1 if turns == 1 else max(_FEWEST_DRAWS, 4 * turns))[..., outputs]
         )
+    chosen, values = [], []
+    parts = np.split(draws, np.cumsum([len(group) for group in groups])[:-1], 1)
+    for group, first, drawn in zip(groups, pending, parts, strict=True):
+        belief = Belief(mean[group], sd[group], drawn)
+        picks, score = choose(belief, acquisition, min(n, len(group) - len(first)), range(len(first)))
         chosen.append(group[picks])
-        values.append(np.multiply(score, -1 if minimize else 1))
+        values.append(np.multiply(score, np.sign(weight[0]) if strategy in ("ucb", "thompson") else 1))
     return with_columns(candidates.table(np.concatenate(chosen)), {"score": np.concatenate(values)})
 
 
@@ -155,15 +210,17 @@ def _require_sense(strategy: str, n: int, minimize: bool, exploration: float) ->
     if not 0 <= exploration < np.inf:
         raise InputError(f"The exploration cannot be {exploration}. Give a number of sds, such as 2.")
     if minimize and strategy == "variance":
-        raise InputError("The strategy variance seeks no optimum to minimize. Choose ucb or thompson.")
+        raise InputError(
+            "The strategy variance seeks no optimum to minimize. Choose log-ei, ucb or thompson."
+        )
 
 
-def _outputs(candidates: Candidates, strategy: Strategy, target: str | None) -> list[int]:
-    if target is None and (strategy == "variance" or len(candidates.outputs) == 1):
-        return list(range(len(candidates.outputs)))
-    if target is None or str(target) not in candidates.outputs:
-        raise InputError(f"The run predicts {listing(candidates.outputs)}. Name one of them with --target.")
-    return [candidates.outputs.index(str(target))]
+def _outputs(names: list[str], strategy: Strategy, target: str | None) -> list[int]:
+    if target is None and (strategy == "variance" or len(names) == 1):
+        return list(range(len(names)))
+    if target is None or str(target) not in names:
+        raise InputError(f"The run predicts {listing(names)}. Name one of them with --target.")
+    return [names.index(str(target))]
 
 
 def _shortlist(group: np.ndarray, scores: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 
 from ppl_models.distributions.mixtures import Mixture, NumericMixture
 
@@ -54,3 +55,18 @@ def ranked_probability_score(draws: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.abs(draws - y).mean(axis=0) - np.tensordot(ranks, np.sort(draws, axis=0), 1) / (
         count * (count - 1)
     )
+
+
+def brier_score(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Of each row. With two classes it counts one of them, as is customary."""
+    classes = np.arange(probabilities.shape[1])
+    return np.sum((probabilities - (y[:, None] == classes)) ** 2, axis=1) / (2 if len(classes) == 2 else 1)
+
+
+def area_under_curve(y: np.ndarray, probabilities: np.ndarray) -> float | None:
+    """The mean over the classes in `y`, each against the rest. None if it has only one."""
+    if len(classes := np.unique(y).astype(int)) < 2:
+        return None
+    members, ranks = y[:, None] == classes, scipy.stats.rankdata(probabilities[:, classes], axis=0)
+    count = members.sum(axis=0)
+    return float(np.mean((np.sum(ranks * members, axis=0) / count - (count + 1) / 2) / (len(y) - count)))

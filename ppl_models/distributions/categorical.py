@@ -26,6 +26,11 @@ class ClassMixture(Mixture):
     def component_log_density(self, y: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(self.location[:, np.arange(len(y)), y.astype(int)], 1e-300))
 
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        """The position of a class."""
+        cumulative = np.cumsum(self.location[components, np.arange(self.location.shape[1])], axis=-1)
+        return np.sum(cumulative[..., :-1] < rng.random((*cumulative.shape[:2], 1)), axis=-1)
+
 
 class _CodedClasses(dist.CategoricalLogits):
     """A task holds a class's position as a float, like any other value."""
@@ -63,6 +68,9 @@ class Categorical(TableLikelihood, ProcessLikelihood):
         if isinstance(base, dist.BernoulliLogits | dist.BernoulliProbs):
             logits = jnp.stack([jnp.zeros_like(logits), logits], axis=-1)
         return {"logits": jnp.broadcast_to(logits, (*distribution.shape(), logits.shape[-1]))}
+
+    def location(self, parameters: Parameters) -> Array:
+        return jax.nn.softmax(parameters["logits"])
 
     def describe(self, targets: int, known_noise: bool) -> str:
         return f"{targets} classes"

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, ExpandedDistribution, Independen
 from ppl_models.distributions.mixtures import Mixture
 from ppl_models.nn.heads import Head
 
-Support = Literal["real", "counts", "classes", "nonnegative"]
+Support = Literal["real", "counts", "classes", "nonnegative", "bounded"]
 Parameters = Mapping[str, Array]
 Arrays = Mapping[str, np.ndarray]
 
@@ -126,6 +126,9 @@ class TableLikelihood(Likelihood):
             name: jnp.broadcast_to(getattr(base, "loc" if name == "location" else name), shape)
             for name in self.parameter_names
         }
+
+    def location(self, parameters: Parameters) -> Array:
+        return parameters[self.parameter_names[0]]
 
     def describe(self, targets: int, known_noise: bool) -> str:
         return self.description + (" of known size" if known_noise else "")

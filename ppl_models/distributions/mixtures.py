@@ -38,6 +38,10 @@ class Mixture(ABC):
     def component_log_density(self, y: np.ndarray) -> np.ndarray:
         """Components × rows. A row's targets are taken together."""
 
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
+        """One observation from each of the `components`, which are draws × rows or draws × 1."""
+
     @property
     def extra_summaries(self) -> dict[str, np.ndarray]:
         """What a prediction reports beside the mean, the sds and the bounds. None of it has a unit."""
@@ -60,21 +64,21 @@ class Mixture(ABC):
             shapes = [(*part.location.shape[:2], *last_axes) for part in parts]
             return np.concatenate(list(map(np.broadcast_to, arrays, shapes)), axis=1)
 
-        return replace(parts[0], **{field.name: joined(field.name) for field in fields(parts[0])})
+        return replace(parts[0], **{name: joined(name) for name in parts[0]._arrays})
 
     def of_rows(self, rows: np.ndarray) -> Self:
         def part(values: np.ndarray) -> np.ndarray:
             values = np.array(values, ndmin=self.location.ndim, copy=None)
             return values[:, rows] if values.shape[1] == self.location.shape[1] else values
 
-        return replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+        return replace(self, **{name: part(getattr(self, name)) for name in self._arrays})
 
     def of_components(self, components: slice) -> Self:
         def part(values: np.ndarray) -> np.ndarray:
             is_shared = np.ndim(values) < self.location.ndim or len(values) == 1
             return values if is_shared else values[components]
 
-        some = replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+        some = replace(self, **{name: part(getattr(self, name)) for name in self._arrays})
         return replace(some, log_weight=some.log_weight - logsumexp(some.log_weight, axis=0))
 
     def pooled(self, versions: int) -> Self:
@@ -86,7 +90,7 @@ class Mixture(ABC):
             values = np.broadcast_to(values, (*self.location.shape[:2], *values.shape[2:]))
             return values.reshape(len(values) * versions, -1, *values.shape[2:])
 
-        pooled = replace(self, **{field.name: part(getattr(self, field.name)) for field in fields(self)})
+        pooled = replace(self, **{name: part(getattr(self, name)) for name in self._arrays})
         return replace(
             pooled, log_weight=np.repeat(self.log_weight[:, :1], versions, axis=0) - np.log(versions)
         )
@@ -95,6 +99,16 @@ class Mixture(ABC):
         """The weighted mean over the components."""
         weight, values, _ = np.broadcast_arrays(np.exp(self.log_weight), values, self.location)
         return np.einsum("k...,k...->...", weight, values)
+
+    def function_quantiles(self, probabilities: Sequence[float]) -> np.ndarray:
+        """Of the components' locations."""
+        weights = np.broadcast_to(np.exp(self.log_weight), self.location.shape)
+        unequal = weights if np.ptp(self.log_weight) else None  # Without weights, nothing has to be sorted.
+        return np.quantile(self.location, probabilities, axis=0, method="inverted_cdf", weights=unequal)
+
+    @property
+    def _arrays(self) -> list[str]:
+        return [field.name for field in fields(self) if field.compare]
 
 
 @dataclass(frozen=True)
@@ -114,10 +128,6 @@ class NumericMixture(Mixture):
 
     @abstractmethod
     def quantile(self, probability: Probability) -> np.ndarray: ...
-
-    @abstractmethod
-    def sample(self, rng: np.random.Generator, components: np.ndarray) -> np.ndarray:
-        """One observation from each of the `components`, which are draws × rows or draws × 1."""
 
     @property
     def sd(self) -> np.ndarray:

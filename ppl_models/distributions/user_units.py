@@ -21,7 +21,7 @@ class InUserUnits(dist.Distribution):
 
     def __init__(self, encoded: dist.Distribution, target: Numbers | Classes) -> None:
         self.encoded, self.target = encoded, target
-        super().__init__(encoded.batch_shape, validate_args=False)
+        super().__init__(encoded.batch_shape, encoded.event_shape, validate_args=False)
 
     def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Any:
         drawn: Any = self.encoded.sample(key, sample_shape)
@@ -33,7 +33,8 @@ class InUserUnits(dist.Distribution):
         target, warp = self.target, self.target.warp
         slope = warp.slope((value - target.rescaled(np.zeros(()))) / target.scale) if warp else 1.0
         is_density = (value > 0) | ("logits" not in vars(self.encoded))  # Zero may have a probability.
-        return self.encoded.log_prob(target.to_model(value)) + is_density * jnp.log(slope / target.scale)
+        jacobian = jnp.sum(is_density * jnp.log(slope / target.scale), tuple(range(-self.event_dim, 0)))
+        return self.encoded.log_prob(target.to_model(value)) + jacobian
 
     @staticmethod
     def observed(y: Any, target: Numbers | Classes, shape: tuple[int, ...]) -> tuple[Any, Any]:

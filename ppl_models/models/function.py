@@ -1,9 +1,9 @@
 """A user's own NumPyro function as a model."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,13 +14,15 @@ from jaxtyping import Array, ArrayLike
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
-from ppl_models.distributions.likelihood import unwrapped
+from ppl_models.distributions.generic import GENERIC, Generic
+from ppl_models.distributions.likelihood import TableLikelihood, unwrapped
 from ppl_models.distributions.registry import table_likelihoods
 from ppl_models.errors import InputError
 from ppl_models.models.model import Given, Model, Sites
 
-_FORM = "Write it as model(x, y=None), with a deterministic site f and an observed site y in a plate rows."
-_UNCONSTRAINED = ("location", "logits")  # The outputs hold the logarithm of any other parameter.
+_FORM = "Write it as model(x, y=None), with an observed site y that has one value for each row of x."
+_PRIOR_DRAWS = 16
+_UNCONSTRAINED = ("location", "logits", "outputs")  # The outputs hold the logarithm of any other parameter.
 
 
 class _Signature(NamedTuple):
@@ -63,11 +65,13 @@ class Function(Model):
 
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
         if y is not None:
-            y = jnp.asarray(y, int if self.family.support == "classes" else None).reshape(-1, *self.event)
+            y = jnp.asarray(y, int if self._is_discrete else None).reshape(-1, *self.event)
         with handlers.scale(scale=1 / self.temperature):
             self.given.value(jnp.reshape(x, (-1, *(self.image or [self.inputs]))), y)
 
     def outputs(self, sites: Sites, x: Array) -> Array:
+        if isinstance(family := self.family, Generic):
+            return jax.vmap(lambda row: family.outputs(self._trace(sites, row[None])["y"]["fn"]))(x)
         parameters = self.family.parameters(self._trace(sites, x)["y"]["fn"])
         parts = [value if name in _UNCONSTRAINED else jnp.log(value) for name, value in parameters.items()]
         return jnp.hstack([part.reshape(len(x), -1) for part in parts])
@@ -77,6 +81,28 @@ class Function(Model):
         parts = zip(names, jnp.split(outputs, len(names), axis=1), strict=True)
         parameters = {name: part if name in _UNCONSTRAINED else jnp.exp(part) for name, part in parts}
         return self.family.over_rows(parameters, self.targets)
+
+    def require_possible(self, x: np.ndarray, y: np.ndarray) -> None:
+        """Refuse targets to which the function gives no density, such as a zero under a LogNormal."""
+
+        def is_possible(x: Array, y: Array, seed: Array) -> Array:
+            site = handlers.trace(handlers.seed(self, jax.random.key(seed))).get_trace(x, y)["y"]
+            return site["fn"].support(site["value"])
+
+        # The support may depend on the latent sites, so one draw of those that allows a row is enough.
+        possible = jax.jit(jax.vmap(is_possible, (None, None, 0)))(x, y, np.arange(_PRIOR_DRAWS))
+        if (outside := ~np.any(possible, axis=0).reshape(len(y), -1).all(axis=1)).any():
+            raise InputError(
+                f"{outside.sum():,} row(s) have a target, such as {y[outside][0]}, that is impossible under "
+                f"{self.family.description}. Correct those rows, or observe another distribution."
+            )
+
+    @cached_property
+    def family(self) -> TableLikelihood:
+        if self.likelihood != GENERIC:
+            return table_likelihoods()[self.likelihood]
+        with jax.ensure_compile_time_eval(), handlers.block():
+            return Generic(self._trace({}, jnp.ones((1, self.inputs)))["y"]["fn"])
 
     @property
     def noise_varies(self) -> bool:
@@ -92,6 +118,12 @@ class Function(Model):
     def _latent_shapes(self) -> dict[str, tuple[int, ...]]:
         return self._inspect(rows=2).latent
 
+    @property
+    def _is_discrete(self) -> bool:
+        return self.family.support == "classes" or (
+            self.likelihood == GENERIC and self.family.support == "counts"
+        )
+
     def _trace(self, sites: Sites, x: Array) -> dict[str, Any]:
         return handlers.trace(handlers.substitute(handlers.seed(self, 0), sites)).get_trace(x)
 
@@ -102,7 +134,9 @@ class Function(Model):
         def run(x: Array, y: Array) -> tuple[Array, Array, Array]:
             site = handlers.trace(handlers.seed(self, 0)).get_trace(x, y)["y"]
             observed = jnp.asarray(site["is_observed"]) & jnp.all(jnp.ravel(site["value"]) == jnp.ravel(y))
-            return observed, self.outputs({}, x)[:1], self.outputs({}, x[:1])
+            together, alone = (self._trace({}, rows)["y"] for rows in (x, x[:1]))
+            drawn = together["value"]
+            return observed, together["fn"].log_prob(drawn)[:1], alone["fn"].log_prob(drawn[:1])
 
         observed, together, alone = jax.jit(run)(x, y)
         if not observed:
@@ -128,8 +162,9 @@ class Function(Model):
                     f"For {rows} rows the site y has batch shape {distribution.batch_shape}, not ({rows},). "
                     "Give f one value a row, as in f[:, 0]; for several targets, use .to_event(1)."
                 )
-            shape = next(iter(table_likelihoods()[likelihood].parameters(distribution).values())).shape
-            targets = shape[1] if len(shape) > 1 else 1
+            targets = prod(distribution.event_shape)
+            if likelihood == "categorical":
+                targets = table_likelihoods()[likelihood].parameters(distribution)["logits"].shape[1]
             found.append(_Signature(likelihood, targets, tuple(distribution.event_shape), _latent(trace)))
 
         try:
@@ -148,10 +183,7 @@ class Function(Model):
 
 def _likelihood_of(distribution: dist.Distribution) -> str:
     kinds = [(kind, name) for name, family in table_likelihoods().items() for kind in family.numpyro_types]
-    if names := [name for kind, name in kinds if isinstance(unwrapped(distribution), kind)]:
-        return names[0]
-    *others, last = dict.fromkeys(re.sub("Logits|Probs", "", kind.__name__) for kind, _ in kinds)
-    raise InputError(f"The site y should be {', '.join(others)} or {last}.")
+    return next((name for kind, name in kinds if isinstance(unwrapped(distribution), kind)), GENERIC)
 
 
 def _latent(trace: dict[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -58,6 +58,10 @@ class Model(Protocol):
         """The parameters of `observe`'s distribution, by the names that the likelihood gives them."""
         return self.family.parameters(self.observe(outputs, sites, x))
 
+    def function(self, sites: Sites, x: Array) -> Array:
+        """Each row's location: its mean, its classes' probabilities, or the amount above a hurdle."""
+        return self.family.location(self.parameters(self.outputs(sites, x), sites, x))
+
     @property
     def family(self) -> TableLikelihood:
         return table_likelihoods()[self.likelihood]

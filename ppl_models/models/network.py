@@ -71,15 +71,21 @@ class Network(Model):
 
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> None:
         x = jnp.asarray(x)
-        sites = {name: numpyro.sample(name, prior) for name, prior in self.scale_priors().items()}
+        sites = self.sample_sites()
         with handlers.scale(scale=1 / self.temperature):
-            for name, shape in self.weight_shapes().items():
-                sites[name] = numpyro.sample(name, self.unit_prior().expand(shape).to_event(len(shape)))
             outputs = self.outputs(sites, x)
             numpyro.deterministic("f", outputs[:, 0] if self.output_count == 1 else outputs)
             distribution = self.observe(outputs, sites, x)
             with numpyro.plate("rows", len(x)):
                 numpyro.sample("y", distribution, obs=None if y is None else self._shaped(y, distribution))
+
+    def sample_sites(self) -> Sites:
+        """The scales and the weights, as sample sites."""
+        sites = {name: numpyro.sample(name, prior) for name, prior in self.scale_priors().items()}
+        with handlers.scale(scale=1 / self.temperature):
+            for name, shape in self.weight_shapes().items():
+                sites[name] = numpyro.sample(name, self.unit_prior().expand(shape).to_event(len(shape)))
+        return sites
 
     def observe(self, outputs: Array, sites: Sites, x: Array) -> dist.Distribution:
         # Networks hold units × rows. Slicing that way round spares the gradient a transposition.

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ppl_models.distributions.generic import GENERIC
 from ppl_models.distributions.registry import table_likelihoods
 from ppl_models.errors import InputError
 from ppl_models.models.bnn import BNN
@@ -26,7 +27,7 @@ def to_json(model: Model) -> str:
 
 def from_json(text: str, given: object) -> Model:
     values = json.loads(text)
-    if values["likelihood"] not in table_likelihoods():
+    if values["likelihood"] not in (*table_likelihoods(), GENERIC):
         raise InputError(
             f"This run has the likelihood {values['likelihood']!r}, which is not built in. "
             "Register it, as when the run was fitted, before you open the run."

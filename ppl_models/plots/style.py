@@ -9,7 +9,7 @@ import seaborn as sns
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator
 
-REFERENCE_COLOUR = "#333333"
+COLOUR, REFERENCE_COLOUR = "#0173b2", "#333333"
 
 Colour = tuple[float, float, float]
 
@@ -28,6 +28,12 @@ def colours(names: list[str]) -> dict[str, Colour]:
     return dict(
         zip(names, sns.color_palette("colorblind" if len(names) <= 10 else "husl", len(names)), strict=True)
     )
+
+
+def shortened(name: str, most: int = 24) -> str:
+    """A user's name on one line, cut in the middle if it is too long for a label."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def plain_log_ticks(axis: Axis, unit: str = "") -> None:

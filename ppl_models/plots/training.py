@@ -23,7 +23,7 @@ def plot_training(run: Run) -> Figure:
         InputError: If the run is not a neural process.
     """
     if not isinstance(process := run.predictor, Amortised):
-        raise InputError("This draws a neural process. For a network, use `audit`, `compare` or `prior`.")
+        raise InputError("This draws a neural process. For a network, use plot_network.")
     (steps, *curves), facts, palette = (
         process.history.T,
         run.check().facts,

@@ -64,21 +64,16 @@ class GaussianProcess(Posterior):
         )
         return GaussianMixture(log_weight, *moments), share.min(axis=0) > 1e-6
 
-    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Leave-one-out takes each row alone, so the draws need not be joint."""
-        mixture, owners = self.marginals_at(x), self._owners[draws]
-        f = np.random.default_rng(self.seed).normal(
-            mixture.location[owners], mixture.function_variance[owners] ** 0.5
-        )
-        sd = mixture.noise_variance[owners] ** 0.5
-        return (mixture.standard_log_density((y - f) / sd) - np.log(sd))[None]
-
     def median_scales(self) -> dict[str, np.ndarray]:
         return {name: np.median(values, axis=0) for name, values in self.scales.items()}
 
     @property
     def draws_shape(self) -> tuple[int, int]:
         return 1, _DRAWS
+
+    @property
+    def has_log_likelihood(self) -> bool:
+        return True
 
     @property
     def jitter(self) -> float:

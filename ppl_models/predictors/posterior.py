@@ -21,7 +21,8 @@ from ppl_models.predictors.predictor import Marginals, Predictor, read_outcome
 ROW_BLOCK = 256  # Draws × rows × units then come to tens of megabytes.
 
 _NOISE = "noise_in_target_units"
-_MOST_LOG_LIKELIHOODS = 4_000_000  # in a run file, which is 16 MB
+_MOST_VALUES = 4_000_000  # in a group of a run file, which is 16 MB
+_PREDICTIVE_DRAWS = 200  # are enough for a predictive check, where no leave-one-out needs more
 _FEWEST_DRAWS = 40  # in all chains; fewer log-likelihoods are of no use
 
 
@@ -90,10 +91,6 @@ class Posterior(Predictor):
         """For some training rows, the prediction of each without it, and whether that is reliable."""
         return None
 
-    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
-        """Of some training rows under some `draws`, as chains × draws × rows; None for an approximation."""
-        return None
-
     def median_scales(self) -> dict[str, np.ndarray]:
         """The posterior median of each inferred scale."""
         return {}
@@ -107,6 +104,11 @@ class Posterior(Predictor):
     def has_new_effects(self) -> bool:
         """Whether the weights for new categories, which no training row touches, have kept their spread."""
         return True
+
+    @property
+    def has_log_likelihood(self) -> bool:
+        """Not for an approximation, from whose draws ArviZ's leave-one-out would be wrong."""
+        return self.is_markov
 
     @property
     def is_markov(self) -> bool:
@@ -125,7 +127,7 @@ class Posterior(Predictor):
         if "noise" in self.model.site_dims() and "noise" in (sites := groups["posterior"]):
             sites[_NOISE] = sites["noise"] * target.typical_unit
         if preprocessor.training is not None:
-            groups |= self._log_likelihood_group(*preprocessor.training, target)
+            groups |= self._groups_by_row(*preprocessor.training, target, preprocessor.target_variable)
         root = xr.Dataset(
             attrs={"model": stored.to_json(self.model), "outcome": self.outcome(elbo=self.elbo)}
         )
@@ -139,20 +141,32 @@ class Posterior(Predictor):
             tree, model=stored.from_json(tree.attrs["model"], given), **read_outcome(tree, "elbo")
         )
 
-    def _log_likelihood_group(
-        self, x: np.ndarray, y: np.ndarray, target: Numbers | Classes
+    def _groups_by_row(
+        self, x: np.ndarray, y: np.ndarray, target: Numbers | Classes, name: str
     ) -> dict[str, xr.Dataset]:
-        """For an exact posterior: in the user's units, with the draws thinned to keep the group small."""
-        if len(y) * _FEWEST_DRAWS > _MOST_LOG_LIKELIHOODS:
+        """At the training rows and in the user's units, with the draws thinned to keep the groups small."""
+        if y.size * _FEWEST_DRAWS > _MOST_VALUES:
             return {}
-        chains, draws = self.draws_shape
-        kept = np.arange(0, draws, math.ceil(chains * draws * len(y) / _MOST_LOG_LIKELIHOODS))
-        blocks = [self.log_likelihood(x[rows], y[rows], kept) for rows in row_blocks(len(y))]
-        if not (found := [block for block in blocks if block is not None]):
-            return {}
-        values = (np.concatenate(found, axis=2) - target.log_units(y)).astype(np.float32)
-        coordinates = {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))}
-        return {"log_likelihood": xr.Dataset({"y": (("chain", "draw", "row"), values)}, coordinates)}
+        (chains, draws), rng = self.draws_shape, np.random.default_rng(0)
+        most = _MOST_VALUES if self.has_log_likelihood else min(_MOST_VALUES, _PREDICTIVE_DRAWS * y.size)
+        kept = np.arange(0, draws, math.ceil(chains * draws * y.size / most))
+        chosen, drawn, densities = np.ravel(draws * np.arange(chains)[:, None] + kept), [], []
+        for rows in row_blocks(len(y)):
+            mixture = self.given_draws(x[rows], chosen)
+            values = target.to_user(mixture.sample(rng, np.arange(len(chosen))[:, None]))
+            drawn.append(values.astype(int if target.is_discrete else np.float32))
+            if self.has_log_likelihood:
+                found = mixture.component_log_density(y[rows]) - target.log_units(y[rows])
+                densities.append(found.astype(np.float32))
+
+        def group(blocks: list[np.ndarray]) -> xr.Dataset:
+            values = np.hstack(blocks).reshape(chains, len(kept), len(y), *blocks[0].shape[2:])
+            labels = {"chain": np.arange(chains), "draw": kept, "row": np.arange(len(y))}
+            labels |= {"output": np.array(target.names, object)} if values.ndim > 3 else {}
+            return xr.Dataset({name: (tuple(labels), values)}, labels)
+
+        parts = {"posterior_predictive": drawn, "log_likelihood": densities}
+        return {title: group(blocks) for title, blocks in parts.items() if blocks}
 
     @abstractmethod
     def to_groups(self) -> dict[str, xr.Dataset]:

@@ -58,14 +58,6 @@ class WeightDraws(Posterior):
         log_weight = np.transpose(log_weights).reshape(-1, len(y), *[1] * (mixture.location.ndim - 2))
         return replace(mixture, log_weight=log_weight), np.array(pareto_k) <= pareto_k_limit(len(log_weight))
 
-    def log_likelihood(self, x: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray | None:
-        if not self.is_markov:
-            return None
-        kept = self
-        if len(draws) != self.draws_shape[1]:
-            kept = replace(self, sites={name: site[:, draws] for name, site in self.sites.items()})
-        return kept.marginals_at(x).component_log_density(y).reshape(self.draws_shape[0], len(draws), -1)
-
     def given_draws(self, x: np.ndarray, chosen: np.ndarray) -> Mixture:
         """Each new category needs its own effect. It takes the weights for one from other stored draws."""
         model, kept = self.model, self._only(self._resampled[chosen])

@@ -13,6 +13,7 @@ from ppl_models.diagnostics.probes import PLACES, REGIONS, Probes
 from ppl_models.models.capabilities import HasPriorScales
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.runs.baseline import overdispersion, worse_than_a_constant
+from ppl_models.runs.held_out import HeldOut
 from ppl_models.runs.predict import function_draws
 from ppl_models.runs.record import Record
 
@@ -26,6 +27,7 @@ class Diagnostics:
     check: Check
     probes: Probes = NO_PROBES
     function: np.ndarray = field(default_factory=lambda: NO_DRAWS)
+    held_out: HeldOut | None = None
 
     def without_rows(self) -> Self | None:
         """Without the probes that are training rows, or None if there are only those."""
@@ -35,6 +37,7 @@ class Diagnostics:
             self,
             probes=Probes(self.probes.x[away], self.probes.region[away]),
             function=self.function[:, :, away],
+            held_out=self.held_out and self.held_out.without_rows(),
         )
 
 

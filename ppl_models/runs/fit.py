@@ -9,6 +9,7 @@ from ppl_models.data.io.dataframes import Table
 from ppl_models.data.kinds import SERIES, TABLE, kind_of
 from ppl_models.data.preprocessor import Roles, Target, as_names
 from ppl_models.devices import on_device
+from ppl_models.errors import InputError
 from ppl_models.files import PathLike, check_output, exclusive, several
 from ppl_models.memory import release_compiled_code
 from ppl_models.models.processes.architecture import PROCESSES
@@ -25,6 +26,8 @@ def fit(
     *,
     inputs: Sequence[str] | None = None,
     group: str | None = None,
+    holdout: float | None = None,
+    folds: int | None = None,
     series: Sequence[str] | None = None,
     coords: Sequence[str] | None = None,
     model: ModelChoice = None,
@@ -46,6 +49,9 @@ def fit(
         inputs: The columns to predict from. By default, all the others; for a neural process, none.
         group: A column whose rows share a subject, batch or site. It gets an effect of its own, even if it
             holds numbers.
+        holdout: A fraction of the rows, or of the groups, on which to score a second fit that is made without
+            them. The scores are the run's `held_out`. The run itself is fitted to every row.
+        folds: Or the number of folds of a cross-validation, which scores every row and takes as many fits.
         series: For a neural process, the columns that together name a series. With none, there is one.
         coords: The columns that place a point in it. They make `convcnp` the default model, or `tnp` if
             there are over two. For a field, its grid's dimensions: by default latitude and longitude, or
@@ -82,10 +88,15 @@ def fit(
         kind = kind_of(data, roles, is_process=is_process, is_network=is_network)
         flat = {"model.name": "tnp"} | flat if kind == SERIES and len(as_names(coords)) > 2 else flat
     resolved = resolve(flat, model=model, kind=kind)
+    if kind != TABLE and (holdout, folds) != (None, None):
+        raise InputError(
+            "A neural process always holds out some series or frames, and its check scores them. Leave out "
+            "holdout and folds, or set train.validation_share."
+        )
     with exclusive(checkpoint), on_device(device):
         release_compiled_code()
         if kind == TABLE:
-            run: Run = fit_network(data, roles, resolved, checkpoint)
+            run: Run = fit_network(data, roles, resolved, checkpoint, holdout, folds)
         else:
             run = fit_process(data, roles, resolved, checkpoint, earlier)
     run.warn_if_unconverged()

@@ -20,7 +20,7 @@ from ppl_models.runs.migrations import migrate
 from ppl_models.runs.predict import function_draws
 from ppl_models.runs.record import FORMAT_VERSION, Record
 from ppl_models.runs.run import Run
-from ppl_models.runs.storage import read_check, read_probes
+from ppl_models.runs.storage import read_check, read_held_out, read_probes
 
 
 def load(path: PathLike, *, model: Any = None, settings: Mapping[str, Any] | None = None) -> Run:
@@ -69,7 +69,8 @@ def _from_tree(tree: xr.DataTree, path: str, given: object) -> Run:
     ):
         raise InputError(f"This model does not give the function in {path}. Pass the one that was fitted.")
     if check := read_check(tree):
-        return Run(record, preprocessor, predictor, Diagnostics(check, probes, function), path)
+        diagnostics = Diagnostics(check, probes, function, read_held_out(tree))
+        return Run(record, preprocessor, predictor, diagnostics, path)
     with as_fitted(record.device_choice):  # A posterior of format 1 has no check.
         diagnostics = diagnose(cast(Posterior, predictor), preprocessor, record, probes, function)
     return Run(record, preprocessor, predictor, diagnostics, path)

@@ -115,7 +115,10 @@ def _unwarped_draws(
 def _summaries(mixture: Mixture, warp: Warp | None, level: float | None, splits_sd: bool) -> Columns:
     moments = unwarped(mixture, warp)
     if not (isinstance(mixture, NumericMixture) and isinstance(moments, NumericMixture)):
-        return {"mean": mixture.mean, "sd_function": mixture.sd_function}
+        found = {"mean": mixture.mean, "sd_function": mixture.sd_function}
+        if level and splits_sd:
+            found["lower"], found["upper"] = mixture.function_quantiles([(1 - level) / 2, (1 + level) / 2])
+        return found
     found = {"mean": moments.mean, "sd": moments.sd, **mixture.extra_summaries}
     if splits_sd:
         found |= {"sd_function": moments.sd_function, "sd_noise": moments.sd_noise}

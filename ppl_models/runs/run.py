@@ -25,6 +25,8 @@ from ppl_models.predictors.predictor import Predictor
 from ppl_models.predictors.settings import ScoreSettings
 from ppl_models.runs import predict, score, storage
 from ppl_models.runs.diagnostics import Diagnostics
+from ppl_models.runs.held_out import HeldOut
+from ppl_models.runs.network_model import network_model
 from ppl_models.runs.process_model import process_model
 from ppl_models.runs.record import RUN_FILE, Record
 from ppl_models.runs.score import Score
@@ -60,11 +62,19 @@ class Run(Generic[PreprocessorT, PredictorT]):
     def model(self) -> Callable[..., None]:
         """The NumPyro model that was fitted, as a plain function.
 
-        A neural process's is `model(x, y=None, context=None)`, for one series or some frames in your units,
-        with the arguments of `neural_process`. Its sites are any latent `z`, the function `f` and `y`. A
-        network's is `model(x, y=None)`, on encoded rows such as the run file holds.
+        A network's is `model(x, y=None)`, for rows in your columns and units. Its sites are the weights and
+        scales of the run's `posterior` group, the function `f` and `y`. A neural process's is `model(x,
+        y=None, context=None)`, with the arguments of `neural_process`, and its latent is `z`. Under a warp,
+        `f` is the median of `y`.
         """
-        return self.predictor.model.__call__ if isinstance(self.predictor, Posterior) else process_model(self)
+        if isinstance(self.predictor, Posterior) and isinstance(self.preprocessor, TablePreprocessor):
+            return network_model(self.predictor.model, self.preprocessor, self.file_settings)
+        return process_model(self)
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """The scores that `holdout` or `folds` asked for, if either did."""
+        return self.diagnostics.held_out
 
     def check(self) -> Check:
         """Whether the fit converged.
@@ -100,7 +110,8 @@ class Run(Generic[PreprocessorT, PredictorT]):
         Returns:
             A DataFrame, or an xarray Dataset for a field. The new columns are `mean`; `sd`, and its parts
             `sd_function` (epistemic) and `sd_noise` (aleatoric); and `lower` and `upper`. Several targets
-            give `<target>_mean` and so on. Classes give `label` and one `p_<class>` each.
+            give `<target>_mean` and so on. Classes give `label`, and each one's probability `p_<class>` with
+            its interval from `lower_<class>` to `upper_<class>`.
 
         Raises:
             InputError: If the data or the context cannot be used, or an argument does not suit this run.

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from ppl_models.data.preprocessor import Preprocessor
 from ppl_models.data.query import Batch
 from ppl_models.data.task import Task, starts, target_values
-from ppl_models.diagnostics.scores import RowScores, ranked_probability_score
+from ppl_models.diagnostics.scores import RowScores, area_under_curve, brier_score, ranked_probability_score
 from ppl_models.distributions.mixtures import NumericMixture
 from ppl_models.predictors.predictor import Joint, Marginals, Predictor
 from ppl_models.results import Result
@@ -37,6 +37,10 @@ class Score(Result):
             unlike a density it can be compared between likelihoods.
         coverage: The share of values inside their central 90% interval.
         accuracy: For classes, which have no `rmse`, `crps` or `coverage`.
+        brier: For classes, the squared error of their probabilities, summed over them; for two, that of one.
+        auc: For classes, the area under the ROC curve; for several, the mean of each one's against the rest.
+        observed, predicted, pit: Each scored value; its predictive mean, or its classes' probabilities; and
+            its predictive CDF. For a neural process they are a sample.
         by_target: With several targets, the `rmse`, `crps` and `coverage` of each; the figures above pool
             them.
         tasks: How many a neural process was scored on.
@@ -53,11 +57,15 @@ class Score(Result):
     log_likelihood_se: float
     basis: str
     unreliable_rows: int = 0
-    pit: np.ndarray = field(repr=False, compare=False)
+    observed: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
+    predicted: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
+    pit: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
     rmse: float | None = None
     crps: float | None = None
     coverage: float | None = None
     accuracy: float | None = None
+    brier: float | None = None
+    auc: float | None = None
     by_target: dict[str, dict[str, float]] | None = None
     tasks: int | None = None
     joint_log_likelihood: float | None = None
@@ -75,6 +83,8 @@ class Totals(NamedTuple):
 
     sums: dict[str, np.ndarray]
     rows: np.ndarray
+    observed: np.ndarray
+    predicted: np.ndarray
     pit: np.ndarray
     labels: Sequence[Any]
     joint: Joint | None = None
@@ -84,6 +94,7 @@ def totals(preprocessor: Preprocessor, batch: Batch, marginals: Marginals, seed:
     """Add up each score of the batch's values, as their `marginals` come."""
     values, rng = target_values(batch.tasks), np.random.default_rng(seed)
     scale = np.broadcast_to(preprocessor.target.scale, len(preprocessor.target.names))
+    centre = np.broadcast_to(preprocessor.target.rescaled(np.zeros(())), scale.shape)
     rows, ends, stride = np.ones(len(values), int), np.arange(len(values) + 1), 1
     if preprocessor.has_context:
         rows = np.array([task.target.live.any(axis=-1).sum() for task in batch.tasks])
@@ -105,17 +116,23 @@ def totals(preprocessor: Preprocessor, batch: Batch, marginals: Marginals, seed:
             terms["log_unit"], terms["coverage"] = np.log(units / slope) * is_density, scores.covered(0.9)
             terms["square"] = ((y - mean) * units) ** 2
             terms["crps"] = ranked_probability_score(drawn, y) * units
+            pair = (
+                y * units + centre[columns].reshape(y.shape),
+                mean * units + centre[columns].reshape(y.shape),
+            )
         else:
             terms["log_unit"], terms["accuracy"] = 0 * units, 1 - scores.error
+            pair = y, mixture.mean
+            terms["brier"] = brier_score(*pair)
         groups = np.searchsorted(ends, positions, side="right")[:, None] - 1
         for name, term in terms.items():
             np.add.at(sums[name], (groups, columns), term.reshape(columns.shape).astype(float))
-        kept.append([array[::stride] for array in (positions, *scores)])
+        kept.append([array[::stride] for array in (positions, *pair, *scores)])
     if not kept:
-        return Totals({}, rows, np.zeros(0), batch.labels)
+        return Totals({}, rows, np.zeros(0), np.zeros(0), np.zeros(0), batch.labels)
     positions, *arrays = map(np.concatenate, zip(*kept, strict=True))
-    in_order = RowScores(*(array[np.argsort(positions)] for array in arrays))
-    return Totals(sums, rows, in_order.pit.ravel(), batch.labels)
+    observed, predicted, *in_order = (array[np.argsort(positions)] for array in arrays)
+    return Totals(sums, rows, observed, predicted, RowScores(*in_order).pit.ravel(), batch.labels)
 
 
 def joint(predictor: Predictor, preprocessor: Preprocessor, tasks: Sequence[Task]) -> Joint | None:
@@ -156,13 +173,16 @@ def combine(parts: Sequence[Totals], preprocessor: Preprocessor, basis: str) -> 
         figures |= about | {"tasks": len(rows), "joint_log_likelihood": float(together.mean())}
         figures["joint_log_likelihood_se"] = _standard_error(together)
         figures["by_frame"] = by_frame.assign(**_means(sums, 1)).reset_index(drop=True)
+    for name in ("observed", "predicted", "pit"):
+        figures[name] = np.concatenate([getattr(part, name) for part in parts])
+    if "accuracy" in figures:
+        figures["auc"] = area_under_curve(figures["observed"], figures["predicted"])
     mean = marginal.sum() / rows.sum()
     return Score(
         rows=int(rows.sum()),
         log_likelihood=float(mean),
         log_likelihood_se=_standard_error((marginal - mean * rows) / rows.mean()),
         basis=basis,
-        pit=np.concatenate([part.pit for part in parts]),
         **figures,
     )
 
@@ -174,7 +194,7 @@ def _means(sums: dict[str, np.ndarray], axis: int | None) -> dict[str, np.ndarra
         return sums[name].sum(axis=axis) / np.maximum(sums["values"].sum(axis=axis), 1)
 
     if "accuracy" in sums:
-        return {"accuracy": mean("accuracy")}
+        return {"accuracy": mean("accuracy"), "brier": mean("brier")}
     return {"rmse": np.sqrt(mean("square")), "crps": mean("crps"), "coverage": mean("coverage")}
 
 

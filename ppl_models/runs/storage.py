@@ -16,6 +16,7 @@ from ppl_models.diagnostics.check import Check
 from ppl_models.diagnostics.probes import Probes
 from ppl_models.predictors.predictor import Predictor
 from ppl_models.runs.diagnostics import NO_DRAWS, NO_PROBES, Diagnostics
+from ppl_models.runs.held_out import HeldOut
 from ppl_models.runs.record import Record
 
 _FEWEST_COMPRESSED = 2000  # values. The index of a compressed variable takes some kilobytes itself.
@@ -34,6 +35,9 @@ def to_tree(
     groups = {"/": xr.Dataset(attrs=attributes)}
     if diagnostics.function.size:
         groups |= _probe_groups(diagnostics, list(preprocessor.target.outputs))
+        groups["/function"].coords.update(preprocessor.labels(diagnostics.probes.x, "probe"))
+    if diagnostics.held_out:
+        groups["/held_out"] = diagnostics.held_out.to_dataset()
     for node in (*preprocessor.to_tree().subtree, *predictor.to_tree(preprocessor).subtree):
         parts = [groups.get(node.path, xr.Dataset()), node.to_dataset(inherit=False)]
         groups[node.path] = xr.merge(parts, compat="no_conflicts", join="exact", combine_attrs="no_conflicts")
@@ -50,9 +54,10 @@ def rounded(tree: xr.DataTree) -> xr.DataTree:
     they are left as they are.
     """
     tree, is_classes = tree.copy(), json.loads(tree.attrs["encoding"])["target"]["kind"] == "classes"
-    for path in [*([] if is_classes else ["function/f"]), "log_likelihood/y"]:
-        if path.partition("/")[0] in tree.children and tree[path].size > _FEWEST_COMPRESSED:
-            variable, values = tree[path].variable, tree[path].to_numpy()
+    names = {"log_likelihood", *([] if is_classes else ["function", "posterior_predictive"])}
+    for (array,) in (tree[name].data_vars.values() for name in names & set(tree.children)):
+        if array.dtype.kind == "f" and array.size > _FEWEST_COMPRESSED:
+            variable, values = array.variable, array.to_numpy()
             with np.errstate(all="ignore"):
                 step = 2 ** np.floor(np.log2(scipy.stats.iqr(values, axis=(0, 1)) / _STEPS))
                 near = np.round(values / step) * step
@@ -65,6 +70,10 @@ def read_check(tree: xr.DataTree) -> Check | None:
     return (
         TypeAdapter(Check).validate_python(json.loads(tree.attrs["check"])) if "check" in tree.attrs else None
     )
+
+
+def read_held_out(tree: xr.DataTree) -> HeldOut | None:
+    return HeldOut.from_dataset(tree["held_out"].to_dataset()) if "held_out" in tree.children else None
 
 
 def read_probes(tree: xr.DataTree) -> tuple[Probes, np.ndarray]:

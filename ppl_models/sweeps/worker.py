@@ -19,7 +19,7 @@ from ppl_models.models.processes.architecture import PROCESSES
 from ppl_models.predictors.posterior import Posterior
 from ppl_models.results import plain
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import read_rows
+from ppl_models.runs.problem import read_rows
 from ppl_models.runs.score import Score
 from ppl_models.runs.training_scores import score_without_test_rows
 from ppl_models.sweeps.case import Case

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import EARLIER_RUN, mixed_table
 
-from ppl_models.runs import fit_network as problem
+from ppl_models.runs import problem
 
 TABLE = mixed_table()
 

@@ -17,7 +17,7 @@ import ppl_models
 from ppl_models import memory
 from ppl_models.cli import cache
 from ppl_models.cli.main import main
-from ppl_models.runs import fit_network as problem
+from ppl_models.runs import problem
 
 GP = "--inference nngp --set model.noise=0.3 --set model.weight_scale=2 --set model.bias_scale=1"
 

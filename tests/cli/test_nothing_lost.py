@@ -15,7 +15,7 @@ from support import EARLIER_RUN, slow
 import ppl_models
 from ppl_models.cli.outputs import predictions_kind
 from ppl_models.files import exclusive, replacing
-from ppl_models.runs import fit_network as problem
+from ppl_models.runs import problem
 
 FIT = "fit rows.csv --target response --set model.width=10 --out run.nc"
 GP = (

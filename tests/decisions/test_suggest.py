@@ -1,9 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
 
 import ppl_models as ppl
-from ppl_models.decisions.batches import Belief, choose
+from ppl_models.cli.main import main
+from ppl_models.decisions.batches import Acquisition, Belief, choose, log_expected_improvement
+from ppl_models.decisions.ranges import _of_numbers
 
 POOL = pd.DataFrame({"x": np.linspace(-3, 3, 301)})
 
@@ -25,13 +30,13 @@ def gaussian_belief(count):
 
 def test_each_score_is_the_sd_given_those_chosen_before():
     belief, covariance = gaussian_belief(20_000)
-    chosen, scores = choose(belief, "variance", 4, 2.0)
+    chosen, scores = choose(belief, Acquisition("variance"), 4)
     for place, score in zip(chosen, scores, strict=True):
         assert score == pytest.approx(np.sqrt(np.diag(covariance).max()), rel=0.03)
         covariance = covariance - np.outer(covariance[place], covariance[place]) / covariance[place, place]
 
 
-@pytest.mark.parametrize("strategy", ["variance", "ucb", "thompson"])
+@pytest.mark.parametrize("strategy", ["variance", "log-ei", "ucb", "thompson"])
 def test_a_batch_is_spread_out(run, strategy):
     chosen = ppl.suggest(run, POOL, strategy=strategy, n=3)
     assert np.diff(np.sort(chosen.x)).min() > 0.15
@@ -59,6 +64,8 @@ def test_the_whole_of_a_pool_can_be_taken(run):
         ({"n": 400}, "Ask for fewer"),
         ({"strategy": "ei"}, "Choose from"),
         ({"minimize": True}, "no optimum"),
+        ({"ranges": {"x": (0, 1)}}, "Give either"),
+        ({"pending": POOL.rename(columns={"x": "z"})}, "'x' is not among"),
         ({"target": "z"}, "Name one"),
         ({"context": POOL}, "Only a neural process"),
     ],
@@ -66,3 +73,73 @@ def test_the_whole_of_a_pool_can_be_taken(run):
 def test_what_cannot_be_suggested_is_refused(run, arguments, message):
     with pytest.raises(ppl.InputError, match=message):
         ppl.suggest(run, POOL, **arguments)
+
+
+@pytest.mark.parametrize("lead", [3.0, 0.0, -0.9, -1.1, -6.0, -60.0])
+def test_log_expected_improvement_is_the_integral(lead):
+    scaled = integrate.quad(lambda gain: gain * np.exp(gain * lead - gain**2 / 2), 0, 20, points=[0.1])[0]
+    expected = np.log(2 * scaled) + stats.norm.logpdf(lead)
+    assert log_expected_improvement(np.array([2 * lead]), np.array([2.0])).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_improvement_is_on_the_best_mean_at_the_training_rows(run, sign):
+    fitted = run.predict(run.preprocessor.encoding.decode_inputs(run.preprocessor.training[0]))["mean"]
+    predicted = run.predict(POOL)
+    lead = sign * predicted["mean"] - (sign * fitted).max()
+    gain = lead * stats.norm.cdf(lead / predicted.sd_function) + predicted.sd_function * stats.norm.pdf(
+        lead / predicted.sd_function
+    )
+    chosen = ppl.suggest(run, POOL, strategy="log-ei", minimize=sign < 0)
+    assert (chosen.index.item(), chosen.score.item()) == (gain.idxmax(), pytest.approx(np.log(gain.max())))
+
+
+@pytest.mark.parametrize("strategy", ["variance", "log-ei"])
+def test_a_pending_experiment_counts_as_chosen(run, strategy):
+    batch = ppl.suggest(run, POOL[20:], strategy=strategy, n=2)
+    following = ppl.suggest(run, POOL[20:], strategy=strategy, pending=batch[:1])
+    assert following.x.item() == pytest.approx(batch.x.iloc[1], abs=0.1)
+    assert following.dtypes.equals(batch.dtypes)
+
+
+def test_a_range_does_as_well_as_a_fine_pool(run):
+    fine = ppl.suggest(run, pd.DataFrame({"x": np.linspace(-2, 1.8, 2000)}), strategy="ucb")
+    found = ppl.suggest(run, ranges={"x": (-2, 1.8)}, strategy="ucb")
+    assert found.score.item() == pytest.approx(fine.score.item(), abs=1e-3)
+    assert ppl.suggest(run, ranges={"x": "-1:2.5"}).x.item() in (2.5, pytest.approx(0, abs=0.3))
+
+
+def test_the_command_takes_ranges_and_its_own_suggestions_as_pending(tmp_path):
+    ppl.fit(ppl.example("reactions"), "purity", inference="nngp").save(path := tmp_path / "run.nc")
+    command = [
+        "suggest",
+        str(path),
+        "Temperature=20:80:5",
+        "catalyst=Nickel,copper",
+        "humidity=50",
+        "--strategy",
+        "log-ei",
+    ]
+    for name, more in {"first": [], "next": ["--pending", str(tmp_path / "first.csv")]}.items():
+        with pytest.raises(SystemExit, match="0"):
+            main([*command, "-n", "2", *more, "--out", str(tmp_path / f"{name}.csv")])
+    rows = pd.concat(pd.read_csv(tmp_path / f"{name}.csv") for name in ("first", "next"))
+    assert set(rows.temperature) <= set(range(20, 81, 5))
+    assert set(rows.catalyst) <= {"nickel", "copper"}
+    assert (rows.humidity == 50).all()
+    assert rows.minutes.isin(range(5, 121)).all()
+    assert not rows.duplicated(["temperature", "minutes", "catalyst"]).any()
+
+
+@given(st.integers(-500, 500), st.integers(1, 500), st.sampled_from([0.001, 0.1, 1, 1000]))
+def test_a_range_keeps_within_its_ends_and_reaches_the_first(low, length, unit):
+    ends = [float(f"{end * unit:.6g}") for end in (low, low + length)]
+    values = _of_numbers("x", f"{ends[0]}:{ends[1]}", None).at(np.linspace(-0.1, 1.1, 50))
+    assert values.min() == ends[0]
+    assert ends[1] - 0.01 * length * unit <= values.max() <= ends[1]
+
+
+@pytest.mark.parametrize("text", ["3:1", "1:", "1:2:0", "low:high", "1:2:3:4", "", "0:inf"])
+def test_a_range_that_cannot_be_read_is_refused(run, text):
+    with pytest.raises(ppl.InputError, match="Write LOW:HIGH"):
+        ppl.suggest(run, ranges={"x": text})

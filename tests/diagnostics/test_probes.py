@@ -5,7 +5,7 @@ from support import encoded, mixed_table
 
 from ppl_models.data.preprocessor import Roles
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 
 
 def test_regions_of_a_line_with_a_gap():

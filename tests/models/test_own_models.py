@@ -90,7 +90,7 @@ def observing(distribution):
     ("model", "message"),
     [
         (observing(lambda f: dist.Normal(f[:, :1])), "one value a row"),
-        (observing(lambda f: dist.Gumbel(f[:, 0])), "should be Normal"),
+        (observing(lambda f: dist.Gumbel(f[:, 0] - f[:, 0].mean())), "depends on the other rows"),
         (observing(lambda f: dist.Normal(numpyro.sample("z", dist.Normal(f[:, 0])))), "for each row"),
         (observing(lambda f: dist.Normal(f[:, 0], numpyro.param("sd", 1.0))), "'sd' cannot be inferred"),
         (lambda x, y=None: regression(x), "obs=y"),

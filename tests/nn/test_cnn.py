@@ -31,7 +31,7 @@ def test_it_classifies_images_and_so_does_its_file(inference, options, prior, tm
     ppl.fit(IMAGES, LABELS, model=SMALL, inference=inference, settings=settings).save(tmp_path / "run.nc")
     run = ppl.load(tmp_path / "run.nc")
     predicted = run.predict(DIGITS.images[150:])
-    assert list(predicted) == ["label", "p_0", "p_1", "p_2"]
+    assert list(predicted)[:4] == ["label", "p_0", "p_1", "p_2"]
     assert np.mean(predicted["label"] == DIGITS.target[150:]) > 0.8
     assert run.score(IMAGES, LABELS).basis == "training"
     with pytest.raises(ppl.InputError, match=r"shape \(8, 8\), not \(7, 8\)"):

@@ -4,7 +4,7 @@ import pandas as pd
 from ppl_models.data.preprocessor import Roles
 from ppl_models.plots.line import gap_line
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 
 
 def test_the_axis_is_in_the_users_units_though_the_input_is_warped():

@@ -56,9 +56,11 @@ def test_it_opens_predicts_and_is_saved_again_whole(path, tmp_path):
     before, after = (in_memory(file) for file in (path, tmp_path / "again.nc"))
     assert set(before.attrs) <= set(after.attrs)
     for name, group in before.children.items():
-        xr.testing.assert_allclose(
-            group.to_dataset(), after[name].to_dataset()[list(group.data_vars)], rtol=1e-4, atol=1e-4
-        )
+        old, new = group.to_dataset(), after[name].to_dataset()
+        if name in ("observed_data", "log_likelihood"):  # Format 1 calls every target y.
+            new = new.rename(dict(zip(new.data_vars, old.data_vars, strict=True)))
+        new = new[list(old.data_vars)].drop_vars(set(new.coords) - set(old.coords), errors="ignore")
+        xr.testing.assert_allclose(old, new, rtol=1e-4, atol=1e-4)
     assert run.check().converged == (not run.warning)
 
 

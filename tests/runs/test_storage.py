@@ -32,8 +32,8 @@ def test_arviz_opens_it_and_agrees_with_check(run, path):
     assert float(arviz.rhat(data["function"]["f"].to_dataset())["f"].max()) == pytest.approx(
         run.check().r_hat, abs=1e-4
     )
-    np.testing.assert_allclose(data["observed_data"]["y"], TABLE["réponse/jour"], atol=1e-7)
-    assert data["log_likelihood"]["y"].dims == ("chain", "draw", "row")
+    np.testing.assert_allclose(data["observed_data"]["réponse_jour"], TABLE["réponse/jour"], atol=1e-7)
+    assert data["log_likelihood"]["réponse_jour"].dims == ("chain", "draw", "row")
 
 
 def test_a_loaded_run_can_be_saved_over_its_own_file(run, path):
@@ -64,7 +64,7 @@ def test_an_interrupted_save_leaves_the_old_file(run, path, monkeypatch):
 def test_training_rows_can_be_left_out(run, path):
     run.save(path, training_rows=False)
     with xr.open_datatree(path) as tree:
-        assert not {"observed_data", "log_likelihood"} & set(tree.children)
+        assert not {"observed_data", "log_likelihood", "posterior_predictive"} & set(tree.children)
         assert list(tree["constant_data"].data_vars) == ["probe_x"]
         probes = tree["constant_data"]["probe_x"].to_numpy()
     assert not (probes[:, None] == run.preprocessor.training[0]).all(axis=2).any()

@@ -111,7 +111,7 @@ def test_an_audit_of_classes_gives_agreement_and_total_variation(shape, settings
     )
     exact, single = result.runs
     probabilities = [ppl.load(tmp_path / f"{name}.nc").predict(test) for name in ("reference", "map")]
-    assert list(probabilities[0]) == ["x", "kind", "label", "p_=a", "p_b/é", "p_c"]
+    assert list(probabilities[0])[:6] == ["x", "kind", "label", "p_=a", "p_b/é", "p_c"]
     assert result.reference.converged
     assert (exact.verdict, single.verdict) == ("faithful", "overconfident")
     assert single.agreement == np.mean(probabilities[0].label == probabilities[1].label)

@@ -18,7 +18,7 @@ from ppl_models.errors import InputError, listing
 from ppl_models.files import PathLike, as_path
 from ppl_models.memory import release_compiled_code
 from ppl_models.runs.config import Config, gather, resolve
-from ppl_models.runs.fit_network import Problem
+from ppl_models.runs.problem import Problem
 from ppl_models.runs.run import PosteriorRun
 
 logger = logging.getLogger(__name__)

@@ -42,6 +42,10 @@ class Numbers(BaseModel, frozen=True):
         return self.names if len(self.columns) > 1 else []
 
     @property
+    def is_discrete(self) -> bool:
+        return self.counts
+
+    @property
     def scale(self) -> np.ndarray:
         return np.squeeze([column.scale for column in self.columns])
 
@@ -119,6 +123,10 @@ class Classes(BaseModel, frozen=True):
     @property
     def names(self) -> list[str]:
         return [self.name]
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
 
     @property
     def scale(self) -> np.ndarray:

@@ -18,6 +18,22 @@ def gap(rows: int = 120, *, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame({"dose": dose, "response": response})
 
 
+def reactions(rows: int = 90, *, seed: int = 0) -> pd.DataFrame:
+    """The `purity` of a product, in percent, with noise of sd 1.5.
+
+    It peaks at a `temperature` near 65, levels off with the `minutes`, and depends on the `catalyst`. The
+    `humidity` follows the temperature, and has no effect of its own.
+    """
+    rng = np.random.default_rng(seed)
+    temperature, minutes = rng.integers(20, 91, rows), rng.integers(5, 121, rows)
+    catalyst, humidity = rng.integers(3, size=rows), 80 - 0.5 * temperature + rng.normal(0, 5, rows)
+    purity = 35 + 30 * np.exp(-(((temperature - 65) / 25) ** 2)) + 18 * (1 - np.exp(-minutes / 30))
+    purity = rng.normal(purity + np.array([0, 6, -3])[catalyst], 1.5)
+    inputs = {"temperature": temperature, "minutes": minutes, "humidity": humidity.round(1)}
+    inputs["catalyst"] = np.array(["nickel", "palladium", "copper"])[catalyst]
+    return pd.DataFrame(inputs | {"purity": purity.round(1)})
+
+
 def two_clusters(rows: int = 100, *, seed: int = 0) -> pd.DataFrame:
     """Inputs `x1` and `x2` in tight clusters at (1, 1) and (−1, −1), as in Foong (2022), Figure 3.6.
 
@@ -116,8 +132,8 @@ def example(name: str = "gap", *, seed: int = 0) -> Any:
     """Generate an example data set.
 
     Args:
-        name: The table `gap` or `two-clusters`, the series `visits`, the fields `weather` or `fronts`, or
-            `stations` and the map `hills` that they stand on.
+        name: The table `gap`, `reactions` or `two-clusters`, the series `visits`, the fields `weather` or
+            `fronts`, or `stations` and the map `hills` that they stand on.
         seed: Another seed gives other data of the same kind, as for a test set.
 
     Returns:
@@ -126,7 +142,12 @@ def example(name: str = "gap", *, seed: int = 0) -> Any:
     Raises:
         InputError: If there is no example of that name.
     """
-    makers: dict[str, Any] = {"gap": gap, "two-clusters": two_clusters, "visits": visits}
+    makers: dict[str, Any] = {
+        "gap": gap,
+        "reactions": reactions,
+        "two-clusters": two_clusters,
+        "visits": visits,
+    }
     makers |= {"weather": weather, "fronts": fronts, "hills": hills, "stations": stations}
     if name not in makers:
         raise InputError(f"There is no example called {name!r}. Choose from {listing(makers)}.")

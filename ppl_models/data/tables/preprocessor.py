@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_models.data.columns.features import Numeric
-from ppl_models.data.columns.images import holds_images
+from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.numbers import as_numbers
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.io.dataframes import Table, as_frame, in_blocks, is_unnamed, target_values
@@ -19,11 +19,13 @@ from ppl_models.data.query import TEST, TRAINING, UNKNOWN, Batch, Columns, Predi
 from ppl_models.data.settings import DataSettings
 from ppl_models.data.tables.encoding import Encoding
 from ppl_models.data.tables.imputation import Imputer, spread_out, with_unknowns
+from ppl_models.data.tables.variable_names import variable_names
 from ppl_models.data.task import Task, table_task
 from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import is_path
 
 _ROWS_AT_ONCE = 16  # Their versions come to a few blocks of rows, so memory stays flat.
+_MOST_LABELLED, _MOST_LABELS = 200, 2_000_000  # inputs and cells, past which a run file has them only encoded
 _MOST_DONORS = 4000  # More would slow each regression of a blank input, and hardly change it.
 
 
@@ -109,11 +111,24 @@ class TablePreprocessor(Preprocessor):
         fitted = set(_digests(*self.training))
         return TRAINING if np.mean([digest in fitted for digest in _digests(x, y)]) > 0.5 else TEST
 
+    def labels(self, x: np.ndarray, dim: str) -> dict[str, tuple[str, np.ndarray]]:
+        if len(x) * len(self.encoding.inputs) > _MOST_LABELS or len(self.encoding.inputs) > _MOST_LABELLED:
+            return {}
+        names = variable_names(self.encoding.names)
+        return {
+            names[column.name]: (dim, column.decode(block))
+            for column, block in self.encoding.blocks(x)
+            if not isinstance(column, Image)
+        }
+
+    @property
+    def target_variable(self) -> str:
+        return "y" if self.target.names[1:] else variable_names(self.encoding.names)[self.target.name]
+
     def without_rows(self) -> Self:
         return replace(self, training=None)
 
     def to_tree(self) -> xr.DataTree:
-        """Users' names are only ever values here, never the names of variables, so any text is safe."""
         features = [*self.encoding.features, *(bar.name for bar in self.encoding.error_bars)]
         groups = {
             "/": xr.Dataset(attrs={"encoding": self.encoding.model_dump_json()}),
@@ -123,9 +138,12 @@ class TablePreprocessor(Preprocessor):
             x, y = self.training
             dims = ("row", "output")[: y.ndim]
             groups["constant_data"].update({"x": (("row", "feature"), x), "y_encoded": (dims, y)})
+            observed = y.astype(int) if self.target.is_discrete else self.target.to_user(y)
+            outputs = {"output": np.array(self.target.names, object)} if y.ndim > 1 else {}
             groups["observed_data"] = xr.Dataset(
-                {"y": (dims, self.target.to_user(y))}, {"row": np.arange(len(y))}
+                {self.target_variable: (dims, observed)}, {"row": np.arange(len(y))} | outputs
             )
+            groups["constant_data"].update(self.labels(x, "row"))
         return xr.DataTree.from_dict(groups)
 
     @classmethod

@@ -9,7 +9,7 @@ import ppl_models as ppl
 from ppl_models.data.preprocessor import Roles
 from ppl_models.data.tables.summary import describe_warps
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 
 TARGETS = {
     "plain": lambda x, rng: np.sin(3 * x) + rng.normal(0, 0.1, len(x)),
