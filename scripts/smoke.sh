@@ -24,6 +24,7 @@ true np_synthetic np_likelihood_bounds
 true forecasting downscaling sensor_placement station_maps
 false uci
 false networks_and_processes
+false notebook_runs
 false example_audit
 false slides_cnn
 false reference_suite

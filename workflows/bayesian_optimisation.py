@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
-from benchmarks.common import cached_rows, command_line, digest
+from benchmarks.common import cached_rows, command_line, digest, save_summary
 from support.rainfall import GRID, Rainfall
 from support.rainfall_gp import GP, starting_points
 
@@ -123,9 +123,7 @@ def main() -> None:
         last = parts[-1][parts[-1]["query"] == budget["search.queries"]]
         print(last.drop(columns=["budget", "machine"]).to_string(index=False), flush=True)
     rows = pd.concat(parts)
-    rows[rows["query"].isin([10, 25, budget["search.queries"]])].to_csv(
-        out / "regret.csv", index=False, float_format="%.4g"
-    )
+    save_summary(rows[rows["query"].isin([10, 25, budget["search.queries"]])], out / "regret.csv")
     draw(rows, data.fields[data.target].attrs.get("units", ""), out / "figure-5.14.png")
 
 

@@ -1,6 +1,6 @@
 """Audit the embedded example, and keep the README's figure and table."""
 
-from benchmarks.common import command_line
+from benchmarks.common import command_line, save_summary
 
 import ppl_models as ppl
 from ppl_models.settings import section
@@ -11,7 +11,7 @@ def main() -> None:
     settings = section(budget, "settings")
     comparison = ppl.audit(ppl.example("gap"), "response", out=out / "audits", settings=settings)
     comparison.plot().savefig(out / "slice.png", dpi=110)
-    comparison.to_frame().to_csv(out / "distances.csv", index=False, float_format="%.3g")
+    save_summary(comparison.to_frame(), out / "distances.csv")
 
 
 if __name__ == "__main__":

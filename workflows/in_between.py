@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import xarray as xr
+from benchmarks.common import save_summary
 from support.network_sweeps import (
     PLAIN_ENSEMBLE,
     THESIS,
@@ -142,19 +142,6 @@ def random_lines(depth: int, budget: dict[str, Any], out: Path) -> pd.DataFrame:
     return pd.DataFrame(summary)
 
 
-def save_draws(run: ppl.Run, path: Path) -> None:
-    """A sample of the run file, small enough to keep, for the notebook on convergence."""
-    tree, some = run.datatree, {"draw": slice(None, None, -(-run.datatree["function"].sizes["draw"] // 250))}
-    away = np.flatnonzero(tree["function"].region != "at_data")[::20]
-    groups = {
-        "function": tree["function"].dataset.isel(some | {"probe": away}),
-        "posterior": tree["posterior"].dataset[["raw_bias_0"]].isel(some | {"unit_0": slice(4)}),
-        "sample_stats": tree["sample_stats"].dataset[["lp"]].isel(some),
-    }
-    path.parent.mkdir(exist_ok=True)
-    xr.DataTree.from_dict({name: group.astype("float32") for name, group in groups.items()}).to_netcdf(path)
-
-
 def main() -> None:
     budget, out = start(__file__, __doc__)
     model = THESIS | {"model.depth": 1, "model.weight_scale": 4, "model.noise": 0.1}
@@ -172,9 +159,7 @@ def main() -> None:
     )
     save(rows, out / "ranking.csv", budget)
     curves = pd.concat(lines, names=["inference", None]).iloc[::10][["along", "mean", "sd_function"]]
-    curves.reset_index("inference").to_csv(out / "lines.csv", index=False, float_format="%.4g")
-    for name in set(budget["chains"]) & set(runs):
-        save_draws(runs[name], out / "draws" / f"{name}.nc")
+    save_summary(curves.reset_index("inference"), out / "lines.csv")
     draw_maps(runs, lines, data["clusters"]["rows"], out / "figure-3.6.png")
     draw_ranking(rows, lines, out / "ranking.png")
     draw_one_unit(out / "figure-3.5.png")

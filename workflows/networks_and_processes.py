@@ -57,10 +57,6 @@ def main() -> None:
     )
     scores = scores.reset_index().assign(context=lambda frame: frame.task.map(context.task.value_counts()))
     save(scores.assign(hardware=rows.hardware.dropna().iloc[0]), out / "scores.csv", budget)
-    first = pd.concat(
-        [rows[["method", "task", "x", "mean", "lower", "upper"]], context.assign(method="context")]
-    )
-    first[first.task == 0].to_csv(out / "first_task.csv", index=False, float_format="%.3g")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from benchmarks.common import cached_rows, command_line, digest, in_fresh_process
+from benchmarks.common import cached_rows, command_line, digest, in_fresh_process, save_summary
 from support.suite_problems import RECIPES, rows_of
 
 from ppl_models.audits.compare import measure
@@ -26,7 +26,7 @@ from ppl_models.plots.style import house_style
 from ppl_models.predictors.tabulated import Tabulated
 from ppl_models.runs.config import resolve
 from ppl_models.runs.diagnostics import diagnose
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 from ppl_models.runs.run import PosteriorRun, Run
 from ppl_models.settings import section
 
@@ -135,7 +135,7 @@ def main() -> None:
     board["distance_on_classes"] = board.method.map(classes.groupby("method").distance.mean())
     for name, table in {"runs": rows, "references": references, "leaderboard": board}.items():
         table = table.assign(budget=budget["budget"], machine=rows.machine.iloc[0])
-        table.to_csv(out / f"{name}.csv", index=False, float_format="%.4g")
+        save_summary(table, out / f"{name}.csv")
     print(board.to_string(index=False, float_format="%.3g"))
     with house_style():
         figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")

@@ -13,7 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from benchmarks.common import cached_rows, command_line, digest
+from benchmarks.common import cached_rows, command_line, digest, save_summary
 from scipy.special import logsumexp
 from support.digits import digits
 
@@ -110,7 +110,7 @@ def main() -> None:
         scores = [result(pilot, scale).validation_log_likelihood[0] for scale in scales]
         parts.append(result(label, scales[int(np.argmax(scores))]))
     rows = pd.concat(parts, ignore_index=True).assign(budget=budget["budget"])
-    rows.to_csv(out / "rotation.csv", index=False, float_format="%.4g")
+    save_summary(rows, out / "rotation.csv")
     print(rows[rows.rotation == 0].drop(columns=["machine", "budget"]).round(3).to_string())
     draw(rows, out / "rotation.png")
 

@@ -24,7 +24,7 @@ from ppl_models.inference.mcmc.collapsed import ensemble as collapsed
 from ppl_models.inference.mcmc.collapsed.warmup import warm_up
 from ppl_models.inference.mcmc.microcanonical import ensemble as microcanonical
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 
 Figures = dict[str, Any]
 

@@ -21,8 +21,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 import ppl_models as ppl
 from ppl_models.data.datasets.uci import uci_table
@@ -112,11 +114,11 @@ def digest(value: object) -> str:
 
 
 def fitted_once(path: Path, *data: Any, **options: Any) -> ppl.Run:
-    """A neural process, which is trained only if `path` lacks it, and goes on if it was cut off."""
+    """A run, which is fitted only if `path` lacks it, and goes on if it was cut off."""
     if not path.exists():
         checkpoint = path.with_suffix(".checkpoint")
         ppl.fit(*data, checkpoint=checkpoint, **options).save(path)
-        checkpoint.unlink()
+        checkpoint.unlink(missing_ok=True)
     return ppl.load(path)
 
 
@@ -152,15 +154,24 @@ def gathered_rows(folder: Path, prefix: str, summary: Path | None = None) -> pd.
 
 def save_summary(rows: pd.DataFrame, path: Path) -> None:
     """As CSV to read, and beside it as netCDF to analyse."""
-    rows.to_csv(path, index=False, float_format="%.4g")
-    dataset = as_dataset(rows)
-    with replacing(path.with_suffix(".nc")) as temporary:
-        dataset.to_netcdf(temporary)
+    with replacing(path) as text, replacing(path.with_suffix(".nc")) as netcdf:
+        rows.to_csv(text, index=False, float_format="%.4g")
+        as_dataset(rows).to_netcdf(netcdf)
 
 
 def as_dataset(rows: pd.DataFrame) -> xr.Dataset:
-    text = {name: rows[name].fillna("").astype(object) for name in rows.select_dtypes(exclude="number")}
-    return xr.Dataset({name: ("index", values.to_numpy()) for name, values in (dict(rows) | text).items()})
+    """A column that holds anything but numbers or flags becomes text."""
+
+    def values(column: pd.Series) -> np.ndarray:
+        if is_numeric_dtype(column := column.infer_objects()):
+            return column.to_numpy()
+        if infer_dtype(column) in ("boolean", "floating", "integer", "mixed-integer-float"):
+            return column.astype(float).to_numpy()
+        return column.astype(object).map(str, na_action="ignore").fillna("").to_numpy(object)
+
+    return xr.Dataset(
+        {str(name).replace("/", "_"): ("index", values(column)) for name, column in rows.items()}
+    )
 
 
 def peak_gigabytes() -> float:
@@ -187,9 +198,7 @@ def _device() -> str:
 
 def write(rows: list[dict[str, Any]], path: Path, budget: dict[str, Any]) -> None:
     """Save the rows so far, with what they were measured on, and show the latest."""
-    pd.DataFrame(rows).assign(budget=budget["budget"], machine=machine()).to_csv(
-        path, index=False, float_format="%.4g"
-    )
+    save_summary(pd.DataFrame(rows).assign(budget=budget["budget"], machine=machine()), path)
     print(
         ", ".join(
             f"{key} {value:.4g}" if isinstance(value, Real) else f"{key} {value}"

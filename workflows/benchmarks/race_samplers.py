@@ -14,7 +14,7 @@ from ppl_models.data.preprocessor import Roles
 from ppl_models.data.tables.splits import uci_split
 from ppl_models.diagnostics.convergence import Mixing, mixing_by_region
 from ppl_models.runs.config import resolve
-from ppl_models.runs.fit_network import Problem, read_rows
+from ppl_models.runs.problem import Problem, read_rows
 
 RELU_NAVAL = "55 rows of naval, ReLU"
 SPLIT = ("yacht", "energy", "concrete", "power", "kin8nm")

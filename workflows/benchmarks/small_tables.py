@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import racing
 import warped_gp
-from common import cached_rows, command_line, public_file, table, timed_command
+from common import cached_rows, command_line, public_file, save_summary, table, timed_command
 from quantile_scores import LEVELS, coverage, crps
 from scipy.stats import gmean
 
@@ -110,9 +110,7 @@ def main() -> None:
                     print(*labels.values(), f"loss {parts[-1].loss.item():.4g}", flush=True)
     rows = with_ratios(pd.concat(parts, ignore_index=True)).assign(budget=budget["budget"])
     first = ["table", "kind", "seed", "method", "ratio"]
-    rows[[*first, *rows.columns.drop(first)]].to_csv(
-        out / "small_tables.csv", index=False, float_format="%.4g"
-    )
+    save_summary(rows[[*first, *rows.columns.drop(first)]], out / "small_tables.csv")
     print(summary(rows).round(2).to_string())
 
 

@@ -13,9 +13,7 @@ import race_fits
 import race_kernels
 import race_processes
 import race_samplers
-from common import command_line, machine
-
-from ppl_models.files import replacing
+from common import command_line, machine, save_summary
 
 # Each race, the kind of its repeats, and the interpreter that its peer needs.
 RACES = {
@@ -65,8 +63,7 @@ def main() -> None:
             for results in race(budget, seed, done):
                 about = {"race": name, "seed": seed, "budget": budget["budget"], "machine": machine()}
                 rows += [result._asdict() | about for result in results]
-                with replacing(path) as temporary:
-                    pd.DataFrame(rows).to_csv(temporary, index=False, float_format="%.4g")
+                save_summary(pd.DataFrame(rows), path)
                 print(*results, sep="\n", flush=True)
     print(as_table(pd.DataFrame(rows)))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from benchmarks.common import command_line, table
+from benchmarks.common import command_line, save_summary, table
 
 import ppl_models as ppl
 
@@ -44,7 +44,7 @@ def swept(description: Any, budget: dict[str, Any], out: Path, job: Callable[...
 
 def save(rows: pd.DataFrame, path: Path, budget: dict[str, Any]) -> None:
     rows = rows.drop(columns=["warnings", "error", "run"], errors="ignore").assign(budget=budget["budget"])
-    rows.to_csv(path, index=False, float_format="%.4g")
+    save_summary(rows, path)
     print(
         rows.drop(columns=["budget", "hardware"], errors="ignore").head(60).round(3).to_string(), flush=True
     )
