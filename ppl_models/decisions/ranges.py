@@ -1,5 +1,6 @@
 """Candidates that are made up within a range of each input, and then crowded where they score best."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,11 +33,12 @@ class Range(NamedTuple):
     choices: Sequence[Any] = ()
 
     def at(self, shares: np.ndarray) -> np.ndarray:
-        count = len(self.choices) or int((self.high - self.low) / self.step + 1e-9) + 1
+        count = len(self.choices) or int((self.high - self.low) / self.step + 1e-6) + 1
         places = np.clip(shares * count, 0, count - 1).astype(int)
         if len(self.choices):
             return pd.Series(self.choices).to_numpy()[places]
-        values = np.array([float(f"{value:.12g}") for value in self.low + self.step * places])
+        decimals = 6 - int(np.log10(self.step))
+        values = np.array([round(float(value), decimals) for value in self.low + self.step * places])
         return values if self.low % 1 or self.step % 1 else values.astype(int)
 
 
@@ -65,6 +67,8 @@ def ranges_of(run: Run, given: Mapping[str, Any]) -> dict[str, Range]:
             why = "was saved without its training rows" if seen is None else "cannot make up dates"
             raise InputError(f"The run {why}, so say what {name!r} may be, as in {name}=A,B.")
         elif name in encoding.dates:
+            if isinstance(value, tuple) or re.search(r"[-/.]\d+:\d+[-/.]", str(value)):
+                raise InputError(f"Dates take no range. List those that {name!r} may be, as in {name}=A,B.")
             ranges[name] = Range(choices=_listed(value))
         else:
             assert isinstance(column, Numeric)
@@ -109,7 +113,8 @@ def _of_numbers(name: str, value: Any, seen: np.ndarray | None) -> Range:
     """Without a step, whole numbers stay whole, and others are rounded to about a thousandth of the range."""
     if value is None:
         assert seen is not None
-        value = tuple(float(f"{end:.6g}") for end in (seen.min(), seen.max()))
+        decimals = 5 - int(np.log10(np.ptp(seen) or abs(seen[0]) or 1))  # Decoding leaves errors below that.
+        value = round(float(seen.min()), decimals), round(float(seen.max()), decimals)
     is_range = isinstance(value, tuple) or (isinstance(value, str) and ":" in value)
     try:
         numbers = np.array(value.split(":") if is_range and isinstance(value, str) else _listed(value), float)
@@ -126,8 +131,8 @@ def _of_numbers(name: str, value: Any, seen: np.ndarray | None) -> Range:
     if not is_range or numbers[0] == numbers[1]:
         return Range(choices=list(numbers))
     low, high, *step = numbers
-    every = np.append(numbers, 0.5 if seen is None else seen)
-    is_whole = np.allclose(every, every.round(), rtol=0, atol=1e-4)
+    known = np.array(0.5) if seen is None else seen
+    is_whole = not np.any(numbers % 1) and np.abs(known - known.round()).max() < 1e-6 * np.ptp(known)
     fine = 10 ** np.floor(np.log10(high - low) - 2.5)
     return Range(low, high, step[0] if step else max(fine, 1.0) if is_whole else fine)
 

@@ -17,6 +17,7 @@ from ppl_models.decisions.sensors import place
 from ppl_models.devices import as_fitted
 from ppl_models.errors import InputError, listing, warn
 from ppl_models.files import PathLike
+from ppl_models.runs.explanation import output_index
 from ppl_models.runs.load import load
 from ppl_models.runs.run import Run
 from ppl_models.runs.training_scores import score_rows
@@ -90,7 +91,9 @@ class _Goal(NamedTuple):
     @classmethod
     def of(cls, run: Run, strategy: Strategy, minimize: bool, target: str | None, exploration: float) -> Self:
         encoded = run.preprocessor.target
-        outputs = _outputs(list(encoded.outputs or encoded.names), strategy, target)
+        outputs = list(range(len(encoded.outputs or encoded.names)))
+        if target is not None or (strategy != "variance" and outputs[1:]):
+            outputs = [output_index(encoded, target)]
         scale = np.broadcast_to(encoded.sd, len(outputs)) if len(outputs) > 1 else np.ones(1)
         weight, best = (-1 if minimize else 1) / scale, None
         if strategy == "log-ei" and (training := run.preprocessor.training) is not None:
@@ -117,8 +120,15 @@ def _with_pending(run: Run, pool: Table, pending: Table, context: Table | None) 
         raise InputError(
             "Pending experiments need a table of candidates, and not a field. Give both as tables."
         )
-    if not len(running):
+    if not (len(rows) and len(running)):
         return rows, 0
+    # In our own suggestions, an input that shares its name with a result has a suffix.
+    moved = {
+        name: running[f"{name}_input"]
+        for name in rows
+        if f"{name}_input" in running.columns.drop(rows.columns, errors="ignore")
+    }
+    running = running.assign(**moved)
     with warnings.catch_warnings(action="ignore"):
         run.predict(running, context=context)  # It refuses rows that lack a column.
     own = {name: running[name].to_numpy() for name in rows.columns.intersection(running.columns)}
@@ -213,14 +223,6 @@ def _require_sense(strategy: str, n: int, minimize: bool, exploration: float) ->
         raise InputError(
             "The strategy variance seeks no optimum to minimize. Choose log-ei, ucb or thompson."
         )
-
-
-def _outputs(names: list[str], strategy: Strategy, target: str | None) -> list[int]:
-    if target is None and (strategy == "variance" or len(names) == 1):
-        return list(range(len(names)))
-    if target is None or str(target) not in names:
-        raise InputError(f"The run predicts {listing(names)}. Name one of them with --target.")
-    return [names.index(str(target))]
 
 
 def _shortlist(group: np.ndarray, scores: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

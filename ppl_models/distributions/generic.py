@@ -41,9 +41,7 @@ class Generic(TableLikelihood):
         self._shapes, self._example = [jnp.shape(leaf) for leaf in leaves], example
         self._is_whole = [jnp.issubdtype(jnp.result_type(leaf), jnp.integer) for leaf in leaves]
         self._shape = () if prod(example.event_shape) == 1 else example.event_shape
-        base: Any = example.support
-        while isinstance(base, constraints.independent):
-            base = base.base_constraint
+        base = _elementwise(example.support)
         is_real = isinstance(base, type(constraints.real))
         self.support = "counts" if base.is_discrete else "real" if is_real else "bounded"
         self.description = f"a {type(unwrapped(example)).__name__} distribution"
@@ -200,12 +198,30 @@ def _reparameterised(
     distribution: Distribution, positive: Callable[[Any], Any], probability: Callable[[Any], Any]
 ) -> Distribution:
     """With these functions applied to such parameters, in it and in the distributions that it holds."""
-    changed, bounds = copy.copy(distribution), distribution.arg_constraints
+    changed, bounds = copy.copy(distribution), dict(distribution.arg_constraints)
+    for kind in type(distribution).__mro__:  # NegativeBinomial2 holds the parameters of its base class.
+        inherited = vars(kind).get("arg_constraints")
+        bounds = inherited | bounds if isinstance(inherited, dict) else bounds
     for name, value in vars(distribution).items():
         if isinstance(value, Distribution):
             vars(changed)[name] = _reparameterised(value, positive, probability)
-        elif value is not None and bounds.get(name) is constraints.positive:
+        elif value is not None and _is_positive(bounds.get(name)):
             vars(changed)[name] = positive(value)
         elif value is not None and bounds.get(name) is constraints.unit_interval:
             vars(changed)[name] = probability(value)
     return changed
+
+
+def _is_positive(constraint: Any) -> bool:
+    constraint = _elementwise(constraint)
+    return isinstance(constraint, constraints.greater_than | constraints.greater_than_eq) and (
+        isinstance(constraint.lower_bound, int | float) and constraint.lower_bound == 0
+    )
+
+
+def _elementwise(constraint: Any) -> Any:
+    return (
+        _elementwise(constraint.base_constraint)
+        if isinstance(constraint, constraints.independent)
+        else constraint
+    )

@@ -101,7 +101,7 @@ class Function(Model):
     def family(self) -> TableLikelihood:
         if self.likelihood != GENERIC:
             return table_likelihoods()[self.likelihood]
-        with jax.ensure_compile_time_eval(), handlers.block():
+        with jax.ensure_compile_time_eval():
             return Generic(self._trace({}, jnp.ones((1, self.inputs)))["y"]["fn"])
 
     @property
@@ -125,7 +125,8 @@ class Function(Model):
         )
 
     def _trace(self, sites: Sites, x: Array) -> dict[str, Any]:
-        return handlers.trace(handlers.substitute(handlers.seed(self, 0), sites)).get_trace(x)
+        with handlers.block():  # A caller's handlers must not see the sites a second time.
+            return handlers.trace(handlers.substitute(handlers.seed(self, 0), sites)).get_trace(x)
 
     def _require_plain_rows(self) -> None:
         """Refuse a function that does not observe the `y` it is given, or whose rows affect each other."""

@@ -4,11 +4,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from ppl_models.data.columns.targets import Classes
 from ppl_models.data.io.dataframes import Table
-from ppl_models.data.query import LEAVE_ONE_OUT, TRAINING
+from ppl_models.data.query import LEAVE_ONE_OUT, TEST, TRAINING, UNKNOWN
 from ppl_models.devices import as_fitted
 from ppl_models.errors import InputError
 from ppl_models.plots.checks import draw_checks
@@ -20,7 +21,12 @@ from ppl_models.runs.score import Score
 from ppl_models.runs.training_scores import score_rows, score_without_test_rows
 
 _MOST_RANKED, _MOST_POINTS, _MOST_LABELS = 15, 500, 12
-_ROWS = {LEAVE_ONE_OUT: "rows left out in turn", TRAINING: "the rows that were fitted"}
+_ROWS = {
+    TEST: "the test rows",
+    UNKNOWN: "the given rows",
+    LEAVE_ONE_OUT: "rows left out in turn",
+    TRAINING: "the rows that were fitted",
+}
 
 
 def plot_network(
@@ -76,7 +82,7 @@ def plot_network(
 
 def _scored(run: PosteriorRun, test: Table | None, seed: int | None) -> tuple[Score, str]:
     if test is not None:
-        return (score := run.score(test, seed=seed)), _ROWS.get(score.basis, "the test rows")
+        return (score := run.score(test, seed=seed)), _ROWS[score.basis]
     if run.held_out and run.held_out.model.pit.size:
         return run.held_out.model, "held-out rows"
     with as_fitted(run.record.device_choice):
@@ -130,6 +136,10 @@ def _draw_effect(ax: Axes, effects: pd.DataFrame, inputs: pd.DataFrame, residual
         ax.set_xticks(along[::step], [shortened(level, 12) for level in levels[::step]])
         ax.tick_params(axis="x", labelrotation=45 * (sum(map(len, levels[::step])) > 30))
         ax.set_xlim(-0.6, len(levels) - 0.4)
+    elif isinstance(levels[0], pd.Timestamp):  # Matplotlib counts days since 1970 too.
+        along = date2num(levels)
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=6))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         along = np.array(levels, float)
     spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(values)) * is_named

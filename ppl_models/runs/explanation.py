@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.data.columns.features import Categorical, Numeric
+from ppl_models.data.columns.labels import label_codes
 from ppl_models.data.columns.targets import Classes, Numbers
 from ppl_models.data.tables.imputation import feature_slices, marked_gaps
 from ppl_models.data.tables.preprocessor import TablePreprocessor
@@ -81,12 +82,18 @@ def why_no_effects(run: Run) -> str | None:
 
 def chosen_outputs(target: Numbers | Classes, name: str | None) -> list[int]:
     """Of two classes, the second says all."""
-    names = list(target.outputs or target.names)
     if name is None:
-        return list(range(len(names) == 2, len(names))) if isinstance(target, Classes) else [0]
-    if str(name) not in names:
-        raise InputError(f"The run predicts {listing(names)}, and not {name!r}. Name one of those.")
-    return [names.index(str(name))]
+        count = len(target.outputs)
+        return list(range(count == 2, count)) if isinstance(target, Classes) else [0]
+    return [output_index(target, name)]
+
+
+def output_index(target: Numbers | Classes, name: object) -> int:
+    """The place of a target or a class, however that was typed."""
+    names = list(target.outputs or target.names)
+    if (index := int(label_codes(pd.Series([name], dtype=object), names)[0])) < 0:
+        raise InputError(f"The run predicts {listing(names)}. Name one of them with --target.")
+    return index
 
 
 def _explained(run: PosteriorRun, outputs: list[int], seed: int) -> Explanation:
@@ -119,11 +126,14 @@ def _explained(run: PosteriorRun, outputs: list[int], seed: int) -> Explanation:
                 values = np.array(["given", "missing"], object)[found.levels.astype(int)]
             else:
                 found = effects.of_number(function, known, part.start, rng)
-                values = column.to_user(found.levels)
+                values = encoding.as_given(column.name, column.to_user(found.levels))
         importance[column.name] = np.quantile(found.importance, [0.5, *_TAILS])
         lower, upper = np.quantile(found.draws, _TAILS, axis=0)
         table = {"input": column.name, "output": np.tile(names[outputs], len(values))}
-        table |= {"value": np.repeat(values, len(outputs)), "effect": found.draws.mean(axis=0).ravel()}
+        table |= {
+            "value": pd.Index(values).astype(object).repeat(len(outputs)),
+            "effect": found.draws.mean(axis=0).ravel(),
+        }
         tables.append(pd.DataFrame(table | {"lower": lower.ravel(), "upper": upper.ravel()}))
     ranked = pd.DataFrame.from_dict(importance, "index", columns=["importance", "lower", "upper"])
     return Explanation(

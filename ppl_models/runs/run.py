@@ -65,7 +65,8 @@ class Run(Generic[PreprocessorT, PredictorT]):
         A network's is `model(x, y=None)`, for rows in your columns and units. Its sites are the weights and
         scales of the run's `posterior` group, the function `f` and `y`. A neural process's is `model(x,
         y=None, context=None)`, with the arguments of `neural_process`, and its latent is `z`. Under a warp,
-        `f` is the median of `y`.
+        `f` is the median of `y`. The draws of `laplace` are for the linearised network and `nngp` has no
+        weights, so for those two only `predict` gives the run's predictions.
         """
         if isinstance(self.predictor, Posterior) and isinstance(self.preprocessor, TablePreprocessor):
             return network_model(self.predictor.model, self.preprocessor, self.file_settings)

@@ -143,3 +143,16 @@ def test_a_range_keeps_within_its_ends_and_reaches_the_first(low, length, unit):
 def test_a_range_that_cannot_be_read_is_refused(run, text):
     with pytest.raises(ppl.InputError, match="Write LOW:HIGH"):
         ppl.suggest(run, ranges={"x": text})
+
+
+@pytest.mark.parametrize(("low", "high"), [(1e-6, 9e-6), (1_700_000_003.5, 1_700_000_997.5)])
+def test_the_training_rows_give_a_range_in_any_unit(low, high):
+    values = _of_numbers("x", None, np.linspace(low, high, 7)).at(np.linspace(0, 1, 50))
+    np.testing.assert_allclose((values - low) / (high - low), np.linspace(0, 1, 50), atol=0.005)
+
+
+def test_a_pending_input_is_not_mistaken_for_a_result_of_its_name():
+    rows = ppl.example("gap").rename(columns={"dose": "score"})
+    run, pool = ppl.fit(rows, "response", inference="nngp"), pd.DataFrame({"score": [1.0, 5.0, 12.0]})
+    first = ppl.suggest(run, pool)
+    assert (first.score_input.item(), ppl.suggest(run, pool, pending=first).score_input.item()) == (12, 5)

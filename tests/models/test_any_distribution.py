@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import handlers
+from numpyro.infer import log_likelihood
 from scipy import stats
 from support import slow_but
 
@@ -81,6 +82,34 @@ def test_its_outputs_give_back_the_same_density(distribution):
     mixture = model.family.mixture(np.zeros(1), {"outputs": outputs[None]})
     np.testing.assert_allclose(mixture.log_density(np.asarray(y, float)), given.log_prob(y), atol=1e-4)
     assert np.isfinite([mixture.mean, mixture.sd]).all()
+
+
+@pytest.mark.compile_bound
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        lambda f: dist.NegativeBinomial2(jnp.exp(f), 5.0),
+        lambda f: dist.ZeroInflatedNegativeBinomial2(jnp.exp(f), 5.0, gate=0.2),
+        lambda f: dist.ZeroInflatedPoisson(0.3, jnp.exp(f)),
+        lambda f: dist.BetaProportion(jax.nn.sigmoid(f), 5.0),
+    ],
+)
+def test_any_outputs_give_a_valid_distribution_as_linearising_needs(distribution):
+    model = Function.of(observing(distribution), 1, (), 1.0)
+    outputs = jax.jit(model.outputs)({"slope": 0.7}, X[:3, None]) - 4
+    assert all(np.all(moment > 0) for moment in jax.jit(jax.vmap(model.family.moments))(outputs))
+
+
+@pytest.mark.compile_bound
+@pytest.mark.parametrize("distribution", [CASES["lognormal"][0], dist.Normal])
+def test_the_runs_model_is_the_function_in_the_users_units(distribution):
+    rows = pd.DataFrame({"x": X, "y": np.exp(X)})
+    run = ppl.fit(
+        rows, "y", model=observing(distribution), inference="map", settings={"data.standardize": True}
+    )
+    draws = {"slope": run.datatree["posterior"]["slope"][0, :1].to_numpy()}
+    found = log_likelihood(run.model, draws, rows, rows.y)["y"].mean()
+    assert found == pytest.approx(run.score(rows).log_likelihood, rel=1e-3)
 
 
 def test_a_positive_target_is_not_standardised_and_an_impossible_one_is_refused():

@@ -43,7 +43,7 @@ def test_its_predictive_draws_are_in_the_users_units_and_columns(runs, name):
     assert np.mean(predicted.upper.to_numpy() > drawn.T) == pytest.approx(0.95, abs=0.01)
     np.testing.assert_allclose(tree["observed_data"]["size"], ROWS["size"], rtol=1e-6)
     np.testing.assert_allclose(tree["constant_data"]["dose (mg)"], ROWS["dose (mg)"], atol=1e-4)
-    at_data = tree["function"]["dose (mg)"][tree["function"].region == "at_data"]
+    at_data = tree["function"]["dose_(mg)"][tree["function"].region == "at_data"]
     assert np.abs(at_data.to_numpy()[:, None] - ROWS["dose (mg)"].to_numpy()).min(axis=1).max() < 1e-4
 
 
@@ -71,6 +71,7 @@ def test_the_packages_of_the_second_generation_read_them(runs, paths):
     )
     exact -= runs["nngp"].preprocessor.target.log_units(rows[1]).sum()
     assert arviz_stats.loo(trees["nngp"]).elpd == pytest.approx(exact, abs=1)
+    assert list(trees["auto"]["function"].data_vars) == ["f"]
     assert arviz_stats.loo_pit(trees["auto"])["size"].shape == (60,)
     assert set(arviz_stats.compare(trees).index) == set(trees)
     arviz_plots.plot_ppc_dist(trees["auto"], num_samples=5, backend="matplotlib")

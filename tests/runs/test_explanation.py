@@ -47,9 +47,11 @@ def test_an_input_that_acts_only_with_another_is_important_and_has_no_effect():
     assert np.abs(found.draws).max() < 0.1
 
 
-def test_the_band_widens_across_a_gap():
-    curve = ppl.explain(ppl.fit(ppl.example("gap"), "response", inference="nngp")).effects
-    width, dose = curve.upper - curve.lower, curve.value.astype(float)
+def test_the_band_widens_across_a_gap_between_dates():
+    rows, start, day = ppl.example("gap"), pd.Timestamp("2020-01-01"), pd.Timedelta(days=1)
+    run = ppl.fit(rows.assign(dose=start + rows.dose * day), "response", inference="nngp")
+    curve = ppl.explain(run).effects
+    width, dose = curve.upper - curve.lower, (pd.to_datetime(curve.value) - start) / day
     assert width[dose.between(4.5, 5.5)].min() > 2 * width[dose.between(1, 2)].max()
 
 

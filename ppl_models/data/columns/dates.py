@@ -106,6 +106,13 @@ def as_days(column: pd.Series, date_format: str | None, trained: str | None = No
     return ((dates - EPOCH) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan).copy()
 
 
+def from_days(days: np.ndarray, scale: str | None) -> np.ndarray:
+    """The inverse of `as_days`, in UTC. Times of day and the dates of other calendars stay as days."""
+    if scale not in (_STANDARD, ZONED):
+        return days
+    return pd.to_datetime(days, unit="D").round("s").to_numpy()
+
+
 def _require_scale(column: pd.Series, scale: str | None, trained: str | None) -> None:
     """A date means the same in every calendar that has it, unless the calendar has days that ours lacks."""
     special = (ZONED, TIME_OF_DAY, *(f"dates of the {name} calendar" for name in MODEL_CALENDARS))

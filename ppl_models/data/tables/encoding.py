@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ppl_models.data.columns.cells import LINE, UNNAMED, is_missing
-from ppl_models.data.columns.dates import as_days, holds_dates, time_scale
+from ppl_models.data.columns.dates import as_days, from_days, holds_dates, time_scale
 from ppl_models.data.columns.features import Categorical, Feature, Numeric, learn_input
 from ppl_models.data.columns.images import Image, holds_images
 from ppl_models.data.columns.missing_codes import refuse_codes
@@ -103,6 +103,10 @@ class Encoding(BaseModel, frozen=True):
         columns = {column.name: column.decode(block) for column, block in self.blocks(x)}
         bars = zip(self.error_bars, x[:, len(self.features) :].T, strict=True)
         return pd.DataFrame(columns | {bar.name: values * bar.unit for bar, values in bars})
+
+    def as_given(self, name: str, values: np.ndarray) -> np.ndarray:
+        """An input's decoded values, as dates if that is what they were."""
+        return from_days(values, self.dates.get(name))
 
     def continuous(self, x: np.ndarray) -> np.ndarray:
         """Which features of `x` can be moved and still describe a valid row."""

@@ -114,9 +114,9 @@ class TablePreprocessor(Preprocessor):
     def labels(self, x: np.ndarray, dim: str) -> dict[str, tuple[str, np.ndarray]]:
         if len(x) * len(self.encoding.inputs) > _MOST_LABELS or len(self.encoding.inputs) > _MOST_LABELLED:
             return {}
-        names = variable_names(self.encoding.names)
+        names = variable_names(self.encoding.names, as_coordinates=dim == "probe")
         return {
-            names[column.name]: (dim, column.decode(block))
+            names[column.name]: (dim, self.encoding.as_given(column.name, column.decode(block)))
             for column, block in self.encoding.blocks(x)
             if not isinstance(column, Image)
         }
