@@ -5,7 +5,7 @@ theme:
 extra_css: [tables.css]
 hooks: [docs/hooks.py]
 exclude_docs: "*.py"
-not_in_nav: /results/*/*.md
+not_in_nav: /results/*/**/*.md
 validation:
   omitted_files: warn
   anchors: warn
@@ -25,31 +25,39 @@ plugins:
             docstring_section_style: list
             docstring_options: { warnings: false }
 nav:
-  - A first audit: index.md
-  - Reading the report: audit.md
-  - Your own data:
-      - Tables: tables.md
-      - Series: processes.md
-      - Fields and images: fields.md
-      - From stations to a map: stations.md
-      - Forecasts, finer grids and sensors: weather.md
-      - Latent processes: latents.md
-  - Methods and models:
-      - Choosing a method: choosing.md
-      - Backends: backends.md
-      - Models: models.md
-      - Your own model or backend: extending.md
-      - Judging your own method: your-method.md
-  - Running:
-      - Commands and Python: usage.md
-      - Sweeps: sweeps.md
-      - GPUs: devices.md
-      - Limits and troubleshooting: limits.md
+  - Start: index.md
+  - Tutorials:
+      - tutorial-table.md
+      - tutorial-audit.md
+      - tutorial-series.md
+      - tutorial-stations.md
+  - Background:
+      - ideas.md
+  - How to:
+      - choosing.md
+      - suggest.md
+      - arviz.md
+      - numpyro.md
+      - fields.md
+      - weather.md
+      - latents.md
+      - your-method.md
+      - extending.md
+      - sweeps.md
+      - devices.md
   - Reference:
-      - Settings: settings.md
-      - API: api.md
-      - The run file: run-file.md
-      - A map of the code: development.md
+      - usage.md
+      - tables.md
+      - processes.md
+      - stations.md
+      - models.md
+      - backends.md
+      - audit.md
+      - limits.md
+      - settings.md
+      - api.md
+      - run-file.md
+      - development.md
   - Evidence:
-      - Performance: performance.md
-      - Reproductions: results/README.md
+      - performance.md
+      - results/README.md

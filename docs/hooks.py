@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 def on_files(files: Files, config: Any) -> Files:
     for path in sorted((ROOT / "results").rglob("*")):
         name = path.relative_to(ROOT)
-        if path.suffix in (".md", ".png", ".csv") and len(name.parts) <= 3:
+        if path.suffix in (".md", ".png", ".csv") and len(name.parts) <= 3 + (name.parts[1] == "gpu"):
             files.append(File.generated(config, name.as_posix(), abs_src_path=str(path)))
     return files
 
