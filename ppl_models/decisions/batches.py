@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from scipy.special import erfcx, ndtr
+import scipy
 
 Strategy = Literal["variance", "log-ei", "ucb", "thompson"]
 
@@ -19,6 +19,10 @@ class Belief(NamedTuple):
     sd: np.ndarray
     draws: np.ndarray
 
+    def narrowed(self, share: np.ndarray) -> Self:
+        """With that share of each sd left."""
+        return self._replace(sd=self.sd * share, draws=self.mean + (self.draws - self.mean) * share)
+
 
 @dataclass(frozen=True)
 class Acquisition:
@@ -28,23 +32,37 @@ class Acquisition:
     exploration: float = 2.0
     best: float | None = None
 
-    def __call__(self, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-        """For Thompson sampling, only an upper bound of where draws go."""
+    @property
+    def fewest_draws(self) -> int:
+        """Those that one score needs."""
+        return {"log-ei": 256, "thompson": 1}.get(self.strategy, 0)
+
+    def __call__(self, belief: Belief, turn: int = 0) -> np.ndarray:
         if self.strategy == "variance":
-            return np.linalg.norm(sd, axis=1)
-        if self.strategy == "log-ei":
-            best = np.nanmax(mean) if self.best is None else self.best
-            return log_expected_improvement(mean[:, 0] - best, sd[:, 0])
-        return mean[:, 0] + (self.exploration if self.strategy == "ucb" else 3) * sd[:, 0]
+            return np.linalg.norm(belief.sd, axis=1)
+        if self.strategy == "ucb":
+            return (belief.mean + self.exploration * belief.sd)[:, 0]
+        if self.strategy == "thompson":
+            return belief.draws[turn % len(belief.draws), :, 0]
+        best = np.nanmax(belief.mean) if self.best is None else self.best
+        return log_expected_improvement(belief.draws[..., 0] - best, belief.sd[:, 0])
+
+    def promise(self, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """An order for the candidates that needs no draws. A high mean or a high bound comes first."""
+        if not self.fewest_draws:
+            return self(Belief(mean, sd, mean[None]))
+        return scipy.stats.rankdata([mean[:, 0], (mean + 3 * sd)[:, 0]], axis=1, nan_policy="omit").max(
+            axis=0
+        )
 
 
-def log_expected_improvement(lead: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """Of a normal variable over zero. It is finite where the improvement underflows (Ament et al. 2023)."""
-    z = np.clip(lead / (sd := np.maximum(sd, 1e-100)), -1e6, 1e100)
-    near, far = np.maximum(z, -1), np.minimum(z, -1)
-    direct = np.log(np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi) + near * ndtr(near))
-    tail = np.log1p(far * np.sqrt(np.pi / 2) * erfcx(-far / np.sqrt(2))) - (far**2 + np.log(2 * np.pi)) / 2
-    return np.log(sd) + np.where(z > -1, direct, tail)
+def log_expected_improvement(leads: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """From draws × candidates of the lead over the best, since under a skew the sd may all be on one side.
+
+    A thin and long tail orders the candidates that no draw improves on (Ament et al. 2023).
+    """
+    width = np.maximum(1e-6 * sd, 1e-30)
+    return np.log(np.mean(np.maximum(leads, 0) + width**3 / (width**2 + leads**2), axis=0))
 
 
 def choose(
@@ -63,10 +81,8 @@ def choose(
         if turn < len(pending):
             best = pending[turn]
         else:
-            if acquisition.strategy == "thompson":
-                score = belief.draws[turn % len(belief.draws), :, 0]
-            else:
-                score = acquisition(belief.mean, belief.sd * np.sqrt(left))
+            is_narrowed = turn and acquisition.strategy != "thompson"
+            score = acquisition(belief.narrowed(np.sqrt(left)) if is_narrowed else belief, turn)
             news = left.max(axis=1)
             is_open = is_free & (news >= min(_LEAST_NEWS, news[is_free].max() / 2))
             chosen.append(best := int(np.where(is_open, score, -np.inf).argmax()))

@@ -107,10 +107,20 @@ class _Goal(NamedTuple):
             :, self.outputs
         ]
 
+    def belief(self, candidates: Candidates, rows: np.ndarray, turns: int = 1) -> Belief:
+        """At some rows, with the draws that so many choices need."""
+        mean, sd = (moment[rows] for moment in self.moments(candidates))
+        count = max(self.acquisition.fewest_draws, max(_FEWEST_DRAWS, 4 * turns) if turns > 1 else 0)
+        draws = self.weight * candidates.draws(rows, count)[..., self.outputs] if count else mean[None]
+        return Belief(mean, sd, draws)
+
 
 def _scores(run: Run, goal: _Goal, rows: pd.DataFrame) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"), run.open_query(rows, None, None) as query:
-        return goal.acquisition(*goal.moments(Candidates(run, query, None)))
+        candidates = Candidates(run, query, None)
+        if goal.acquisition.strategy == "thompson":  # Its draws are made once, around the highest bounds.
+            goal = goal._replace(acquisition=Acquisition("ucb", 3))
+        return goal.acquisition(goal.belief(candidates, np.arange(len(rows))))
 
 
 def _with_pending(run: Run, pool: Table, pending: Table, context: Table | None) -> tuple[Table, int]:
@@ -161,23 +171,17 @@ def _best(candidates: Candidates, goal: _Goal, n: int, running: int, each: bool,
         if not each:
             raise InputError(f"Cannot suggest {n} of the {fewest} candidate(s) in the pool. Ask for fewer.")
         warn(f"Some series or frames have fewer than {n} candidates, and all of those are suggested.")
-    rng, scores = np.random.default_rng(seed), acquisition(mean, sd)
+    rng, scores = np.random.default_rng(seed), acquisition.promise(mean, sd)
     groups = [
         np.concatenate([first, _shortlist(group, scores, max(_SHORTLIST, 4 * n), rng)])
         for first, group in zip(pending, groups, strict=True)
     ]
 
-    rows, turns = np.concatenate(groups), n + max(map(len, pending))
-    if turns == 1 and strategy != "thompson":
-        draws = np.zeros((1, len(rows), len(outputs)))
-    else:
-        draws = (
-            weight * candidates.draws(rows, 1 if turns == 1 else max(_FEWEST_DRAWS, 4 * turns))[..., outputs]
-        )
+    whole = goal.belief(candidates, np.concatenate(groups), n + max(map(len, pending)))
+    ends = np.cumsum([len(group) for group in groups])[:-1]
+    beliefs = map(Belief, *(np.split(part, ends, axis=-2) for part in whole))
     chosen, values = [], []
-    parts = np.split(draws, np.cumsum([len(group) for group in groups])[:-1], 1)
-    for group, first, drawn in zip(groups, pending, parts, strict=True):
-        belief = Belief(mean[group], sd[group], drawn)
+    for group, first, belief in zip(groups, pending, beliefs, strict=True):
         picks, score = choose(belief, acquisition, min(n, len(group) - len(first)), range(len(first)))
         chosen.append(group[picks])
         values.append(np.multiply(score, np.sign(weight[0]) if strategy in ("ucb", "thompson") else 1))

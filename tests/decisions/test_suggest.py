@@ -75,11 +75,29 @@ def test_what_cannot_be_suggested_is_refused(run, arguments, message):
         ppl.suggest(run, POOL, **arguments)
 
 
-@pytest.mark.parametrize("lead", [3.0, 0.0, -0.9, -1.1, -6.0, -60.0])
-def test_log_expected_improvement_is_the_integral(lead):
-    scaled = integrate.quad(lambda gain: gain * np.exp(gain * lead - gain**2 / 2), 0, 20, points=[0.1])[0]
-    expected = np.log(2 * scaled) + stats.norm.logpdf(lead)
-    assert log_expected_improvement(np.array([2 * lead]), np.array([2.0])).item() == pytest.approx(expected)
+@pytest.mark.parametrize("gain", [stats.norm(0.5, 2), stats.norm(-3, 2), stats.lognorm(1, -2)])
+def test_log_expected_improvement_is_the_integral(gain):
+    draws = gain.ppf((np.arange(20_000) + 0.5) / 20_000)[:, None]
+    found = log_expected_improvement(draws, draws.std(axis=0)).item()
+    assert found == pytest.approx(np.log(integrate.quad(gain.sf, 0, np.inf)[0]), abs=0.01)
+
+
+def test_candidates_that_no_draw_improves_on_keep_their_order():
+    leads = np.random.default_rng(0).normal(size=(100, 1)) + np.array([0, -2, -4, -8, -60, -1e4])
+    scores = log_expected_improvement(leads, np.ones(6))
+    assert np.isfinite(scores).all()
+    assert (np.diff(scores) < 0).all()
+
+
+@pytest.mark.parametrize("size", [200, 5000])
+def test_a_long_upper_tail_is_no_reason_to_expect_a_low_value(size):
+    x = np.linspace(0, 1, 14)
+    y = np.exp(8 * (x - 0.3) ** 2 + np.random.default_rng(0).normal(0, 0.1, 14)) - 0.7
+    skewed = ppl.fit(pd.DataFrame({"x": x, "y": y}), "y", inference="nngp")
+    pool = pd.DataFrame({"x": np.append(np.linspace(0, 1, 21), np.linspace(2, 3, size))})
+    assert ppl.suggest(skewed, pool, strategy="log-ei", minimize=True).x.item() == pytest.approx(
+        0.3, abs=0.15
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -91,7 +109,8 @@ def test_the_improvement_is_on_the_best_mean_at_the_training_rows(run, sign):
         lead / predicted.sd_function
     )
     chosen = ppl.suggest(run, POOL, strategy="log-ei", minimize=sign < 0)
-    assert (chosen.index.item(), chosen.score.item()) == (gain.idxmax(), pytest.approx(np.log(gain.max())))
+    assert np.log(gain[chosen.index.item()]) == pytest.approx(np.log(gain.max()), abs=0.1)
+    assert chosen.score.item() == pytest.approx(np.log(gain.max()), abs=0.1)  # about three standard errors
 
 
 @pytest.mark.parametrize("strategy", ["variance", "log-ei"])
