@@ -1,6 +1,6 @@
 #!/bin/sh
 # Run each experiment's smoke budget, two at a time, and then the notebooks on what they wrote.
-# Any arguments name experiments to leave out.
+# Any arguments name experiments to leave out, each with the others on its line below.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PWD/.venv/bin:$PATH"
