@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
+from scipy.special import ndtri
 
 from ppl_models.inference.backend import Data
 from ppl_models.inference.gaussian.evidence import maximise_evidence
@@ -44,9 +45,13 @@ def first_guess(model: HasPriorScales, data: Data) -> Sites:
     """Scales at which the network can fit the data, so that a search does not stop at calling them noise.
 
     A few rows show too smooth a function, and a search seldom leaves that. It soon leaves too rough a one.
+    A target that the wide limit cannot fit, such as classes, starts at the half-normal priors' medians.
     """
-    if not has_dense_layers(model) or model.family.support not in ("real", "nonnegative"):
+    if not has_dense_layers(model):
         return {}
+    if model.family.support not in ("real", "nonnegative"):
+        priors = zip(("weight_scale", "bias_scale"), model.hyperprior_scales(), strict=True)
+        return {name: ndtri(0.75) * scale for name, scale in priors if name in model.inferred}
     simple = replace(model, likelihood="gaussian", targets=1, noise=None, known_noise=False)
     y = data.y.reshape(len(data.y), -1)
     rows = slice(None) if (found := model.family.gaussian_values(y, model.offset)) is None else found[:, 0]

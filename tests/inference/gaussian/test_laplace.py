@@ -107,3 +107,12 @@ def test_full_curvature_on_a_large_network_is_refused_and_diagonal_runs(monkeypa
         fit(curvature="full")
     run = fit(curvature="diagonal", max_steps=200, draws=10)
     assert (run.predict(sine_table(100))["sd_function"] > 0).all()
+
+
+def test_on_few_rows_of_classes_it_finds_a_boundary_that_is_not_linear():
+    rows = pd.DataFrame(np.random.default_rng(7).normal(size=(60, 2)), columns=["a", "b"])
+    rows["signs"] = np.where(rows["a"] * rows["b"] > 0, "same", "opposite")
+    corners = pd.DataFrame({"a": [1.0, -1, 1, -1], "b": [1.0, -1, -1, 1]})
+    same = ppl.fit(rows, "signs", inference="laplace").predict(corners)["p_same"].to_numpy()
+    assert same[:2].min() > 0.8
+    assert same[2:].max() < 0.2
