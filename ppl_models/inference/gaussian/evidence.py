@@ -33,7 +33,13 @@ class Optimum(NamedTuple):
 
 
 def maximise_evidence(
-    model: HasPriorScales, first_guess: Sites, data: Data, key: PRNGKeyArray, *, is_kronecker: bool = False
+    model: HasPriorScales,
+    first_guess: Sites,
+    data: Data,
+    key: PRNGKeyArray,
+    *,
+    least_noise: float,
+    is_kronecker: bool,
 ) -> Optimum:
     """Alternate between training the weights and a fixed-point update of the scales under their priors."""
     prior = model.prior if has_gaussian_prior(model) else "gaussian"
@@ -62,7 +68,7 @@ def maximise_evidence(
         determined = determined_shares(density, vector, data.x[some], is_kronecker)
         changes = [_update_prior_scales(density, vector, determined)]
         if "noise" in model.inferred:
-            changes.append(_update_noise(density, vector, determined.sum(), data))
+            changes.append(_update_noise(density, vector, determined.sum(), data, least_noise))
         number = _ROUNDS if number and max(changes) < _SETTLED else number + 1
         checkpoints.save("evidence", (number, vector, rng))
     scales = {name: np.exp(vector[density.slices[name]]) + floors[name] for name in model.inferred}
@@ -83,7 +89,7 @@ def _update_prior_scales(density: Density, vector: np.ndarray, determined: np.nd
     return float(np.median(np.abs(change)))
 
 
-def _update_noise(density: Density, vector: np.ndarray, determined: float, data: Data) -> float:
+def _update_noise(density: Density, vector: np.ndarray, determined: float, data: Data, least: float) -> float:
     """Update the noise in place. If Gaussian, its variance is the squared residuals per degree of freedom."""
     assert isinstance(density.model, HasPriorScales)
     part, floor, rows = density.slices["noise"], density.model.noise_floor, density.rows
@@ -91,7 +97,7 @@ def _update_noise(density: Density, vector: np.ndarray, determined: float, data:
     slope = sum(np.asarray(jit(_slope)(density, vector, data.x[block], data.y[block])) for block in blocks)
     squares = np.maximum(slope * (floor + excess) / excess + rows, 1e-6)
     left = max(rows - determined / density.model.targets, 1.0)
-    noise = (floor + excess) * np.sqrt(squares / left)
+    noise = np.maximum((floor + excess) * np.sqrt(squares / left), least)
     vector[part] = np.log(np.maximum(noise - floor, 0.02 * noise))
     return float(np.abs(np.log((floor + np.exp(vector[part])) / (floor + excess))).max())
 

@@ -14,9 +14,8 @@ from ppl_models.inference.batches import Batch, filled_up
 from ppl_models.inference.density import Density
 from ppl_models.inference.gaussian.averaging import averaged
 from ppl_models.inference.gaussian.curvature import Structure, default_structure, gauss_newton
-from ppl_models.inference.gaussian.evidence import maximise_evidence
 from ppl_models.inference.gaussian.iterates import IterateSettings, sgd_iterates
-from ppl_models.inference.gaussian.scale_estimate import first_guess
+from ppl_models.inference.gaussian.scale_estimate import search_scales
 from ppl_models.inference.gaussian.scale_posterior import FEW_ROWS
 from ppl_models.inference.point.modes import ModeSettings, find_modes
 from ppl_models.models.capabilities import (
@@ -62,10 +61,7 @@ def fit(model: Model, data: Data, key: PRNGKeyArray, settings: LaplaceSettings) 
             if averages
             else f"laplace set {model.inferred_in_words} by the marginal likelihood, as point estimates."
         )
-        is_kronecker = settings.curvature == "kronecker"
-        model, start = maximise_evidence(
-            model, first_guess(model, data), data, key, is_kronecker=is_kronecker
-        )
+        model, start = search_scales(model, data, key, is_kronecker=settings.curvature == "kronecker")
     else:
         start = Density(model, len(data.y)).start(data, key)
     density = Density(model, len(data.y))

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 from scipy.special import ndtri
 
 from ppl_models.inference.backend import Data
-from ppl_models.inference.gaussian.evidence import maximise_evidence
+from ppl_models.inference.gaussian.evidence import Optimum, maximise_evidence
 from ppl_models.inference.gaussian.scale_posterior import ScalePosterior
 from ppl_models.models import wide_limit
 from ppl_models.models.capabilities import (
@@ -23,7 +23,7 @@ M = TypeVar("M", bound=HasPriorScales)
 
 # The wide limit's evidence costs the cube of the rows, so it takes a subsample; a first guess needs fewer.
 _MOST_ROWS, _GUESS_ROWS = 500, 200
-_GUESS_TOLERANCE, _LESS_NOISE = 1e-4, 0.6  # chosen on generated wiggles, and on splits 0 and 1 of concrete
+_GUESS_TOLERANCE = 1e-4
 _NODES = 3  # Enough to place the scales, at a seventh of the cost.
 
 
@@ -33,7 +33,7 @@ def estimate_scales(model: M, data: Data, key: PRNGKeyArray, backend: str) -> tu
         scales: Sites = under_wide_limit(model, data, _MOST_ROWS).mode()
         basis = "the network's wide limit"
     else:
-        scales = maximise_evidence(model, first_guess(model, data), data, key).model.fixed_scales()
+        scales = search_scales(model, data, key).model.fixed_scales()
         basis = "a Laplace approximation"
     return model.fixed_at(scales), (
         f"{backend} does not infer {model.inferred_in_words} here. It uses point estimates: "
@@ -41,10 +41,24 @@ def estimate_scales(model: M, data: Data, key: PRNGKeyArray, backend: str) -> tu
     )
 
 
-def first_guess(model: HasPriorScales, data: Data) -> Sites:
+def search_scales(
+    model: HasPriorScales, data: Data, key: PRNGKeyArray, *, is_kronecker: bool = False
+) -> Optimum:
+    """Maximise Laplace's evidence, from the wide limit's scales.
+
+    On few rows that evidence favours a network that fits the noise. So where the wide limit has seen every
+    row, under the model's own likelihood, its noise is the least allowed.
+    """
+    guess = _first_guess(model, data)
+    is_trusted = has_gaussian_last_layer(model) and len(data.y) <= _GUESS_ROWS
+    least = float(np.min(guess.get("noise", 0))) if is_trusted else 0.0
+    return maximise_evidence(model, guess, data, key, least_noise=least, is_kronecker=is_kronecker)
+
+
+def _first_guess(model: HasPriorScales, data: Data) -> Sites:
     """Scales at which the network can fit the data, so that a search does not stop at calling them noise.
 
-    A few rows show too smooth a function, and a search seldom leaves that. It soon leaves too rough a one.
+    A few rows show too smooth a function, and a search seldom leaves that.
     A target that the wide limit cannot fit, such as classes, starts at the half-normal priors' medians.
     """
     if not has_dense_layers(model):
@@ -57,7 +71,6 @@ def first_guess(model: HasPriorScales, data: Data) -> Sites:
     rows = slice(None) if (found := model.family.gaussian_values(y, model.offset)) is None else found[:, 0]
     posterior = under_wide_limit(simple, replace(data, x=data.x[rows], y=y[rows, 0]), _GUESS_ROWS)
     scales, typical = dict(replace(posterior, tolerance=_GUESS_TOLERANCE).mode()), model.typical_scales()
-    scales["noise"] = _LESS_NOISE * scales["noise"]
     if model.depth and "weight_scale" in scales:
         sizes, groups = scales["weight_scale"], model.scale_groups()
         inputs, output = groups["raw_weight_0"][0], groups[f"raw_weight_{model.depth}"][0, 0]

@@ -116,3 +116,11 @@ def test_on_few_rows_of_classes_it_finds_a_boundary_that_is_not_linear():
     same = ppl.fit(rows, "signs", inference="laplace").predict(corners)["p_same"].to_numpy()
     assert same[:2].min() > 0.8
     assert same[2:].max() < 0.2
+
+
+def test_on_few_noisy_rows_of_many_inputs_it_does_not_fit_the_noise():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(size=(580, 8))
+    table = pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(50 + x[:, 0] + 2 * x[:, 1], 0.5))
+    score = ppl.fit(table[:80], "y", inference="laplace").score(table[80:])
+    assert score.log_likelihood > -1.1  # The true function and noise would score -0.73.
