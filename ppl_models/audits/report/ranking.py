@@ -52,13 +52,13 @@ def draw_ranking(
 
 
 def _name_points(ax: Axes, places: dict[str, tuple[float, float]]) -> None:
-    """Each name takes the place that covers the fewest dots and other names, and not the reference's line."""
+    """Each name goes nearest its own dot, where it covers the fewest dots, names and the reference's line."""
     ax.figure.canvas.draw()  # for its layout
     dots, taken = (
         ax.transData.transform(list(places.values())),
         [line.get_window_extent().padded(1) for line in ax.lines if line.get_linestyle() == "--"],
     )
-    for name, place in places.items():
+    for own, (name, place) in enumerate(places.items()):
         text = ax.annotate(name, place, _OFFSETS[0], textcoords="offset points", va="center")
         text.set(in_layout=False, bbox={"facecolor": "white", "pad": 0.5, "linewidth": 0, "alpha": 0.7})
         costs = []
@@ -66,7 +66,14 @@ def _name_points(ax: Axes, places: dict[str, tuple[float, float]]) -> None:
             text.set(position=offset, ha="left" if offset[0] > 0 else "right")
             box = text.get_window_extent()
             is_inside = ax.bbox.contains(box.x0, box.y0) and ax.bbox.contains(box.x1, box.y1)
-            costs.append(box.count_overlaps(taken) + box.padded(4).count_contains(dots) + (not is_inside))
+            nearest = np.linalg.norm(
+                dots - dots[own] - np.array(offset) * ax.figure.dpi / 72, axis=1
+            ).argmin()
+            covered = box.count_overlaps(taken) + box.padded(4).count_contains(dots)
+            costs.append(covered + (not is_inside) + (nearest != own) / 2)
         best = _OFFSETS[int(np.argmin(costs))]
         text.set(position=best, ha="left" if best[0] > 0 else "right")
         taken.append(text.get_window_extent())
+        if best[1]:  # A name that is not level with its dot gets a line to it.
+            line = {"arrowstyle": "-", "linewidth": 0.6, "color": "0.4", "shrinkA": 0, "shrinkB": 0}
+            ax.annotate("", place, best, textcoords="offset points", arrowprops=line, in_layout=False)
